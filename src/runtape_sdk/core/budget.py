@@ -1,0 +1,66 @@
+"""What an operation may spend, and what it did spend."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from runtape_sdk.core.data import Frozen
+from runtape_sdk.core.errors import BadOption
+
+Unit = Literal["samples", "replays"]
+
+
+class Budget(Frozen):
+    """Limits on what is paid for. Cached samples are free. The first limit that is reached ends the work."""
+
+    samples: int | None = None
+    replays: int | None = None
+    tokens: int | None = None
+    money: float | None = None
+    """In US dollars."""
+
+    def __init__(self, **limits: Any) -> None:
+        for name, limit in limits.items():
+            kinds = (int, float) if name == "money" else (int,)
+            if limit is not None and (type(limit) not in kinds or not limit >= 0):
+                wanted = "a number" if name == "money" else "a whole number"
+                raise BadOption(f"A budget of {name} must be {wanted} that is not negative, not {limit!r}.")
+        super().__init__(**limits)
+
+    def __str__(self) -> str:
+        limits = {name: limit for name, limit in self if limit is not None}
+        return ", ".join(f"${v:g}" if k == "money" else f"{v:,} {k}" for k, v in limits.items()) or "no limit"
+
+
+def as_budget(budget: Budget | int, unit: Unit) -> Budget:
+    """A bare integer counts the operation's own unit."""
+    return budget if isinstance(budget, Budget) else Budget(**{unit: budget})
+
+
+class Bill(Frozen):
+    samples: int = 0
+    """Model replies that were paid for."""
+    replays: int = 0
+    reused: int = 0
+    """Results that came from the cache, for nothing."""
+    requests: int = 0
+    errors: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    tokens_estimated: bool = False
+    """True when the provider left out its usage, so that tokens were estimated from the size of the text."""
+    money: float | None = None
+    """In US dollars, at list prices. None when the model's price is not known."""
+    seconds: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class StopReason(StrEnum):
+    """Why the engine ended an operation before it was done."""
+
+    BUDGET = "budget"
+    INTERRUPTED = "interrupted"
+    OUTAGE = "outage"

@@ -1,0 +1,34 @@
+"""Errors that a user can act on. Each message says what happened, where, and what to do next."""
+
+
+class RuntapeError(Exception):
+    """The base of every error that runtape-sdk raises on purpose."""
+
+
+class BadOption(RuntapeError, ValueError):
+    """An argument or flag has a value that cannot be used."""
+
+
+class UnknownReference(RuntapeError, LookupError):
+    """A reference matches no run or step, or more than one."""
+
+
+class UnreadableFile(RuntapeError):
+    """A file is missing, damaged, or in a format that is not known."""
+
+
+class CannotReplay(RuntapeError):
+    """A step lacks something that a rerun needs, or a rerun would not be safe."""
+
+
+class ProviderError(RuntapeError):
+    """A model request failed. `status` is None when no usable HTTP answer came."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def transient(self) -> bool:
+        return self.status is None or self.status in (408, 409, 429) or self.status >= 500

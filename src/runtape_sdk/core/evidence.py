@@ -1,0 +1,46 @@
+"""The counts that experiments give."""
+
+from runtape_sdk.core.data import Frozen
+from runtape_sdk.core.reply import Reply
+
+
+class Rate(Frozen):
+    """How often a check was true, with an exact 95% interval."""
+
+    hits: int
+    samples: int
+    low: float
+    high: float
+
+    @property
+    def rate(self) -> float:
+        return self.hits / self.samples if self.samples else 0.0
+
+    def __str__(self) -> str:
+        return f"{self.hits}/{self.samples} ({self.rate:.0%}, 95% interval {self.low:.0%} to {self.high:.0%})"
+
+
+class Behaviour(Frozen):
+    """One kind of reply, and how often it came."""
+
+    reply: Reply
+    count: int
+
+
+class Evidence(Frozen):
+    """One intervention against its control, on fresh samples drawn in randomly ordered pairs."""
+
+    control: Rate
+    treated: Rate
+    p_value: float
+    """From the one-sided Fisher exact test."""
+    corrected_p_value: float
+    """The same, weighted by this comparison's share of alpha, so that it can be read against alpha itself."""
+    e_value: float
+    """From the sequential test, which passes at 1 / `level`."""
+    level: float
+    """This comparison's share of alpha."""
+    instead: tuple[Behaviour, ...] = ()
+    """What the model did under the intervention when the check was false."""
+    samples: int = 0
+    """What the comparison cost, counting pairs that were set aside."""

@@ -1,0 +1,61 @@
+"""Changes to a model request, as data that can be stored."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from runtape_sdk.core.data import Frozen
+
+
+class Piece(Frozen):
+    """A part of a request: a message, a field, a paragraph or a sentence."""
+
+    text: str
+    kind: str
+    role: str
+    """Whose text it is: system, user, assistant, arguments, result or description."""
+    trail: tuple[str, ...]
+    """The way to it, in words: the tool result, the field, the paragraph, the sentence."""
+    path: str
+    """The JSON path of the string that holds it."""
+    start: int
+    end: int
+    before: str = Field(default="", repr=False)
+    after: str = Field(default="", repr=False)
+
+    @property
+    def id(self) -> str:
+        return f"{self.path}@{self.start}:{self.end}"
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Remove(Frozen):
+    kind: Literal["remove"] = "remove"
+    pieces: tuple[str, ...]
+    """Piece ids."""
+
+
+class Replace(Frozen):
+    kind: Literal["replace"] = "replace"
+    piece: str
+    text: str
+
+
+class AddRule(Frozen):
+    """Append a rule to the system prompt."""
+
+    kind: Literal["add_rule"] = "add_rule"
+    text: str
+
+
+class SetOption(Frozen):
+    """Set a top-level field of the request, such as `model`. None takes the field out."""
+
+    kind: Literal["set_option"] = "set_option"
+    name: str
+    value: Any = None
+
+
+RequestEdit = Annotated[Remove | Replace | AddRule | SetOption, Field(discriminator="kind")]

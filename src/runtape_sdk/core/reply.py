@@ -1,0 +1,53 @@
+"""What a model answered, in a form that is the same for every provider."""
+
+import json
+from typing import Any, Self
+
+from runtape_sdk.core.data import Frozen, shorten
+
+
+class ToolCall(Frozen):
+    name: str
+    arguments: dict[str, Any] = {}  # noqa: RUF012
+    id: str | None = None
+    malformed: str | None = None
+    """The arguments as they came, when they were not a JSON object."""
+
+    @classmethod
+    def parse(cls, name: str, arguments: Any, id: str | None = None) -> Self:
+        """Read arguments that came as an object or as JSON text."""
+        parsed = arguments or {}
+        if isinstance(parsed, str):
+            try:
+                parsed = json.loads(parsed)
+            except (ValueError, RecursionError):
+                parsed = None
+        if isinstance(parsed, dict):
+            return cls(name=name, arguments=parsed, id=id)
+        return cls(name=name, id=id, malformed=str(arguments))
+
+    def __str__(self) -> str:
+        shown = (f"{key}={shorten(json.dumps(v, ensure_ascii=False), 80)}" for key, v in self.arguments.items())
+        return f"{self.name}({shorten(self.malformed, 80) if self.malformed else ', '.join(shown)})"
+
+
+class Reply(Frozen):
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    finish_reason: str | None = None
+
+    def __str__(self) -> str:
+        if self.calls:
+            return ", ".join(map(str, self.calls))
+        return f'text: "{shorten(" ".join(self.text.split()), 120)}"'
+
+
+class Usage(Frozen):
+    input_tokens: int = 0
+    """All of the prompt, cached tokens included."""
+    cached_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens

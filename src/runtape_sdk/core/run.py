@@ -1,0 +1,118 @@
+"""A recorded execution, and the steps in it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PrivateAttr, computed_field
+
+from runtape_sdk.core.data import Frozen, shorten
+from runtape_sdk.core.reply import Reply, ToolCall, Usage
+
+StepKind = Literal["agent", "model", "tool"]
+
+
+class Endpoint(Frozen):
+    """Where a model call went. It never holds a credential."""
+
+    format: str
+    """The name of the wire format, such as `openai.chat`."""
+    base_url: str | None = None
+    headers: dict[str, str] = Field(default_factory=dict)
+    query: dict[str, str] = Field(default_factory=dict)
+    client: str | None = None
+    """A random name for the client object that made the call. It means something only in that process."""
+
+
+class Deferred:
+    """A value that is built when it is read. Holding every request whole would take quadratic memory."""
+
+    def __init__(self, build: Callable[[], Any]) -> None:
+        self.build = build
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self.build() == (other.build() if isinstance(other, Deferred) else other))
+
+
+class _Owner:
+    """A step's link back to its run, which stays out of comparisons."""
+
+    run: "Run | None" = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Owner)
+
+
+class Step(Frozen):
+    """One agent, model or tool span. A model step's `arguments` and `result` are the provider's own JSON."""
+
+    span_id: str
+    parent_id: str | None = None
+    kind: StepKind
+    name: str
+    given: Any = Field(default=None, exclude=True, repr=False)
+    """The arguments, or a `Deferred` that builds them."""
+    result: Any = Field(default=None, repr=False)
+    error: str | None = None
+    started_ns: int = Field(default=0, repr=False)
+    ended_ns: int | None = Field(default=None, repr=False)
+    finished: bool = Field(default=True, repr=False)
+    """False when the step is known to have started and its end is not on record."""
+    call_id: str | None = Field(default=None, repr=False)
+    mutates: bool | None = Field(default=None, repr=False)
+    endpoint: Endpoint | None = Field(default=None, repr=False)
+    reply: Reply | None = Field(default=None, repr=False)
+    usage: Usage | None = Field(default=None, repr=False)
+    redacted: bool = Field(default=False, repr=False)
+    notes: tuple[str, ...] = Field(default=(), repr=False)
+    missing: tuple[str, ...] = Field(default=(), repr=False)
+    """What a replay of this step would need and the record lacks."""
+    attributes: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """The span's attributes, apart from those that hold content."""
+    _owner: _Owner = PrivateAttr(default_factory=_Owner)
+
+    @computed_field(repr=False)  # type: ignore[prop-decorator]
+    @property
+    def arguments(self) -> Any:
+        return self.given.build() if isinstance(self.given, Deferred) else self.given
+
+    def __str__(self) -> str:
+        if self.kind == "model":
+            what = f"{self.name} -> {self.reply or 'no reply'}"
+        else:
+            what = str(ToolCall.parse(self.name, self.arguments))
+        return f"{self.span_id}  {self.kind}  {shorten(what, 160)}"
+
+
+class Run(Frozen):
+    id: str
+    name: str
+    steps: tuple[Step, ...] = Field(repr=False)
+    """In the order in which they started."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    path: Path | None = None
+    problems: tuple[str, ...] = ()
+    """Parts of the file that could not be read."""
+
+    def model_post_init(self, _context: Any) -> None:
+        for step in self.steps:
+            step._owner.run = self
+
+    def __str__(self) -> str:
+        return "\n".join([f"run {self.id}  {self.name}", *(f"  {step}" for step in self.steps)])
+
+
+def run_of(step: Step) -> Run:
+    return step._owner.run or Run(id=step.span_id, name=step.name, steps=(step,))
+
+
+class RunSummary(Frozen):
+    """What a listing shows. The counts are None for a run that has not finished."""
+
+    id: str
+    name: str
+    status: Literal["ok", "error", "unfinished"]
+    started_ns: int = 0
+    model_calls: int | None = None
+    tool_calls: int | None = None
+    path: Path | None = None
