@@ -1,0 +1,1 @@
+"""Provider formats: a request as pieces, edits made in place, and replies read back."""

@@ -1,0 +1,174 @@
+"""A whole request as a tree of pieces, and the request that is left after an edit."""
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+from runtape_sdk.core.data import Json, JsonPath, get_at, path_text, with_changes
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.interventions import AddRule, Piece, Remove, Replace, RequestEdit, SetOption
+from runtape_sdk.wire.base import Exchange, Slot, WireFormat
+from runtape_sdk.wire.content import escape, split_content
+from runtape_sdk.wire.node import MARKUP, Node, rewrite
+
+EMPTY = "(empty)"
+"""Stands in for a whole message: providers refuse blank ones, and dropping one can break the order of turns."""
+_SURROUNDINGS = 160
+
+
+class Context:
+    """The leaves are the smallest pieces, in reading order. Removing a larger piece means removing its leaves."""
+
+    def __init__(self, wire: WireFormat, request: Json) -> None:
+        self.wire, self.request = wire, request
+        self.slots: list[Slot] = []
+        self.roots: list[Node] = []
+        self.leaves: list[Node] = []
+        self._sources: list[str] = []
+        for slot in wire.slots(request):
+            self._add(slot)
+
+    def _add(self, slot: Slot) -> None:
+        value = get_at(self.request, slot.path)
+        if slot.form == "attachment":
+            source = f"[{value.get('type', 'attachment')}]"
+            root: Node | None = Node("attachment", 0, len(source), source)
+        else:
+            source = json.dumps(value, ensure_ascii=False) if slot.form == "json" else value
+            root = split_content(source)
+        if root is None:
+            return
+        self._number(root)
+        if root.leaves:
+            root.label, root.pinned = slot.label, False
+            if root.kind != "value":
+                root.filler = "" if slot.role == "description" else "{}" if slot.role == "arguments" else EMPTY
+            if root.children:
+                root.kind = {"result": "tool result", "description": "description"}.get(slot.role, "message")
+            self.slots.append(slot)
+            self.roots.append(root)
+            self._sources.append(source)
+
+    def _number(self, node: Node) -> None:
+        first, node.slot = len(self.leaves), len(self.slots)
+        for child in node.children:
+            child.parent = node
+            self._number(child)
+        if not node.children and node.kind != MARKUP:
+            self.leaves.append(node)
+        node.leaves = range(first, len(self.leaves))
+        # Markup in prose comes in pairs that may lie in different paragraphs. A JSON value is whole in itself.
+        is_prose = node.kind not in ("field", "item", "value", "comment")
+        node.pinned = is_prose and any(c.pinned or c.kind in (MARKUP, "tag") for c in node.children)
+
+    def nodes(self) -> Iterable[Node]:
+        """Every piece, large and small."""
+        return (node for root in self.roots for node in root.walk() if node.leaves)
+
+    def slot_of(self, node: Node) -> Slot:
+        return self.slots[node.slot]
+
+    def id_of(self, node: Node) -> str:
+        return f"{self._paths[node.slot]}@{node.start}:{node.end}"
+
+    @cached_property
+    def _paths(self) -> list[str]:
+        return [path_text(slot.path) for slot in self.slots]
+
+    @cached_property
+    def _by_id(self) -> dict[str, Node]:
+        return {self.id_of(node): node for node in self.nodes()}
+
+    def node(self, piece_id: str) -> Node:
+        if piece_id not in self._by_id:
+            raise BadOption(f"This request has no piece {piece_id}. A piece belongs to the request that it came from.")
+        return self._by_id[piece_id]
+
+    def piece(self, node: Node) -> Piece:
+        line = [node]
+        while line[0].parent:
+            line.insert(0, line[0].parent)
+        before, after = self._surroundings(line)
+        return Piece(
+            text=node.text,
+            kind=node.kind,
+            role=self.slot_of(node).role,
+            trail=tuple(step.label for step in line if step.label),
+            path=self._paths[node.slot],
+            start=node.start,
+            end=node.end,
+            before=before if len(before) <= _SURROUNDINGS else "…" + before[-_SURROUNDINGS:],
+            after=after if len(after) <= _SURROUNDINGS else after[:_SURROUNDINGS] + "…",
+        )
+
+    def _surroundings(self, line: list[Node]) -> tuple[str, str]:
+        """The text on either side of a piece, within the string that directly holds it."""
+        node = line[-1]
+        source = self._sources[node.slot]
+        holder = next((outer for outer in reversed(line[:-1]) if outer.quoted), line[0])
+        quote = len(escape('"', holder.escapes)) if holder.quoted and holder is not node else 0
+        own_quote = len(escape('"', node.escapes)) if node.quoted else 0
+        sides = [
+            source[holder.start + quote : node.start + own_quote],
+            source[node.end - own_quote : holder.end - quote],
+        ]
+        for _ in range(node.escapes):
+            sides = [json.loads(f'"{side}"', strict=False) for side in sides]
+        return sides[0], sides[1]
+
+    def edit(self, edits: Sequence[RequestEdit]) -> Json:
+        """The request after the edits. It shares every unchanged part with the original, so it must not be changed."""
+        removed = [False] * len(self.leaves)
+        replaced: dict[Node, str] = {}
+        for edit in edits:
+            if isinstance(edit, Remove):
+                for leaves in (self.node(piece).leaves for piece in edit.pieces):
+                    removed[leaves.start : leaves.stop] = [True] * len(leaves)
+            elif isinstance(edit, Replace):
+                node = self.node(edit.piece)
+                text = json.dumps(edit.text, ensure_ascii=False) if node.quoted else edit.text
+                replaced[node] = escape(text, node.escapes)
+        request = self._rewritten(removed, replaced)
+        for edit in edits:
+            if isinstance(edit, AddRule):
+                request = self.wire.with_rule(request, edit.text)
+            elif isinstance(edit, SetOption):
+                request = request | {edit.name: edit.value}
+                if edit.value is None:
+                    del request[edit.name]
+        return request
+
+    def _rewritten(self, removed: list[bool], replaced: dict[Node, str]) -> Json:
+        totals = [0, *accumulate(removed)]
+
+        def count(node: Node) -> int:
+            return totals[node.leaves.stop] - totals[node.leaves.start]
+
+        changes: dict[JsonPath, Any] = {}
+        replaced_slots = {node.slot for node in replaced}
+        for i, (slot, root, source) in enumerate(zip(self.slots, self.roots, self._sources, strict=True)):
+            if count(root) or i in replaced_slots:
+                text = rewrite(root, source, count, replaced if i in replaced_slots else {}) or ""
+                changes[slot.path] = self._stored_as(slot, source[: root.start] + text + source[root.end :])
+        request: Json = with_changes(self.request, changes)
+        emptied = [e for e, roots in self._exchanges if all(count(root) == len(root.leaves) for root in roots)]
+        return self.wire.without_exchanges(request, emptied) if emptied else request
+
+    def _stored_as(self, slot: Slot, text: str) -> Any:
+        if slot.form == "attachment":
+            return self.wire.text_in_place_of(get_at(self.request, slot.path), text)
+        return json.loads(text) if slot.form == "json" else text
+
+    @cached_property
+    def _exchanges(self) -> list[tuple[Exchange, list[Node]]]:
+        """Calls that go, together with their results, once nothing is left of either."""
+        found: dict[JsonPath, tuple[Exchange, list[Node]]] = {}
+        for slot, root in zip(self.slots, self.roots, strict=True):
+            if slot.exchange:
+                found.setdefault(slot.exchange.call_path, (slot.exchange, []))[1].append(root)
+        both = {"arguments", "result"}
+        return [
+            (exchange, roots) for exchange, roots in found.values() if {self.slot_of(r).role for r in roots} == both
+        ]

@@ -1,0 +1,168 @@
+"""OpenAI's Chat Completions format, which Ollama, llama.cpp, vLLM and many gateways also speak."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from runtape_sdk.core.data import Json, JsonPath
+from runtape_sdk.core.reply import Reply, ToolCall, Usage
+from runtape_sdk.wire.base import Exchange, Role, Slot, description_slots, objects
+from runtape_sdk.wire.openai_chat_stream import assemble
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "tool": "result",
+    "function": "result",
+}
+
+
+class OpenAIChat:
+    name = "openai.chat"
+    provider = "openai"
+    path = "/chat/completions"
+    batch_field: str | None = "n"
+
+    def slots(self, request: Json) -> list[Slot]:
+        slots = []
+        for path, function in _functions(request):
+            slots += description_slots(function, path, str(function.get("name")))
+        exchanges = self.exchanges(request)
+        by_path = {path: exchange for exchange in exchanges for path in (exchange.call_path, exchange.result_path)}
+        for i, message in objects(request.get("messages")):
+            role = _ROLES.get(str(message.get("role")), "user")
+            exchange = by_path.get(("messages", i))
+            name = f"result of {exchange.call}" if exchange else "system prompt" if role == "system" else role
+            label = f"{name} (message {i + 1})"
+            slots += _content_slots(message.get("content"), Slot(("messages", i, "content"), role, label, exchange))
+            for j, call in objects(message.get("tool_calls")):
+                path = ("messages", i, "tool_calls", j)
+                slots += _argument_slots(call, path, by_path.get(path), i)
+        return slots
+
+    def exchanges(self, request: Json) -> list[Exchange]:
+        """Results are paired within each turn, because some providers use one call id more than once."""
+        found = []
+        waiting: list[tuple[ToolCall, JsonPath]] = []
+        for i, message in objects(request.get("messages")):
+            if message.get("role") != "tool":
+                calls = objects(message.get("tool_calls"))
+                waiting = [(_tool_call(call), ("messages", i, "tool_calls", j)) for j, call in calls]
+            elif waiting:
+                match = next((k for k, (call, _) in enumerate(waiting) if call.id == message.get("tool_call_id")), 0)
+                found.append(Exchange(*waiting.pop(match), ("messages", i)))
+        return found
+
+    def without_exchanges(self, request: Json, exchanges: Sequence[Exchange]) -> Json:
+        gone = {path for exchange in exchanges for path in (exchange.call_path, exchange.result_path)}
+        touched = {exchange.call_path[1] for exchange in exchanges}
+        messages = []
+        for i, message in enumerate(request["messages"]):
+            if i in touched:
+                calls = [c for j, c in enumerate(message["tool_calls"]) if ("messages", i, "tool_calls", j) not in gone]
+                # What is left of a turn without its calls would sit beside another assistant turn, so it stays whole.
+                if not calls and message.get("content"):
+                    gone -= {exchange.result_path for exchange in exchanges if exchange.call_path[1] == i}
+                    messages.append(message)
+                elif calls:
+                    messages.append(message | {"tool_calls": calls})
+            elif ("messages", i) not in gone:
+                messages.append(message)
+        # A request that ended on a result must not end on the assistant's turn, or on nothing.
+        if not messages or (messages[-1].get("role") == "assistant" and messages[-1] is not request["messages"][-1]):
+            return self.without_exchanges(request, exchanges[:-1]) if exchanges else request
+        return request | {"messages": messages}
+
+    def text_in_place_of(self, attachment: Json, text: str) -> Json:
+        return {"type": "text", "text": text}
+
+    def with_rule(self, request: Json, rule: str) -> Json:
+        first, *rest = request["messages"]
+        if _ROLES.get(first.get("role")) != "system":
+            return request | {"messages": [{"role": "system", "content": rule}, first, *rest]}
+        content = first.get("content") or ""
+        content = [*content, {"type": "text", "text": rule}] if isinstance(content, list) else f"{content}\n\n{rule}"
+        return request | {"messages": [first | {"content": content}, *rest]}
+
+    def for_resend(self, request: Json) -> Json:
+        resend = {key: value for key, value in request.items() if key not in ("stream", "stream_options", "n")}
+        # Only where the field was used: compatible servers may refuse one that they do not know.
+        if resend.get("store"):
+            resend["store"] = False
+            resend.pop("metadata", None)
+        return resend
+
+    def tool_schemas(self, request: Json) -> dict[str, Json]:
+        return {str(function.get("name")): function.get("parameters") or {} for _, function in _functions(request)}
+
+    def hosted_tools(self, request: Json) -> list[str]:
+        return ["web_search"] if request.get("web_search_options") is not None else []
+
+    def assemble(self, events: Iterable[Json]) -> tuple[Json, bool]:
+        return assemble(events)
+
+    def replies(self, response: Json) -> list[Reply]:
+        choices = [choice for _, choice in objects(response.get("choices")) if isinstance(choice.get("message"), dict)]
+        return [self.reply(choice["message"], choice.get("finish_reason")) for choice in choices]
+
+    def reply(self, message: Json, finish_reason: str | None = None) -> Reply:
+        calls = [call for _, call in objects(message.get("tool_calls"))]
+        if isinstance(message.get("function_call"), dict):
+            calls.append({"function": message["function_call"]})
+        text = text_of(message.get("content")) or text_of(message.get("refusal"))
+        return Reply(text=text, calls=tuple(map(_tool_call, calls)), finish_reason=finish_reason)
+
+    def usage(self, response: Json) -> Usage | None:
+        usage = response.get("usage")
+        if not isinstance(usage, dict):
+            return None
+        return Usage(
+            input_tokens=usage.get("prompt_tokens") or 0,
+            cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+            output_tokens=usage.get("completion_tokens") or 0,
+        )
+
+
+def text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for _, part in objects(content) if isinstance(part.get("text"), str))
+
+
+def _functions(request: Json) -> list[tuple[JsonPath, Json]]:
+    found: list[tuple[JsonPath, Json]] = [(("functions", i), f) for i, f in objects(request.get("functions"))]
+    for i, tool in objects(request.get("tools")):
+        found += [(("tools", i, key), tool[key]) for key in ("function", "custom") if isinstance(tool.get(key), dict)]
+    return found
+
+
+def _tool_call(call: Json) -> ToolCall:
+    call_id = None if call.get("id") is None else str(call["id"])
+    if isinstance(custom := call.get("custom"), dict):
+        return ToolCall(name=str(custom.get("name")), arguments={"input": custom.get("input")}, id=call_id)
+    function = call["function"] if isinstance(call.get("function"), dict) else {}
+    return ToolCall.parse(str(function.get("name") or ""), function.get("arguments"), call_id)
+
+
+def _content_slots(content: Any, slot: Slot) -> list[Slot]:
+    if isinstance(content, str):
+        return [slot]
+    slots = []
+    for i, part in objects(content):
+        label = slot.label if len(content) == 1 else f"{slot.label}, part {i + 1}"
+        key = next((key for key in ("text", "refusal") if isinstance(part.get(key), str)), None)
+        path = (*slot.path, i, key) if key else (*slot.path, i)
+        slots.append(slot._replace(path=path, label=label, form="text" if key else "attachment"))
+    return slots
+
+
+def _argument_slots(call: Json, path: JsonPath, exchange: Exchange | None, message: int) -> list[Slot]:
+    holder, key = ("custom", "input") if "custom" in call else ("function", "arguments")
+    arguments = call[holder].get(key) if isinstance(call.get(holder), dict) else None
+    if not isinstance(arguments, str | dict):
+        return []
+    label = f"arguments of {call[holder].get('name')} (message {message + 1})"
+    return [Slot((*path, holder, key), "arguments", label, exchange, "text" if isinstance(arguments, str) else "json")]
+
+
+OPENAI_CHAT = OpenAIChat()

@@ -1,0 +1,110 @@
+"""Text as paragraphs, lines and sentences, with Markdown and HTML kept in one piece."""
+
+import re
+from bisect import bisect_right
+
+from runtape_sdk.wire.node import MARKUP, Node, group, numbered
+from runtape_sdk.wire.sentences import sentence_spans, trim
+
+_PARAGRAPH_BREAK = re.compile(r"\n(?:[ \t\r]*+\n)++")
+_LINE_BREAK = re.compile(r"\n")
+_MARKUP_LINE = re.compile(r"(?:```+|~~~+)[\w+-]{0,20}|[-=*_|:+ ]{3,}|[\[\]{}(),;]+")
+_TABLE_RULE = re.compile(r"(?=.*\|)(?=.*--)[-|: ]+")
+_LINE_MARKER = re.compile(r"(?:(?:[-*+•>]|#{1,6}|\d{1,3}[.)])[ \t]+)+(?=\S)")
+_CONTINUES = re.compile(r"[a-z](?![\w-]*\s*[:=])")
+_TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*+)(\s[^<>]*+)?/?>")
+_INLINE_TAGS = frozenset(["a", "b", "i", "u", "em", "strong", "code", "sub", "sup"])
+_LONE_TAGS = frozenset(["br", "hr", "img", "meta", "input"])
+_WRAPPED_LINE = 40  # a shorter line was not broken to fit a margin
+
+
+def split_prose(text: str) -> Node | None:
+    """The tree of a text, or None if it is blank."""
+    return _Splitter(text).block(0, len(text))
+
+
+class _Splitter:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.comments = _comments(text)
+        self.closed_tags = {tag[2].lower() for tag in _TAG.finditer(text) if tag[1]}
+
+    def block(self, start: int, end: int) -> Node | None:
+        paragraphs = [self._paragraph(*span) for span in self._split(_PARAGRAPH_BREAK, start, end)]
+        if not paragraphs:
+            return None
+        return group("text", self.text, paragraphs[0].start, paragraphs[-1].end, numbered("paragraph", paragraphs))
+
+    def _split(self, separator: re.Pattern[str], start: int, end: int) -> list[tuple[int, int]]:
+        """Trimmed spans between separators. A comment inside the range is never cut."""
+        spans, first = [], start
+        for match in separator.finditer(self.text, start, end):
+            i = bisect_right(self.comments, (match.start(), 0)) - 1
+            if i < 0 or not start <= self.comments[i][0] < match.start() < self.comments[i][1]:
+                spans.append(trim(self.text, first, match.start()))
+                first = match.end()
+        spans.append(trim(self.text, first, end))
+        return [span for span in spans if span[0] < span[1]]
+
+    def _paragraph(self, start: int, end: int) -> Node:
+        spans: list[tuple[int, int]] = []
+        previous = (start, start)
+        for span in self._split(_LINE_BREAK, start, end):
+            spans.append((spans.pop()[0], span[1]) if self._is_wrapped(previous, span) else span)
+            previous = span
+        lines = [self._line(*span) for span in spans]
+        for i, line in enumerate(lines[:-1]):
+            # Without its header a table is no table, so the header leaves blank cells behind.
+            if "|" in line.text and _TABLE_RULE.fullmatch(lines[i + 1].text):
+                lines[i] = Node("line", line.start, line.end, line.text, filler=re.sub(r"[^|]+", " ", line.text))
+        return group("paragraph", self.text, start, end, numbered("line", lines))
+
+    def _is_wrapped(self, line: tuple[int, int], following: tuple[int, int]) -> bool:
+        return (
+            line[1] - line[0] >= _WRAPPED_LINE
+            and self.text[line[1] - 1] not in ".!?:;|>{}"
+            and bool(_CONTINUES.match(self.text, *following))
+        )
+
+    def _line(self, start: int, end: int) -> Node:
+        if _MARKUP_LINE.fullmatch(self.text, start, end):
+            return Node(MARKUP, start, end, self.text[start:end])
+        if self.text[start] == self.text[end - 1] == "|":
+            return Node("line", start, end, self.text[start:end])
+        marker = _LINE_MARKER.match(self.text, start, end)
+        position, parts = marker.end() if marker else start, []
+        for i in range(bisect_right(self.comments, (position, 0)), len(self.comments)):
+            first, last = self.comments[i]
+            if last > end:
+                break
+            parts += [*self._inline(position, first), self._comment(first, last)]
+            position = last
+        return group("line", self.text, start, end, parts + self._inline(position, end))
+
+    def _comment(self, start: int, end: int) -> Node:
+        inner = self.block(start + len("<!--"), end - len("-->"))
+        if inner is None or not inner.children:
+            return Node("comment", start, end, self.text[start:end])
+        return Node("comment", start, end, self.text[start:end], inner.children)
+
+    def _inline(self, start: int, end: int) -> list[Node]:
+        parts = []
+        for tag in _TAG.finditer(self.text, start, end):
+            name = tag[2].lower()
+            if name in _LONE_TAGS or (name in self.closed_tags and name not in _INLINE_TAGS):
+                # Attributes can hold text that the model reads, so a tag with any is a piece that leaves a bare tag.
+                kind = "tag" if (tag[3] or "").strip(" /") else MARKUP
+                parts += [*self._sentences(start, tag.start()), Node(kind, *tag.span(), tag[0], filler=f"<{tag[2]}>")]
+                start = tag.end()
+        return parts + self._sentences(start, end)
+
+    def _sentences(self, start: int, end: int) -> list[Node]:
+        return [Node("sentence", a, b, self.text[a:b]) for a, b in sentence_spans(self.text, start, end)]
+
+
+def _comments(text: str) -> list[tuple[int, int]]:
+    spans, position = [], 0
+    while (start := text.find("<!--", position)) >= 0 and (end := text.find("-->", start + 4)) >= 0:
+        position = end + len("-->")
+        spans.append((start, position))
+    return spans

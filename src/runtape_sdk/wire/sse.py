@@ -1,0 +1,20 @@
+"""Server-sent events."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from runtape_sdk.core.data import Json
+
+
+def json_events(body: bytes) -> Iterator[Json]:
+    """The JSON objects in an event stream. An event that was cut short, or is not JSON, is passed over."""
+    text = re.sub(r"\r\n?", "\n", body.decode("utf-8-sig", errors="replace"))
+    for block in text.split("\n\n"):
+        data = "\n".join(line[len("data:") :] for line in block.split("\n") if line.startswith("data:"))
+        try:
+            event = json.loads(data)
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(event, dict):
+            yield event
