@@ -1,0 +1,3 @@
+from runtape_sdk.capture.integrations import Integration
+
+INTEGRATION = Integration(name="openai_agents", seams=[])

@@ -1,0 +1,1 @@
+"""Shared by the `openai` and `anthropic` clients, which one generator (Stainless) builds on the same base."""

@@ -1,0 +1,1 @@
+"""Recording: decorators, spans, the current run, and patches that can be undone."""

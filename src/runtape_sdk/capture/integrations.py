@@ -1,0 +1,79 @@
+"""How the SDK finds the packages that know a vendor's library."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Any, Protocol
+
+from runtape_sdk.capture import threads
+from runtape_sdk.capture.seams import Seam
+from runtape_sdk.capture.shield import Shield
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.run import Endpoint
+
+GROUP = "runtape_sdk.integrations"
+
+
+class Connection(Protocol):
+    def send(self, request: Json) -> Json:
+        """Send once, without retrying, from any thread. A failure is raised as a ProviderError."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Connector:
+    """Opens connections for one wire format. Which host may get the key is decided by the engine."""
+
+    default_url: str
+    url_variable: str
+    key_variable: str
+    through_client: Callable[[Any, Endpoint], Connection]
+    with_key: Callable[[str | None, Endpoint], Connection]
+
+
+@dataclass(frozen=True)
+class Integration:
+    """What an entry point in the group names. Loading it must not import the vendor's SDK."""
+
+    name: str
+    seams: Sequence[Seam]
+    connectors: Mapping[str, Connector] = field(default_factory=dict)
+
+
+_lock = threading.RLock()
+_installed = False
+
+
+@cache
+def integrations() -> tuple[Integration, ...]:
+    found = []
+    for entry in entry_points(group=GROUP):
+        with Shield(f"loading the integration {entry.name}"):
+            found.append(entry.load())
+    return tuple(found)
+
+
+def _seams() -> list[Seam]:
+    return [*threads.SEAMS, *(seam for integration in integrations() for seam in integration.seams)]
+
+
+def install() -> None:
+    """Patch classes, not objects, so that clients that were built earlier are recorded too."""
+    global _installed
+    if _installed:
+        return
+    with _lock:
+        for seam in () if _installed else _seams():
+            seam.apply()
+        _installed = True
+
+
+def uninstall() -> None:
+    global _installed
+    with _lock:
+        for seam in _seams():
+            seam.undo()
+        _installed = False

@@ -1,0 +1,113 @@
+"""Records one model call, for any provider."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import from_json
+
+from runtape_sdk.capture.recording import NO_RESULT, Span, current_span
+from runtape_sdk.capture.threads import warn_if_thread_left_its_run
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import ProviderError
+from runtape_sdk.core.redaction import redact_text
+from runtape_sdk.core.run import Endpoint
+from runtape_sdk.store import names
+from runtape_sdk.wire.formats import wire_format
+from runtape_sdk.wire.sse import json_events
+
+_SETTINGS = {
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "seed": "gen_ai.request.seed",
+    "max_tokens": "gen_ai.request.max_tokens",
+    "max_completion_tokens": "gen_ai.request.max_tokens",
+    "max_output_tokens": "gen_ai.request.max_tokens",
+    "stream": "gen_ai.request.stream",
+}
+
+
+def parent_for_model_call() -> Span | None:
+    """None outside a run, and inside a model call that an outer layer is already recording."""
+    parent = current_span()
+    if parent is None:
+        warn_if_thread_left_its_run()
+    return parent if parent and parent.kind != "model" else None
+
+
+class ModelCall:
+    def __init__(self, parent: Span, endpoint: Endpoint, model: str) -> None:
+        self.wire = wire_format(endpoint.format)
+        self.span = Span("model", model, parent)
+        self.span.attributes |= {names.PROVIDER: self.wire.provider, names.REQUEST_MODEL: redact_text(model)}
+        self.streaming = False
+        self._attempts = 0
+        self.set_endpoint(endpoint)
+
+    def set_endpoint(self, endpoint: Endpoint) -> None:
+        self.span.attributes[names.ENDPOINT] = endpoint.model_dump_json(exclude_defaults=True)
+
+    def sent(self, request: bytes | Json) -> None:
+        """Note one attempt. The last attempt's request is the one that is kept."""
+        self._attempts += 1
+        self.span.request = body = _parse(request) if isinstance(request, bytes) else request
+        self.span.attributes |= {name: body[k] for k, name in _SETTINGS.items() if isinstance(body.get(k), int | float)}
+        if self._attempts > 1:
+            self.span.attributes[names.ATTEMPTS] = self._attempts
+
+    def stream(self, body_so_far: Callable[[], bytes]) -> None:
+        """The body is still to be read. If the run ends first, what has come by then is written down."""
+
+        def write_so_far() -> None:
+            with self.span.shield("reading a stream"):
+                self.span.set_content(names.RESPONSE, self._read(body_so_far())[0])
+            self.span.write_start()
+
+        self.streaming = True
+        self.span.recording.open_streams[self.span.id] = write_so_far
+
+    def end(self, body: bytes | Json | None = None, error: BaseException | None = None) -> None:
+        """`body` is the response, as JSON or as an event stream."""
+        span = self.span
+        if span.ended:
+            return
+        span.recording.open_streams.pop(span.id, None)
+        response = NO_RESULT
+        with span.shield("reading a model's response"):
+            if body is not None:
+                response, complete = self._read(body)
+                self._describe(response)
+                if response.get("error") and error is None:
+                    error = ProviderError(json.dumps(response["error"]))
+                if not complete:
+                    span.note("The response was not read to its end, so the reply may be partial.")
+        span.end(response, error)
+
+    def _read(self, body: bytes | Json) -> tuple[Json, bool]:
+        if not isinstance(body, bytes):
+            return body, True
+        if not body.lstrip().startswith(b"{"):
+            return self.wire.assemble(json_events(body))
+        try:
+            return _parse(body), True
+        except ValueError:
+            return {}, False
+
+    def _describe(self, response: Json) -> None:
+        usage = self.wire.usage(response)
+        described = {
+            "gen_ai.response.id": redact_text(str(response.get("id") or "")),
+            "gen_ai.response.model": redact_text(str(response.get("model") or "")),
+            "gen_ai.response.finish_reasons": [r.finish_reason for r in self.wire.replies(response) if r.finish_reason],
+            "gen_ai.usage.input_tokens": usage and usage.input_tokens,
+            "gen_ai.usage.output_tokens": usage and usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": usage and usage.cached_tokens,
+        }
+        self.span.attributes |= {key: value for key, value in described.items() if value}
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        return from_json(data)
+    except ValueError:
+        return json.loads(data)  # slower, but it takes lone surrogates and deep nesting

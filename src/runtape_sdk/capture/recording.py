@@ -1,0 +1,147 @@
+"""A run that is being recorded, and its open spans."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import Span as OtelSpan
+from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
+
+from runtape_sdk.capture.scope import CURRENT
+from runtape_sdk.capture.shield import Shield, warn_once
+from runtape_sdk.capture.tracer import private_tracer
+from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.redaction import redact_text
+from runtape_sdk.core.run import StepKind
+from runtape_sdk.core.values import plain
+from runtape_sdk.store import names
+from runtape_sdk.store.folder import run_path, store_root
+from runtape_sdk.store.writer import RunWriter
+
+NO_RESULT: Any = object()
+
+
+class Recording:
+    def __init__(self, run_id: str, store: Path, started_ns: int) -> None:
+        self.id, self.store = run_id, store
+        self.writer = RunWriter(run_path(store, run_id, started_ns))
+        self.counts: Counter[StepKind] = Counter()
+        self.open_streams: dict[str, Callable[[], None]] = {}
+        """By span id, functions that write down what an unfinished stream has given so far."""
+        self.ended = False
+        self.process = os.getpid()
+
+
+class Span:
+    """An open step. No method raises into the agent."""
+
+    def __init__(self, kind: StepKind, name: str, parent: "Span | None") -> None:
+        self.kind, self.name, self.parent = kind, name, parent
+        self.outside = parent
+        """The span that was current before this one, which differs from the parent when that run had ended."""
+        self.attributes: Json = {}
+        self.request: Json | None = None
+        self.started_ns = time.time_ns()
+        self._otel: OtelSpan = _start(
+            f"{names.OPERATIONS[kind]} {name}", parent._otel if parent else None, kind, self.started_ns
+        )
+        ids = self._otel.get_span_context()
+        self.id = f"{ids.span_id:016x}"
+        self.recording: Recording = (
+            parent.recording if parent else Recording(f"{ids.trace_id:032x}", store_root(), self.started_ns)
+        )
+        self.ended = False
+        with self.recording.writer.lock:
+            self.recording.counts[kind] += 1
+
+    def shield(self, doing: str) -> Shield:
+        return Shield(doing, self.recording.store)
+
+    def set_content(self, key: str, value: Any) -> None:
+        """Store a value as it is now, redacted, as JSON text."""
+        with self.shield(f"storing {key}"):
+            clean, redacted = self.recording.writer.clean(plain(value))
+            self.attributes[key] = compact(clean)
+            if redacted:
+                self.attributes[names.REDACTED] = True
+
+    def set_metadata(self, metadata: Json | None) -> None:
+        if metadata:
+            self.set_content(names.METADATA, metadata)
+
+    def note(self, text: str) -> None:
+        self.attributes[names.NOTES] = list(dict.fromkeys([*self.attributes.get(names.NOTES, ()), text]))
+
+    def write_start(self, *, durable: bool = False) -> None:
+        """Put on record that this step has begun, in case its end never gets there."""
+        with self.shield("recording the start of a step"):
+            record = _start(f"started {self.name}", self._otel, None, self.started_ns)
+            about = {"operation": names.OPERATIONS[self.kind], "parent": self.parent and self.parent.id}
+            self._write(record, {names.STARTED: compact(about)}, self.started_ns, durable)
+
+    def end(self, result: Any = NO_RESULT, error: BaseException | None = None) -> None:
+        with self.recording.writer.lock:
+            if self.ended:
+                return
+            self.ended = True
+        if result is not NO_RESULT:
+            self.set_content(names.RESULT_OF[self.kind], result)
+        with self.shield("recording a step"):
+            if self.parent is None:
+                self._end_run()
+            if error is not None:
+                self.attributes[names.ERROR_TYPE] = type(error).__qualname__
+                self._otel.set_status(StatusCode.ERROR, _describe(error))
+            self._write(self._otel, {names.OPERATION: names.OPERATIONS[self.kind]}, time.time_ns(), durable=False)
+
+    def _end_run(self) -> None:
+        recording = self.recording
+        recording.ended = True
+        for write_so_far in list(recording.open_streams.values()):
+            write_so_far()
+        self.attributes |= {names.MODEL_CALLS: recording.counts["model"], names.TOOL_CALLS: recording.counts["tool"]}
+
+    def _write(self, span: OtelSpan, heading: Json, ended_ns: int, durable: bool) -> None:
+        writer = self.recording.writer
+        attributes = heading | self.attributes
+        # One lock over both steps, so that no line refers to an item that is not yet in the file.
+        with writer.lock:
+            try:
+                if self.request is not None:
+                    packed = writer.packer.pack(self.request)
+                    attributes[names.REQUEST] = compact(packed.request)
+                    attributes |= {names.ITEMS: compact(packed.new_items)} if packed.new_items else {}
+                    attributes |= {names.REDACTED: True} if packed.redacted else {}
+                span.set_attributes(attributes)
+                span.end(ended_ns)
+                assert isinstance(span, ReadableSpan)
+                writer.write(span, durable=durable)
+            except BaseException:
+                writer.packer.forget()
+                raise
+
+
+def current_span() -> Span | None:
+    span = CURRENT.get()
+    if span is not None and span.recording.process != os.getpid():
+        warn_once("fork", "work in a forked process is not part of its parent's run. Trace it there, as its own run.")
+        return None
+    return span
+
+
+def _start(name: str, parent: OtelSpan | None, kind: StepKind | None, started_ns: int) -> OtelSpan:
+    context = set_span_in_context(parent, Context()) if parent else Context()
+    span_kind = SpanKind.CLIENT if kind == "model" else SpanKind.INTERNAL
+    return private_tracer().start_span(redact_text(name), context, span_kind, start_time=started_ns)
+
+
+def _describe(error: BaseException) -> str:
+    text = ""
+    with Shield("reading an exception's text"):
+        text = redact_text(str(error))
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

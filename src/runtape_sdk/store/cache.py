@@ -1,0 +1,67 @@
+"""Results that have been paid for. Several processes may share the file, and any of them may be killed."""
+
+import logging
+import sqlite3
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from runtape_sdk.store.folder import make_private_folder, write_private
+
+CACHE_VERSION = 1
+_LOG = logging.getLogger("runtape_sdk")
+_SCHEMA = """CREATE TABLE IF NOT EXISTS results (
+    key TEXT NOT NULL, position INTEGER NOT NULL, value TEXT NOT NULL, PRIMARY KEY (key, position)
+) WITHOUT ROWID"""
+
+
+class ResultCache:
+    """Each key has a numbered series of independent results. A cache that fails costs one warning, not the work."""
+
+    def __init__(self, root: Path) -> None:
+        self.path = root / "cache" / "results.sqlite"
+        self._lock = threading.Lock()
+        self._database: sqlite3.Connection | None = None
+        self._closed = False
+
+    def get(self, key: str, position: int) -> str | None:
+        row = self._execute("SELECT value FROM results WHERE key = ? AND position = ?", key, position)
+        return None if row is None else str(row[0])
+
+    def put(self, key: str, position: int, value: str) -> None:
+        self._execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", key, position, value)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._database:
+                self._database.close()
+
+    def _execute(self, statement: str, *values: object) -> tuple[object, ...] | None:
+        with self._lock:
+            if self._closed:
+                return None
+            try:
+                row: tuple[object, ...] | None = self._connect().execute(statement, values).fetchone()
+            except (OSError, sqlite3.Error) as error:
+                _LOG.warning("Going on without the cache at %s, so these samples are not kept: %s", self.path, error)
+                self._closed = True
+                return None
+            return row
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._database is None:
+            make_private_folder(self.path.parent)
+            if not self.path.exists():  # closing a descriptor would drop the locks of this process's other connections
+                write_private(self.path, b"")
+            self._database = database = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if version > CACHE_VERSION:
+                raise sqlite3.DatabaseError(f"it is in cache format {version}, from a newer runtape-sdk")
+            database.execute("PRAGMA synchronous = NORMAL")
+            if version == 0:
+                with suppress(sqlite3.OperationalError):  # another process is doing the same
+                    database.execute("PRAGMA journal_mode = WAL")
+                database.execute(_SCHEMA)
+                database.execute(f"PRAGMA user_version = {CACHE_VERSION}")
+        return self._database

@@ -1,0 +1,57 @@
+"""Where things are kept, and how they are kept private."""
+
+import os
+import time
+from pathlib import Path
+
+_PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
+
+
+def store_root() -> Path:
+    return Path(os.environ.get("RUNTAPE_DIR") or ".runtape").expanduser().absolute()
+
+
+def runs_folder(root: Path) -> Path:
+    return root / "runs"
+
+
+def run_path(root: Path, run_id: str, started_ns: int) -> Path:
+    """Names sort by starting time, so the latest run is found without opening a file."""
+    seconds, nanoseconds = divmod(started_ns, 10**9)
+    stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
+    return runs_folder(root) / f"{stamp}.{nanoseconds // 1000:06d}Z-{run_id}.jsonl"
+
+
+def run_id_in(path: Path) -> str:
+    return path.stem.rpartition("-")[2]
+
+
+def run_files(root: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(runs_folder(root).glob("*.jsonl"), key=lambda path: path.name)
+
+
+def blob_folder(run_file: Path) -> Path:
+    return run_file.with_suffix(".blobs")
+
+
+def make_private_folder(folder: Path) -> None:
+    """Git is told to ignore this folder and not the store's root, which may be a folder of the user's own."""
+    ignore = folder / ".gitignore"
+    if not ignore.exists():
+        folder.parent.mkdir(_PRIVATE_FOLDER, parents=True, exist_ok=True)
+        folder.mkdir(_PRIVATE_FOLDER, exist_ok=True)
+        write_private(ignore, b"*\n", os.O_TRUNC)
+
+
+def write_private(path: Path, data: bytes, mode: int = os.O_APPEND, *, durable: bool = False) -> None:
+    """Nothing is buffered and no file stays open, so a killed or long-lived process loses and leaks nothing."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | mode | getattr(os, "O_BINARY", 0), _PRIVATE_FILE)
+    try:
+        view = memoryview(data)
+        while view:
+            view = view[os.write(descriptor, view) :]
+        if durable:
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,98 @@
+"""Requests are stored as references to numbered items, so that a message that repeats is written once.
+
+In a packed request a list of `[first, stop]` ranges stands for a list of items, `{"item": n}` stands for
+one item, and anything else stands for itself.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from runtape_sdk.core.data import Json
+
+_INLINE_LENGTH = 64
+_HASH_ABOVE = 16_384  # hashing is slower than keeping the bytes, so only large items are hashed
+
+
+class Packed(NamedTuple):
+    request: Json
+    new_items: Json
+    redacted: bool
+
+
+Cleaner = Callable[[Any], tuple[Any, bool]]
+"""Makes a value fit to store, and says whether it redacted anything."""
+
+
+class Packer:
+    def __init__(self, clean: Cleaner) -> None:
+        self._clean = clean
+        self._numbers: dict[bytes, int] = {}
+        self._redacted: set[int] = set()
+        self._count = 0
+
+    def pack(self, request: Json) -> Packed:
+        new_items: Json = {}
+        packed: Json = {}
+        used: list[int] = []
+        inline = {k: v for k, v in request.items() if not isinstance(v, list | dict) and len(str(v)) <= _INLINE_LENGTH}
+        inline, redacted = self._clean(inline)
+        for key, value in request.items():
+            if key in inline:
+                packed[key] = inline[key]
+                continue
+            numbers = [self._number(item, new_items) for item in (value if isinstance(value, list) else [value])]
+            packed[key] = _ranges(numbers) if isinstance(value, list) else {"item": numbers[0]}
+            used += numbers
+        return Packed(packed, new_items, redacted or not self._redacted.isdisjoint(used))
+
+    def forget(self) -> None:
+        """Items that may not have reached the file are written again when they next occur."""
+        self._numbers.clear()
+
+    def _number(self, item: Any, new_items: Json) -> int:
+        try:
+            key = to_json(item)
+        except PydanticSerializationError:
+            key = json.dumps(item).encode()
+        if len(key) > _HASH_ABOVE:
+            key = hashlib.sha256(key).digest()
+        number = self._numbers.get(key)
+        if number is None:
+            number, self._count = self._count, self._count + 1
+            new_items[str(number)], redacted = self._clean(item)
+            self._numbers[key] = number
+            if redacted:
+                self._redacted.add(number)
+        return number
+
+
+def _ranges(numbers: list[int]) -> list[list[int]]:
+    ranges: list[list[int]] = []
+    stop = None
+    for number in numbers:
+        if number != stop:
+            ranges.append([number, number])
+        ranges[-1][1] = stop = number + 1
+    return ranges
+
+
+def item_ranges(packed: Json) -> Iterator[range]:
+    for value in packed.values():
+        if isinstance(value, list):
+            yield from (range(first, stop) for first, stop in value)
+        elif isinstance(value, dict):
+            yield range(value["item"], value["item"] + 1)
+
+
+def unpack(packed: Json, items: dict[int, Any]) -> Json:
+    request: Json = {}
+    for key, value in packed.items():
+        if isinstance(value, list):
+            request[key] = [items[number] for first, stop in value for number in range(first, stop)]
+        else:
+            request[key] = items[value["item"]] if isinstance(value, dict) else value
+    return request

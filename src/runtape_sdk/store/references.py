@@ -1,0 +1,111 @@
+"""Turns what a user typed into a step."""
+
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from runtape_sdk.core.errors import UnknownReference
+from runtape_sdk.core.linking import link_tools
+from runtape_sdk.core.reply import ToolCall
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.store.catalog import bullets, nearest, readable_runs, stored_files
+from runtape_sdk.store.folder import run_files, run_id_in, store_root
+
+TOOL_PREFIX = "tool:"
+_RECENT_RUNS = 20
+
+
+class Found(NamedTuple):
+    run: Run
+    step: Step
+    call: ToolCall | None = None
+    """Set when the reference names one of the calls in a model step's reply."""
+
+
+def find_step(reference: str, runs: Sequence[Run] | None = None, also: Sequence[Run] = ()) -> Found:
+    """Look in `runs` (oldest first), or else in the store and then in `also`."""
+    reference = reference.strip()
+    if not reference.removeprefix(TOOL_PREFIX):
+        raise UnknownReference("The reference is empty. Give a span id, a prefix of one, or tool:NAME.")
+    if runs is not None:
+        candidates: Iterable[Run] = reversed(runs)
+    else:
+        files = run_files(store_root())[::-1] if also else stored_files()
+        candidates = _stored_runs_with(reference, files, also)
+
+    matches: dict[str, Found] = {}
+    for run in candidates:
+        if reference.startswith(TOOL_PREFIX):
+            if found := _latest_call(run, reference.removeprefix(TOOL_PREFIX)):
+                return found
+            continue
+        for found in _by_id(run, reference):
+            if reference in (found.step.span_id, found.run.id, found.call and found.call.id):
+                return found
+            matches.setdefault(found.step.span_id, found)
+    if len(matches) == 1:
+        return next(iter(matches.values()))
+    if matches:
+        steps = [str(found.step) for found in matches.values()]
+        raise UnknownReference(f"{reference!r} fits {len(steps)} steps. Give more of the id:{bullets(steps)}")
+    recent = runs if runs is not None else [*readable_runs(files[:_RECENT_RUNS]), *also]
+    raise UnknownReference(_not_found(reference, recent))
+
+
+def _stored_runs_with(reference: str, files: list[Path], also: Sequence[Run]) -> Iterator[Run]:
+    """Only files that hold the text are parsed."""
+    text = reference.removeprefix(TOOL_PREFIX)
+    needles = [text] if text != reference else [f'"spanId":"{text.lower()}', f'\\"{text}\\"']
+    for file in files:
+        if run_id_in(file).startswith(text.lower()) or _holds(file, needles):
+            yield from readable_runs([file])
+    yield from reversed(also)
+
+
+def _holds(path: Path, needles: list[str]) -> bool:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            resaved = data[:18] != b'{"resourceSpans":['  # so its bytes cannot be searched
+            return resaved or any(data.find(needle.encode(errors="replace")) >= 0 for needle in needles)
+    except (OSError, ValueError):
+        return False
+
+
+def _latest_call(run: Run, name: str) -> Found | None:
+    """A tool that is not decorated has no step of its own, so calls in replies count too."""
+    links = link_tools(run)
+    for step in reversed(run.steps):
+        if step.kind == "tool" and step.name == name:
+            asked = links.get(step.span_id)
+            later = [call for call in asked.step.reply.calls if call.name == name] if asked and asked.step.reply else []
+            # Parallel calls start in any order, so "latest" goes by their order in the reply.
+            if asked and later and later[-1] is not asked.call:
+                twin = next((s for s in run.steps if s.span_id in links and links[s.span_id].call is later[-1]), None)
+                return Found(run, twin or asked.step, later[-1])
+            return Found(run, step)
+        if step.reply and (calls := [call for call in step.reply.calls if call.name == name]):
+            return Found(run, step, calls[-1])
+    return None
+
+
+def _by_id(run: Run, reference: str) -> Iterator[Found]:
+    if run.id.startswith(reference.lower()):
+        yield Found(run, run.steps[0])
+    for step in reversed(run.steps):
+        if step.span_id.startswith(reference.lower()):
+            yield Found(run, step)
+        elif step.reply:
+            yield from (Found(run, step, call) for call in step.reply.calls if call.id == reference)
+
+
+def _not_found(reference: str, runs: Sequence[Run]) -> str:
+    steps = {step.span_id: step for run in runs for step in run.steps}
+    tools = {step.name for step in steps.values() if step.kind == "tool"}
+    tools |= {call.name for step in steps.values() if step.reply for call in step.reply.calls}
+    name = reference.removeprefix(TOOL_PREFIX)
+    if name != reference or (tools and set(name.lower()) - set("0123456789abcdef")):
+        near = [TOOL_PREFIX + tool for tool in nearest(name, sorted(tools))]
+        return f"Nothing matches {reference!r}. " + (f"The nearest:{bullets(near)}" if near else "No tool was called.")
+    near = [str(steps[span_id]) for span_id in nearest(name, list(steps))]
+    return f"No step has the id {reference!r}. The nearest:{bullets(near)}"
