@@ -1,0 +1,3 @@
+from runtape_sdk.cli import main
+
+main()

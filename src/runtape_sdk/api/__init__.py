@@ -1,0 +1,1 @@
+"""The public functions, and the thin handles that they return."""

@@ -1,0 +1,114 @@
+"""Flags that several commands share, and what they stand for."""
+
+import importlib
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from runtape_sdk.api.loading import load, runs
+from runtape_sdk.api.replays import Replay, replay
+from runtape_sdk.core.checks import Check, as_check, called, never_called, says
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.redaction import redact
+from runtape_sdk.core.run import Run
+from runtape_sdk.store.catalog import is_path, only_match
+
+
+def _option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
+    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+Reference = Annotated[
+    str, typer.Argument(metavar="REF", help="A span id, a prefix of one, tool:NAME, a run or a file.")
+]
+AsJson = Annotated[bool, _option("--json", "Print JSON.")]
+From = Annotated[Path | None, _option("--from", "Look in this file or folder, not in the store.", "PATH")]
+InRun = Annotated[str | None, _option("--run", "Look only in the run with this id or prefix.", "ID")]
+ToolsFile = Annotated[Path | None, _option("--tools", "Tool definitions, for a log that lacks them.", "FILE")]
+
+Model = Annotated[str | None, _option("--model", "Rerun on this model.", "NAME", "Reruns")]
+BaseUrl = Annotated[str | None, _option("--base-url", "Rerun at this endpoint, with your key.", "URL", "Reruns")]
+Concurrency = Annotated[int, _option("--concurrency", "Requests in flight.", "N", "Reruns")]
+UseCache = Annotated[bool, _option("--cache/--no-cache", "Reuse and keep samples that were paid for.", None, "Reruns")]
+AllowHosted = Annotated[
+    bool, _option("--allow-hosted-tools", "Let the provider's own tools run again.", None, "Reruns")
+]
+Redact = Annotated[list[str] | None, _option("--redact", "A redaction rule that the agent used.", "REGEX", "Reruns")]
+
+SampleBudget = Annotated[int, _option("--budget", "The most model samples to pay for.", "N", "Spending")]
+MaxTokens = Annotated[int | None, _option("--max-tokens", "The most tokens to pay for.", "N", "Spending")]
+MaxMoney = Annotated[float | None, _option("--max-money", "The most US dollars to spend.", "USD", "Spending")]
+DryRun = Annotated[bool, _option("--dry-run", "Send nothing, and show what it could cost.", None, "Spending")]
+
+_CHECKS = "What a bad reply is (by default: the recorded call happens again)"
+Called = Annotated[str | None, _option("--called", "It calls this tool.", "TOOL", _CHECKS)]
+Where = Annotated[list[str] | None, _option("--where", "With --called: with this argument.", "NAME=VALUE", _CHECKS)]
+NeverCalled = Annotated[str | None, _option("--never-called", "It does not call this tool.", "TOOL", _CHECKS)]
+Says = Annotated[str | None, _option("--says", "Its text matches.", "REGEX", _CHECKS)]
+CheckFunction = Annotated[str | None, _option("--check", "Your function of the reply.", "MODULE:FUNCTION", _CHECKS)]
+
+
+def find_replay(reference: str, source: Path | None, run: str | None, tools: Path | None, model: str | None) -> Replay:
+    if is_path(reference):
+        source, reference = Path(reference), ""
+    within: list[Run] | None = runs(source, tools=tools, model=model) if source else [load(run)] if run else None
+    if within is not None and source and run:
+        chosen = only_match(run, [each.id for each in within])
+        within = [each for each in within if each.id == chosen]
+    if reference or source is None:
+        return replay(reference, run=within)
+    if not within or len(within) > 1:
+        raise BadOption(f"{source} holds {len(within or ())} runs. List them with `ls`, and choose one with --run ID.")
+    return replay(within[0])
+
+
+def check_from(
+    tool: str | None, where: list[str] | None, absent: str | None, pattern: str | None, function: str | None
+) -> Check | None:
+    if sum(flag is not None for flag in (tool, absent, pattern, function)) > 1:
+        raise BadOption("Give only one of --called, --never-called, --says and --check.")
+    if where and tool is None:
+        raise BadOption("--where needs --called TOOL.")
+    if tool is not None:
+        return called(tool, **dict(map(name_and_value, where or ())))
+    if absent is not None:
+        return never_called(absent)
+    if pattern is not None:
+        return says(pattern)
+    return None if function is None else as_check(import_object(function))
+
+
+def apply_redactions(patterns: list[str] | None) -> None:
+    for pattern in patterns or ():
+        redact(pattern)
+
+
+def name_and_value(text: str) -> tuple[str, Any]:
+    """The value is JSON where it can be read as JSON, and else a string."""
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise BadOption(f"Expected NAME=VALUE, not {text!r}.")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def import_object(target: str) -> Any:
+    """The object that the user names as `module:name` or `file.py:name`."""
+    module, _, name = target.rpartition(":")
+    if not module or not name:
+        raise BadOption(f"Expected MODULE:FUNCTION, not {target!r}.")
+    folder = Path(module).parent if module.endswith(".py") else Path()
+    if str(folder.absolute()) not in sys.path:
+        sys.path.insert(0, str(folder.absolute()))
+    try:
+        found: Any = importlib.import_module(Path(module).stem if module.endswith(".py") else module)
+        for part in name.split("."):
+            found = getattr(found, part)
+    except Exception as error:
+        raise BadOption(f"Cannot load {target}: {type(error).__name__}: {error}") from error
+    return found

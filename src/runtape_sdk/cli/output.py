@@ -1,0 +1,60 @@
+"""Results go to standard output. Progress and complaints go to standard error."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+from pydantic import BaseModel
+from rich import progress as bars
+from rich.console import Console, RenderableType
+
+from runtape_sdk.core.budget import Bill
+from runtape_sdk.core.values import plain
+from runtape_sdk.engine.engine import Progress
+from runtape_sdk.report.terminal import plain_text, visible
+
+
+class Exit(IntEnum):
+    DONE = 0
+    GATE_FAILED = 1
+    BAD_INPUT = 2
+    COULD_NOT_TELL = 3
+
+
+def show(renderable: RenderableType) -> None:
+    if sys.stdout.isatty():
+        Console(markup=False, highlight=False).print(renderable)
+    else:
+        encoding = sys.stdout.encoding or "utf-8"
+        print(plain_text(renderable).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=lambda v: v.model_dump() if isinstance(v, BaseModel) else plain(v)))
+
+
+def complain(message: object) -> None:
+    print(f"runtape-sdk: {visible(message)}", file=sys.stderr)
+
+
+@contextmanager
+def progress_bar(limit: int | None, unit: str = "samples") -> Iterator[Progress]:
+    """The bar shows how much of the budget is spent. It is drawn only on a terminal."""
+    columns = (
+        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TextColumn("{task.completed} " + (f"of at most {limit} {unit}" if limit else unit)),
+        bars.TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    with bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("starting", total=limit)
+
+        def update(stage: str, bill: Bill) -> None:
+            bar.update(task, description=visible(stage), completed=getattr(bill, unit))
+
+        yield update

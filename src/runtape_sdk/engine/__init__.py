@@ -1,0 +1,1 @@
+"""The one place that runs experiments. It alone owns the budget, concurrency, retries, cache and progress."""

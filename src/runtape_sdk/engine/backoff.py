@@ -1,0 +1,70 @@
+"""Retries. When a provider says to slow down, every worker waits, not only the one that was told."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+
+from runtape_sdk.core.errors import ProviderError
+
+T = TypeVar("T")
+
+FIRST_WAIT = 0.25
+_LONGEST_WAIT = 120.0
+_ATTEMPTS = 5
+_ATTEMPTS_WHEN_LIMITED = 9
+
+
+class Abandoned(Exception):
+    """The operation ended before this request was sent."""
+
+
+class Backoff:
+    def __init__(self, abandoned: threading.Event) -> None:
+        self._abandoned = abandoned
+        self._paused_until = 0.0
+        self._jitter = random.Random()
+
+    def call(self, request: Callable[[], T]) -> T:
+        def after_any_pause() -> T:
+            while (left := self._paused_until - time.monotonic()) > 0 and not self._abandoned.is_set():
+                self._sleep(left)
+            if self._abandoned.is_set():
+                raise Abandoned
+            return request()
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda error: isinstance(error, ProviderError) and error.transient),
+            stop=self._is_hopeless,
+            wait=self._wait,
+            sleep=self._sleep,
+            reraise=True,
+        )
+        return retrying(after_any_pause)
+
+    def _sleep(self, seconds: float) -> None:
+        self._abandoned.wait(seconds)
+
+    def _is_hopeless(self, state: tenacity.RetryCallState) -> bool:
+        error = _error(state)
+        attempts = _ATTEMPTS_WHEN_LIMITED if error.status == 429 else _ATTEMPTS
+        return state.attempt_number >= attempts or (error.retry_after or 0) > _LONGEST_WAIT
+
+    def _wait(self, state: tenacity.RetryCallState) -> float:
+        error = _error(state)
+        seconds: float = FIRST_WAIT * 2 ** (state.attempt_number - 1) * self._jitter.uniform(0.75, 1.25)
+        if error.retry_after is not None and error.retry_after >= 0:
+            # A provider that keeps refusing is given more time than it asks for.
+            seconds = max(error.retry_after, seconds if state.attempt_number > 2 else 0)
+        if error.status == 429 and not self._is_hopeless(state):
+            self._paused_until = max(self._paused_until, time.monotonic() + seconds)
+        return seconds
+
+
+def _error(state: tenacity.RetryCallState) -> ProviderError:
+    error = state.outcome.exception() if state.outcome else None
+    assert isinstance(error, ProviderError)
+    return error

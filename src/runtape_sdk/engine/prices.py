@@ -1,0 +1,29 @@
+"""What tokens cost, from the table that the genai-prices package maintains."""
+
+from contextlib import suppress
+from typing import Any
+
+from runtape_sdk.core.reply import Usage
+
+
+class Prices:
+    def __init__(self, model: str, url: str, provider: str) -> None:
+        # A gateway or a proxy is not in the table, and is taken to charge the list price of the model that it names.
+        self._lookups: list[dict[str, Any]] = [{"provider_api_url": url}, {"provider_id": provider}, {}]
+        self._model = model
+
+    def of(self, usage: Usage) -> float | None:
+        import genai_prices
+
+        tokens = genai_prices.Usage(
+            input_tokens=usage.input_tokens,
+            cache_read_tokens=min(usage.cached_tokens, usage.input_tokens),
+            output_tokens=usage.output_tokens,
+        )
+        for lookup in self._lookups:
+            with suppress(LookupError):
+                price = genai_prices.calc_price(tokens, self._model, **lookup)
+                self._lookups = [lookup]
+                return float(price.total_price)
+        self._lookups = []
+        return None

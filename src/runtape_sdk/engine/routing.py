@@ -1,0 +1,80 @@
+"""Where a rerun goes, and whether the user's key goes with it."""
+
+import ipaddress
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from runtape_sdk.capture.clients import recall_client
+from runtape_sdk.capture.integrations import Connection, Connector, integrations
+from runtape_sdk.core.errors import BadOption, CannotReplay
+from runtape_sdk.core.redaction import add_credential
+from runtape_sdk.core.run import Endpoint
+
+
+class Route(NamedTuple):
+    url: str
+    connect: Callable[[], Connection]
+
+
+def route(endpoint: Endpoint, base_url: str | None = None) -> Route:
+    """A run file can come from a stranger, so the key in the environment goes only where the user has said it may."""
+    connector = _connector(endpoint.format)
+    if base_url is not None and _origin(base_url) is None:
+        raise BadOption(f"base_url must be an http or https address, such as http://localhost:11434/v1: {base_url!r}.")
+    configured = os.environ.get(connector.url_variable) or connector.default_url
+    url = (base_url or endpoint.base_url or configured).rstrip("/")
+    if url == endpoint.base_url and (client := recall_client(endpoint.client)):
+        return Route(url, partial(connector.through_client, client, endpoint))
+
+    origin = _origin(url)
+    if origin is None:
+        raise CannotReplay(f"The run's endpoint {url!r} is not a plain http or https address. Pass base_url=.")
+    allowed = origin in {_origin(known) for known in (connector.default_url, configured, base_url) if known}
+    if not allowed and not _is_loopback(origin[1]):
+        raise CannotReplay(
+            f"This call went to {origin[1]}, which you have not configured, so your key will not be sent there. "
+            f"If you trust it, pass base_url={url!r} (--base-url on the command line) or set {connector.url_variable}."
+        )
+    key = os.environ.get(connector.key_variable) or None if allowed else None
+    add_credential(key)
+
+    def connect() -> Connection:
+        if key is None and origin == _origin(connector.default_url):
+            raise CannotReplay(f"A rerun on {origin[1]} needs a key. Set {connector.key_variable}.")
+        return connector.with_key(key, endpoint.model_copy(update={"base_url": url}))
+
+    return Route(url, connect)
+
+
+def _connector(format_name: str) -> Connector:
+    for integration in integrations():
+        if format_name in integration.connectors:
+            return integration.connectors[format_name]
+    raise CannotReplay(f"No installed integration can send requests in the format {format_name!r}.")
+
+
+def _origin(url: str) -> tuple[str, str, int] | None:
+    """None for anything that two URL parsers might read differently."""
+    try:
+        parts = urlsplit(url)
+        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+    except (ValueError, KeyError):
+        return None
+    if (
+        not parts.hostname
+        or parts.scheme not in ("http", "https")
+        or set(url) & set("\\ \t\r\n")
+        or "@" in parts.netloc
+    ):
+        return None
+    return parts.scheme, parts.hostname, port
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

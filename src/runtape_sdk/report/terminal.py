@@ -1,0 +1,64 @@
+"""Recorded text is data: it is never read as markup, and its control characters never reach a terminal."""
+
+import io
+import re
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from runtape_sdk.core.budget import Bill
+
+# Control codes, marks that reorder or hide text, and lone surrogates, which cannot be encoded.
+_UNSAFE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
+)
+_PLAIN_WIDTH = 100
+
+
+def visible(text: object) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text).replace("\r\n", "\n"))
+
+
+def safe(text: object, style: str = "") -> Text:
+    return Text(visible(text), style=style, overflow="fold")
+
+
+def facts(*rows: tuple[str, object]) -> Table:
+    """Labelled lines. A row whose value is None is left out."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, value in rows:
+        if value is not None:
+            table.add_row(safe(label), value if isinstance(value, Text) else safe(value))
+    return table
+
+
+def plain_text(renderable: RenderableType) -> str:
+    buffer = io.StringIO()
+    Console(file=buffer, width=_PLAIN_WIDTH, color_system=None, force_jupyter=False).print(renderable)
+    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def bill_text(bill: Bill) -> str:
+    parts = [counted(bill.replays, "replay")] if bill.replays else []
+    if bill.samples or not parts:
+        parts.append(f"{counted(bill.samples, 'sample')} in {counted(bill.requests, 'request')}")
+    if bill.reused:
+        parts.append(f"{bill.reused:,} reused from the cache")
+    if bill.errors:
+        parts.append(f"{counted(bill.errors, 'error')} (not counted as outcomes)")
+    if bill.tokens:
+        cached = f" ({bill.cached_tokens:,} cached)" if bill.cached_tokens else ""
+        about = "about " if bill.tokens_estimated else ""
+        parts.append(f"{about}{bill.input_tokens:,} tokens in{cached} and {bill.output_tokens:,} out")
+    if bill.money is not None:
+        parts.append(f"${bill.money:,.{4 if bill.money < 1 else 2}f}")
+    if bill.seconds:
+        parts.append(f"{bill.seconds:.1f} s")
+    return ", ".join(parts)
