@@ -1,12 +1,14 @@
 """`trace` and `tool`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
 from runtape_sdk.capture.recording import Span
 from runtape_sdk.capture.scope import CURRENT
-from runtape_sdk.capture.steps import open_agent, open_tool
+from runtape_sdk.capture.state import StateHook, checked_hook, checked_sources, consuming, watching
+from runtape_sdk.capture.steps import open_agent
+from runtape_sdk.capture.tools import declare_tools, open_tool
 from runtape_sdk.capture.wrapping import Function, in_span
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption, UnknownReference
@@ -15,6 +17,9 @@ from runtape_sdk.store.importers import read_file
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+TOOL_MARK = "__runtape_tool__"
+"""The attribute of a decorated tool that holds its name."""
 
 
 class LiveRun:
@@ -39,20 +44,25 @@ class LiveRun:
 class Trace:
     """A decorator, and a context manager for `with` and `async with`."""
 
-    def __init__(self, name: str | None, metadata: Json | None) -> None:
-        self._name, self._metadata = name, metadata
+    def __init__(self, name: str | None, metadata: Json | None, state: StateHook | None = None) -> None:
+        self._name, self._metadata, self._state = name, metadata, checked_hook(state)
         self._blocks: dict[Span | None, LiveRun] = {}
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         def wrap(body: Function) -> Function:
             name, named = self._name or _name_of(body), _argument_namer(body)
             where = f"{body.__module__}:{body.__qualname__}" if inspect.isfunction(body) else None
-            return in_span(body, lambda args, kwargs: open_agent(name, named(args, kwargs), self._metadata, where))
+            return in_span(
+                body,
+                lambda args, kwargs: watching(
+                    open_agent(name, named(args, kwargs), self._metadata, where), self._state
+                ),
+            )
 
         return cast("Callable[P, R]", _decorate(function, wrap))
 
     def __enter__(self) -> LiveRun:
-        span = open_agent(self._name or "run", {}, self._metadata)
+        span = watching(open_agent(self._name or "run", {}, self._metadata), self._state)
         run = LiveRun(span, dict(self._metadata or {}))
         if span:
             span.outside = CURRENT.get()
@@ -79,33 +89,76 @@ class Trace:
 
 
 @overload
-def trace(target: Callable[P, R], /, *, name: str | None = None, metadata: Json | None = None) -> Callable[P, R]: ...
+def trace(
+    target: Callable[P, R], /, *, name: str | None = None, metadata: Json | None = None, state: StateHook | None = None
+) -> Callable[P, R]: ...
 @overload
-def trace(target: str | None = None, /, *, name: str | None = None, metadata: Json | None = None) -> Trace: ...
-def trace(target: Any = None, /, *, name: str | None = None, metadata: Json | None = None) -> Any:
-    """Record each call of a function, or a `with` block, as a run. Inside another run it is a step of that run."""
+def trace(
+    target: str | None = None,
+    /,
+    *,
+    name: str | None = None,
+    metadata: Json | None = None,
+    state: StateHook | None = None,
+) -> Trace: ...
+def trace(
+    target: Any = None, /, *, name: str | None = None, metadata: Json | None = None, state: StateHook | None = None
+) -> Any:
+    """Record each call of a function, or a `with` block, as a run. Inside another run it is a step of that run.
+
+    `state` returns the world that the tools act on. Its hash is recorded after each tool call, for `diff`.
+    """
     if target is None or isinstance(target, str):
-        return Trace(target or name, metadata)
-    return Trace(name, metadata)(target)
+        return Trace(target or name, metadata, state)
+    return Trace(name, metadata, state)(target)
 
 
-@overload
-def tool(target: Callable[P, R], /, *, name: str | None = None, mutates: bool | None = None) -> Callable[P, R]: ...
 @overload
 def tool(
-    target: str | None = None, /, *, name: str | None = None, mutates: bool | None = None
+    target: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    mutates: bool | None = None,
+    consumes: str | Sequence[str] | None = None,
+) -> Callable[P, R]: ...
+@overload
+def tool(
+    target: str | None = None,
+    /,
+    *,
+    name: str | None = None,
+    mutates: bool | None = None,
+    consumes: str | Sequence[str] | None = None,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def tool(target: Any = None, /, *, name: str | None = None, mutates: bool | None = None) -> Any:
+def tool(
+    target: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    mutates: bool | None = None,
+    consumes: str | Sequence[str] | None = None,
+) -> Any:
     """Record each call of a tool that is made during a run.
 
     `name` is the name by which the model knows it. With `mutates=True` the start of each call is put on disk first.
+    `consumes` names the tools whose latest results this one relies on, for `diff`.
     """
+    sources = checked_sources(consumes)
     if target is None or isinstance(target, str):
-        return lambda function: tool(function, name=target or name, mutates=mutates)
+        return lambda function: tool(function, name=target or name, mutates=mutates, consumes=consumes)
 
     def wrap(body: Function) -> Function:
         tool_name, named = name or _name_of(body), _argument_namer(body)
-        return in_span(body, lambda args, kwargs: open_tool(tool_name, named(args, kwargs), mutates=mutates))
+        wrapper = in_span(
+            body,
+            lambda args, kwargs: consuming(
+                open_tool(tool_name, named(args, kwargs), mutates=mutates, function=body), sources
+            ),
+        )
+        setattr(wrapper, TOOL_MARK, tool_name)
+        declare_tools([tool_name])  # for a tool that is defined within the run
+        return wrapper
 
     return _decorate(target, wrap)
 

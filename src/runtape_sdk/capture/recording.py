@@ -12,12 +12,15 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Span as OtelSpan
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
+from runtape_sdk.capture.playback import Halt, Playback, Substitute
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.capture.shield import Shield, warn_once
+from runtape_sdk.capture.state import record_state
 from runtape_sdk.capture.tracer import private_tracer
 from runtape_sdk.core.data import Json, compact
-from runtape_sdk.core.redaction import redact_text
+from runtape_sdk.core.redaction import redact_text, redact_value
 from runtape_sdk.core.run import StepKind
+from runtape_sdk.core.shapes import Shape, describe_error, shape_of
 from runtape_sdk.core.values import plain
 from runtape_sdk.store import names
 from runtape_sdk.store.folder import run_path, store_root
@@ -35,12 +38,25 @@ class Recording:
         """By span id, functions that write down what an unfinished stream has given so far."""
         self.ended = False
         self.process = os.getpid()
+        self.playback: Playback | None = None
+        """Set when this run is a replay of another."""
+        self.declared: set[str] = set()
+        """Names of tools that are known to come through the tool seam."""
 
 
 class Span:
     """An open step. No method raises into the agent."""
 
-    def __init__(self, kind: StepKind, name: str, parent: "Span | None") -> None:
+    substitute: Substitute | None = None
+    """In a replay, what happens in place of a tool's body."""
+    hooked: tuple[Any] | None = None
+    """A framework's hook opened this tool step with these arguments, and no decorated function has joined it yet."""
+    asked = False
+    """An outer layer has put this model call to the playback, so the client beneath it must not."""
+    vacant = False
+    """A replay's root, until the agent's own `trace` has taken it."""
+
+    def __init__(self, kind: StepKind, name: str, parent: "Span | None", store: Path | None = None) -> None:
         self.kind, self.name, self.parent = kind, name, parent
         self.outside = parent
         """The span that was current before this one, which differs from the parent when that run had ended."""
@@ -53,7 +69,7 @@ class Span:
         ids = self._otel.get_span_context()
         self.id = f"{ids.span_id:016x}"
         self.recording: Recording = (
-            parent.recording if parent else Recording(f"{ids.trace_id:032x}", store_root(), self.started_ns)
+            parent.recording if parent else Recording(f"{ids.trace_id:032x}", store or store_root(), self.started_ns)
         )
         self.ended = False
         with self.recording.writer.lock:
@@ -69,6 +85,16 @@ class Span:
             self.attributes[key] = compact(clean)
             if redacted:
                 self.attributes[names.REDACTED] = True
+
+    def set_typed(self, key: str, shape_key: str, value: Any) -> None:
+        """Store a value with what a replay needs to give it its types back."""
+        self.set_content(key, value)
+        with self.shield(f"storing {shape_key}"):
+            self.set_shape(shape_key, shape_of(value))
+
+    def set_shape(self, key: str, shape: Shape) -> None:
+        if shape:
+            self.attributes[key] = compact(redact_value(shape))
 
     def set_metadata(self, metadata: Json | None) -> None:
         if metadata:
@@ -89,8 +115,17 @@ class Span:
             if self.ended:
                 return
             self.ended = True
-        if result is not NO_RESULT:
+        if self.kind == "tool":
+            record_state(self)
+        if result is not NO_RESULT and self.kind == "tool":
+            self.set_typed(names.TOOL_RESULT, names.RESULT_SHAPE, result)
+        elif result is not NO_RESULT:
             self.set_content(names.RESULT_OF[self.kind], result)
+        if error is not None and self.kind != "agent" and not isinstance(error, Halt):
+            with self.shield("storing an exception"):
+                self.set_shape(names.EXCEPTION, describe_error(error))
+        if self.recording.playback:
+            self.recording.playback.ended(self, error)
         with self.shield("recording a step"):
             if self.parent is None:
                 self._end_run()
@@ -105,6 +140,8 @@ class Span:
         for write_so_far in list(recording.open_streams.values()):
             write_so_far()
         self.attributes |= {names.MODEL_CALLS: recording.counts["model"], names.TOOL_CALLS: recording.counts["tool"]}
+        if recording.declared:
+            self.attributes[names.DECLARED_TOOLS] = sorted(recording.declared)
 
     def _write(self, span: OtelSpan, heading: Json, ended_ns: int, durable: bool) -> None:
         writer = self.recording.writer
@@ -128,7 +165,8 @@ class Span:
 
 def current_span() -> Span | None:
     span = CURRENT.get()
-    if span is not None and span.recording.process != os.getpid():
+    # A replay holds in a forked process too, or real tools would run there.
+    if span is not None and span.recording.process != os.getpid() and not span.recording.playback:
         warn_once("fork", "work in a forked process is not part of its parent's run. Trace it there, as its own run.")
         return None
     return span

@@ -1,14 +1,17 @@
 """Work that is handed to a thread pool stays in its run."""
 
+import contextlib
 import functools
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+from runtape_sdk.capture.playback import Halt
 from runtape_sdk.capture.scope import CURRENT, Within
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.capture.shield import warn_once
+from runtape_sdk.core.errors import CannotReplay
 
 _STARTED_IN = "_runtape_started_in"
 
@@ -18,8 +21,14 @@ def _carrying(function: Callable[..., Any]) -> Callable[..., Any]:
     span = CURRENT.get()
 
     def carried(*args: Any, **kwargs: Any) -> Any:
-        with Within(span):
-            return function(*args, **kwargs)
+        try:
+            with Within(span):
+                return function(*args, **kwargs)
+        except Halt as halt:
+            # multiprocessing's pool loses a worker to anything but an Exception, and then waits for ever.
+            if type(threading.current_thread()).__name__ == "DummyProcess":
+                raise CannotReplay(str(halt)) from None
+            raise
 
     return functools.update_wrapper(carried, function, updated=()) if span else function
 
@@ -39,8 +48,16 @@ def _submit(wrapped: Any, _pool: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if span := CURRENT.get():
-        setattr(thread or args[0], _STARTED_IN, weakref.ref(span.recording))
+        thread = thread or args[0]
+        setattr(thread, _STARTED_IN, weakref.ref(span.recording))
+        if span.recording.playback:  # outside the replay, its tools would really run
+            thread.run = functools.partial(_until_halted, _carrying(thread.run))
     return wrapped(*args, **kwargs)
+
+
+def _until_halted(run: Callable[[], None]) -> None:
+    with contextlib.suppress(Halt):
+        run()
 
 
 def warn_if_thread_left_its_run() -> None:

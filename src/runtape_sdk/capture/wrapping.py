@@ -7,8 +7,11 @@ from typing import Any
 
 from runtape_sdk.capture.recording import Span
 from runtape_sdk.capture.scope import CURRENT, Within
+from runtape_sdk.capture.substitutes import items_of, items_of_async, result_of, result_of_async
 from runtape_sdk.core.data import Json
+from runtape_sdk.core.shapes import Shape, list_shape, shape_of
 from runtape_sdk.core.values import plain
+from runtape_sdk.store import names
 
 Function = Callable[..., Any]
 Opener = Callable[[tuple[Any, ...], Json], Span | None]
@@ -37,12 +40,16 @@ def _plain(function: Function, open_span: Opener) -> Function:
             return function(*args, **kwargs)
         try:
             with Within(span):
-                result = function(*args, **kwargs)
+                if span.substitute is None:
+                    result = function(*args, **kwargs)
+                else:
+                    result = (result_of_async if span.substitute.awaited else result_of)(span.substitute)
         except BaseException as error:
             span.end(error=error)
             raise
         # Under another decorator, an async function or a generator can look plain. Its work is still to come.
         if inspect.iscoroutine(result):
+            span.attributes[names.AWAITED] = True
             return _awaited(span, lambda: result)
         if span.kind == "agent" and inspect.isgenerator(result) and inspect.getgeneratorstate(result) == "GEN_CREATED":
             return _generator(lambda: result, lambda *_: span)()
@@ -57,6 +64,8 @@ def _plain(function: Function, open_span: Opener) -> Function:
 def _coroutine(function: Function, open_span: Opener) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         span = open_span(args, kwargs)
+        if span and (substitute := span.substitute):
+            return await _awaited(span, lambda: result_of_async(substitute))
         return await (function(*args, **kwargs) if span is None else _awaited(span, lambda: function(*args, **kwargs)))
 
     return wrapper
@@ -79,12 +88,15 @@ class _Yields:
     def __init__(self, span: Span | None) -> None:
         self._span = span
         self._items: list[Any] = []
+        self._shapes: list[Shape] = []
+        self.substitute = span.substitute if span else None
         self.within = Within(span or CURRENT.get())
 
     def add(self, item: Any) -> Any:
         if self._span:
             with self._span.shield("storing a yielded value"):
                 self._items.append(plain(item))
+                self._shapes.append(shape_of(item) if self._span.kind == "tool" else None)
         return item
 
     def __enter__(self) -> "_Yields":
@@ -94,13 +106,15 @@ class _Yields:
         if self._span:
             if isinstance(error, GeneratorExit):
                 self._span.note("The generator was closed before its end.")
+            with self._span.shield("storing the types of yielded values"):
+                self._span.set_shape(names.RESULT_SHAPE, list_shape(self._shapes))
             self._span.end(self._items, None if isinstance(error, GeneratorExit) else error)
 
 
 def _generator(function: Function, open_span: Opener) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with _Yields(open_span(args, kwargs)) as yields:
-            inner = function(*args, **kwargs)
+            inner = items_of(yields.substitute) if yields.substitute else function(*args, **kwargs)
             resume, value = inner.send, None
             while True:
                 try:
@@ -123,7 +137,7 @@ def _generator(function: Function, open_span: Opener) -> Function:
 def _async_generator(function: Function, open_span: Opener) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         with _Yields(open_span(args, kwargs)) as yields:
-            inner = function(*args, **kwargs)
+            inner = items_of_async(yields.substitute) if yields.substitute else function(*args, **kwargs)
             resume, value = inner.asend, None
             while True:
                 try:

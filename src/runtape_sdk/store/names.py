@@ -29,6 +29,15 @@ REDACTED = "runtape.redacted"
 NOTES = "runtape.notes"
 MODEL_CALLS = "runtape.model_calls"
 TOOL_CALLS = "runtape.tool_calls"
+ARGUMENTS_SHAPE = "runtape.arguments.shape"
+RESULT_SHAPE = "runtape.result.shape"
+EXCEPTION = "runtape.exception"
+DECORATED = "runtape.decorated"
+PASSES = "runtape.passes"
+AWAITED = "runtape.awaited"
+DECLARED_TOOLS = "runtape.declared_tools"
+SOURCE = "runtape.source"
+SOURCE_STEP = "runtape.source.step"
 
 OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}
 ARGUMENTS_OF = {"agent": ARGUMENTS, "tool": TOOL_ARGUMENTS}
