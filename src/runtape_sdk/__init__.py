@@ -3,6 +3,7 @@
 import runtape_sdk as runtape
 """
 
+from runtape_sdk.api.ablating import Report
 from runtape_sdk.api.loading import load, runs
 from runtape_sdk.api.replays import Replay, replay
 from runtape_sdk.capture.decorators import tool, trace
@@ -19,6 +20,7 @@ __all__ = [
     "Check",
     "Replay",
     "Reply",
+    "Report",
     "Run",
     "RuntapeError",
     "Step",

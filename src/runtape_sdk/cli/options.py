@@ -37,6 +37,9 @@ AllowHosted = Annotated[
     bool, _option("--allow-hosted-tools", "Let the provider's own tools run again.", None, "Reruns")
 ]
 Redact = Annotated[list[str] | None, _option("--redact", "A redaction rule that the agent used.", "REGEX", "Reruns")]
+Temperature = Annotated[float | None, _option("--temperature", "Sample at this temperature.", "T", "Reruns")]
+Alpha = Annotated[float, _option("--alpha", "The accepted chance of a false finding.", "P")]
+Seed = Annotated[int | None, _option("--seed", "Steers the search. It is not sent to the model.", "N")]
 
 SampleBudget = Annotated[int, _option("--budget", "The most model samples to pay for.", "N", "Spending")]
 MaxTokens = Annotated[int | None, _option("--max-tokens", "The most tokens to pay for.", "N", "Spending")]

@@ -26,6 +26,10 @@ class Budget(Frozen):
                 raise BadOption(f"A budget of {name} must be {wanted} that is not negative, not {limit!r}.")
         super().__init__(**limits)
 
+    def after(self, bill: "Bill") -> "Budget":
+        """What is left once the bill is paid."""
+        return Budget(**{name: max(0, limit - (getattr(bill, name) or 0)) for name, limit in self if limit is not None})
+
     def __str__(self) -> str:
         limits = {name: limit for name, limit in self if limit is not None}
         return ", ".join(f"${v:g}" if k == "money" else f"{v:,} {k}" for k, v in limits.items()) or "no limit"

@@ -1,0 +1,101 @@
+"""What a diagnosis says."""
+
+from typing import Literal
+
+from runtape_sdk.core.budget import Bill, StopReason
+from runtape_sdk.core.data import Frozen
+from runtape_sdk.core.evidence import Evidence, Rate
+from runtape_sdk.core.interventions import Piece
+from runtape_sdk.core.reply import Reply
+
+Verdict = Literal["cause", "no_cause", "not_reproduced", "inconclusive"]
+CauseKind = Literal["single", "passage", "joint", "redundant", "additive"]
+
+
+class RecordedSettings(Frozen):
+    """One rerun with the cause and one without it, at a recorded temperature of 0 or a recorded seed."""
+
+    bad_with: bool
+    bad_without: bool
+    reply_without: Reply
+
+    @property
+    def flips(self) -> bool:
+        return self.bad_with and not self.bad_without
+
+
+class Cause(Frozen):
+    kind: CauseKind
+    """single: one smallest piece. passage: a larger piece, in which no one sentence was found to carry the effect.
+    joint: every piece is needed. redundant: any one of them suffices. additive: each adds to the rate."""
+    pieces: tuple[Piece, ...]
+    evidence: Evidence
+    """The whole context against the context without the cause. For a joint cause, without its least certain piece."""
+    piece_evidence: tuple[Evidence, ...] = ()
+    """With several pieces, the comparison that convicts each one."""
+    at_recorded_settings: RecordedSettings | None = None
+    written_by: str | None = None
+    """The span id of an earlier model call that wrote this text, from which the cause can be followed upstream."""
+
+
+class NeededInput(Frozen):
+    """Without it the agent asks for it, fetches it again, or has no task. That is not a cause."""
+
+    pieces: tuple[Piece, ...]
+    """Several, when the same value stands in several places and any one will do."""
+    stalls: int
+    samples: int
+    instead: Reply
+
+    @property
+    def text(self) -> str:
+        return "\n".join(piece.text for piece in self.pieces)
+
+
+class Suspect(Frozen):
+    pieces: tuple[Piece, ...]
+    probability: float
+    """The search's own belief. It is not evidence."""
+
+
+class Drift(Frozen):
+    """The rate moved during the experiment, and no removal accounts for it."""
+
+    before: Rate
+    after: Rate
+
+
+class Diagnosis(Frozen):
+    verdict: Verdict
+    run_id: str
+    span_id: str
+    """The model call that was resent."""
+    model: str
+    recorded: Reply | None
+    check: str
+    alpha: float
+    baseline: Rate
+    """The check's rate on the whole context, over every sample of it."""
+    causes: tuple[Cause, ...] = ()
+    needed: tuple[NeededInput, ...] = ()
+    upper_bound: float | None = None
+    """For not_reproduced: a rate above this is ruled out, with confidence 1 - alpha."""
+    smallest_effect: float | None = None
+    """For no_cause: a removal that took away this share of the bad replies, or more, is ruled out."""
+    suspects: tuple[Suspect, ...] = ()
+    untested: tuple[Piece, ...] = ()
+    """Pieces that were never absent from a sample that counted, needed inputs aside."""
+    extra_samples: int | None = None
+    """For inconclusive: roughly how many more samples an answer would take."""
+    drift: Drift | None = None
+    temperature: float | None = None
+    """Set when reruns were sampled at another temperature than the recorded one."""
+    redacted: bool = False
+    piece_count: int
+    bill: Bill
+    """For a dry run, the most that the budget allows."""
+    stopped: StopReason | None = None
+    dry_run: bool = False
+    notes: tuple[str, ...] = ()
+    upstream: tuple["Diagnosis", ...] = ()
+    """After following the cause: the diagnosis of each earlier model call in turn, ending at the source."""

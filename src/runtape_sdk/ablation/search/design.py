@@ -1,0 +1,137 @@
+"""Chooses the next requests: those whose replies are expected to tell the most for what they cost."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from runtape_sdk.ablation.search import rates
+from runtape_sdk.ablation.search.needs import COPES_ANYWAY, Needs
+from runtape_sdk.ablation.search.observations import Mask, Observations
+from runtape_sdk.ablation.search.posterior import Posterior
+from runtape_sdk.ablation.search.space import Array, Space
+
+_DRAWS = 384
+_HISTORIES = 24
+_RANDOM_MASKS = 72
+_FLIPPED_LEAVES = 14
+_POLISH_PASSES = 2
+_INPUT_WEIGHT = 0.3
+"""What a whole uncached context costs, beside the fixed cost of a sample."""
+_CACHED_PRICE = 0.1
+_WORTH_OF_NEEDS = 0.4
+"""What a bit about needed inputs is worth, beside a bit about the cause."""
+_MOST_REPEATS = 6
+
+
+class Arm(NamedTuple):
+    kept: Mask
+    samples: int
+
+
+class Design:
+    """Plans one round. Its requests are sent together, so each is chosen for what it adds to the ones before it."""
+
+    def __init__(
+        self, space: Space, seen: Observations, posterior: Posterior, needs: Needs, rng: np.random.Generator
+    ) -> None:
+        self._space, self._seen, self._needs, self._rng = space, seen, needs, rng
+        self._explanations, self._settings = posterior.draw(_DRAWS)
+        self._need_ids, real = needs.draw(_DRAWS, rng)
+        self._real_needs = real.T.astype(np.float32)
+        self._involved = posterior.involvement()
+        self._keep_chance = needs.probability[: space.leaf_count].copy()
+        for group, chance in zip(space.need_groups, needs.probability[space.leaf_count :], strict=True):
+            spare = min(group, key=lambda leaf: self._involved[leaf] - self._keep_chance[leaf])
+            self._keep_chance[spare] = max(self._keep_chance[spare], chance)
+        # A rare call is looked for with several samples of one request, which share its input.
+        self._repeats = int(np.clip(round(0.45 / rates.WITH_CAUSE[self._settings].mean()), 1, _MOST_REPEATS))
+        # Imagined replies to the arms chosen so far, each as the weights that it would give to the draws.
+        self._truths = rng.choice(_DRAWS, _HISTORIES)
+        self._histories = np.full((_HISTORIES, _DRAWS), 1 / _DRAWS, np.float32)
+        self._sent = {mask.tobytes() for mask in seen.masks}
+
+    def plan(self, arms: int) -> list[Arm]:
+        masks = self._candidates()
+        chances, costs = self._chances(masks), self._costs(masks)
+        chosen: dict[bytes, Arm] = {}
+        for _ in range(arms):
+            best = self._polish(masks[np.argmax(self._information(chances) / costs)])
+            earlier = chosen.get(best.tobytes(), Arm(best, 0))
+            chosen[best.tobytes()] = Arm(best, earlier.samples + self._repeats)
+            self._sent.add(best.tobytes())
+            self._imagine(self._chances(best[None])[:, 0])
+        return list(chosen.values())
+
+    def _candidates(self) -> Array:
+        """Runs of neighbouring leaves go together: what is left still reads, and whole results drop out of the bill."""
+        rng, sizes, involved = self._rng, self._space.sizes, self._involved + 1e-12
+        order = np.argsort(involved / sizes, kind="stable")
+        cleared = np.zeros(len(sizes), bool)
+        cleared[order[np.cumsum(involved[order]) < 0.03 * involved.sum()]] = True
+        spread = np.where(involved > 0.25, 0, involved) + 1e-12
+        position = np.cumsum(0.85 * spread / spread.sum() + 0.15 * sizes)
+
+        runs = rng.choice([3, 6, 12, 24, 48], (_RANDOM_MASKS, 1))
+        share = rng.choice([0.12, 0.25, 0.4, 0.5, 0.5, 0.6, 0.75, 0.88], (_RANDOM_MASKS, 1))
+        run_of_leaf = (position * runs + rng.random((_RANDOM_MASKS, 1))).astype(int)
+        masks = np.take_along_axis(rng.random((_RANDOM_MASKS, 50)) < share, run_of_leaf, axis=1)
+        leading = np.flatnonzero(involved > 0.1)
+        masks[:, leading] = rng.random((_RANDOM_MASKS, len(leading))) < 0.6
+        masks[0::3] &= ~cleared
+        masks[1::6] |= cleared
+        masks[-2] = involved > 0.25
+        masks[-1] = False
+        unsure = np.flatnonzero(self._keep_chance > 0.02)
+        masks[:, unsure] |= rng.random((_RANDOM_MASKS, len(unsure))) < 2.5 * self._keep_chance[unsure]
+        return np.vstack([masks, self._seen.whole, involved <= 0.25, *self._seen.masks[-8:]])
+
+    def _polish(self, mask: Mask) -> Mask:
+        """Try the leaves that matter most the other way round."""
+        doubt = self._involved + self._keep_chance * (1 - self._keep_chance)
+        leaves = np.argsort(-doubt, kind="stable")[:_FLIPPED_LEAVES]
+        for _ in range(_POLISH_PASSES):
+            variants = np.tile(mask, (len(leaves) + 1, 1))
+            variants[np.arange(1, len(variants)), leaves] ^= True
+            best = np.argmax(self._information(self._chances(variants)) / self._costs(variants))
+            if best == 0:
+                break
+            mask = variants[best].copy()
+        return mask
+
+    def _chances(self, masks: Array) -> Array:
+        """By outcome (some reply is bad, none is, it stalls), mask and draw."""
+        shares = self._space.share_removed(masks)
+        activity = self._explanations.activity(self._space.presence(masks))
+        bad = rates.bad_rate(activity, rates.lostness(shares, self._settings), self._settings)
+        bad = 1 - (1 - bad) ** self._repeats
+        lacking = self._space.lacks(masks)[:, self._need_ids].astype(np.float32) @ self._real_needs > 0
+        stall = np.where(lacking, 1 - COPES_ANYWAY, self._needs.leak(shares)[:, None])
+        return np.stack([bad * (1 - stall), (1 - bad) * (1 - stall), stall], dtype=np.float32)
+
+    def _information(self, chances: Array) -> Array:
+        expected, weights = chances @ self._histories.T, self._histories.mean(axis=0)
+        in_all = _surprise(expected).sum(axis=0).mean(axis=1) - _surprise(chances).sum(axis=0) @ weights
+        in_stalls = _binary_entropy(expected[2]).mean(axis=1) - _binary_entropy(chances[2]) @ weights
+        return np.asarray(in_all - (1 - _WORTH_OF_NEEDS) * in_stalls)
+
+    def _costs(self, masks: Array) -> Array:
+        """A request that was sent before is cached, and so is the start that a request shares with the whole one."""
+        sizes = self._space.sizes
+        kept = masks @ sizes
+        shared = np.concatenate([[0], np.cumsum(sizes)])[masks.argmin(axis=1)]
+        cached = np.where([mask.tobytes() in self._sent for mask in masks], kept, shared)
+        return np.asarray(self._repeats + _INPUT_WEIGHT * (kept - (1 - _CACHED_PRICE) * cached))
+
+    def _imagine(self, chances: Array) -> None:
+        totals = np.cumsum(chances[:, self._truths], axis=0)
+        outcomes = (totals[:2] < self._rng.random(_HISTORIES)).sum(axis=0)
+        self._histories *= chances[outcomes] + 1e-9
+        self._histories /= self._histories.sum(axis=1, keepdims=True)
+
+
+def _surprise(chance: Array) -> Array:
+    return np.asarray(-chance * np.log(np.maximum(chance, 1e-9)))
+
+
+def _binary_entropy(chance: Array) -> Array:
+    return np.asarray(_surprise(chance) + _surprise(1 - chance))

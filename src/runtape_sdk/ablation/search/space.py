@@ -1,0 +1,59 @@
+"""A request as the search sees it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Space:
+    """A *part* is a leaf or, numbered after the leaves, a passage. A *need* is a leaf or, after them, a group."""
+
+    sizes: Array
+    """Each leaf's share of the text."""
+    prior: Array
+    """How likely each leaf is to be the cause, if one is."""
+    passages: list[range]
+    need_groups: list[tuple[int, ...]]
+    """Leaves that stand in for each other, so that only the loss of them all could stall the agent."""
+    need_prior: Array
+
+    @property
+    def leaf_count(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def bounds(self) -> tuple[Array, Array]:
+        """Where each passage starts and stops."""
+        return np.array([p.start for p in self.passages], int), np.array([p.stop for p in self.passages], int)
+
+    def leaves_of(self, part: int) -> range:
+        return range(part, part + 1) if part < self.leaf_count else self.passages[part - self.leaf_count]
+
+    def leaves_of_need(self, need: int) -> tuple[int, ...]:
+        return (need,) if need < self.leaf_count else self.need_groups[need - self.leaf_count]
+
+    def over_passages(self, values: Array) -> Array:
+        """Sums of per-leaf values, along the last axis."""
+        totals = np.cumsum(values, axis=-1, dtype=np.float32 if values.dtype == bool else None)
+        starts, stops = self.bounds
+        return np.asarray(totals[..., stops - 1] - totals[..., starts] + values[..., starts])
+
+    def presence(self, masks: Array) -> Array:
+        """For each mask, the share of each part that is kept. A last column of zeros pads short explanations."""
+        starts, stops = self.bounds
+        passages = self.over_passages(masks) / (stops - starts).astype(np.float32)
+        return np.hstack([masks, passages, np.zeros((len(masks), 1), np.float32)], dtype=np.float32)
+
+    def lacks(self, masks: Array) -> Array:
+        """For each mask, whether each need is gone."""
+        groups = [~masks[:, list(group)].any(axis=1, keepdims=True) for group in self.need_groups]
+        return np.hstack([~masks, *groups])
+
+    def share_removed(self, masks: Array) -> Array:
+        return np.asarray(np.clip(1 - masks @ self.sizes, 0, 1))
