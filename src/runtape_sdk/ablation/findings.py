@@ -33,9 +33,8 @@ class Findings:
     def standing(self) -> list[Explanation]:
         """Of convictions that overlap, the likeliest: a sentence and not its passage, a pair and not its half."""
         kept: list[Explanation] = []
-        for cause in sorted(
-            self._inquiry.convicted[::-1], key=lambda e: -round(self._inquiry.belief.probability(e), 2)
-        ):
+        latest_first = self._inquiry.convicted[::-1]
+        for cause in sorted(latest_first, key=lambda e: -round(self._inquiry.belief.probability(e), 2)):
             if all(self.leaves_of(cause).isdisjoint(self.leaves_of(other)) for other in kept):
                 kept.append(cause)
         return kept

@@ -60,4 +60,4 @@ class Explanations:
             share = share + presence[:, self.parts[:, column]]
         share = (share + (counts == 0)) / np.maximum(counts, 1).astype(np.float32)
         partly = np.where(self.rules == Rule.ANY, share > 0, np.round(share * 2) / 2)
-        return np.where(self.rules == Rule.ALL, share > 0.999, partly).astype(np.float32)
+        return np.asarray(np.where(self.rules == Rule.ALL, share > 0.999, partly), np.float32)

@@ -1,0 +1,29 @@
+"""`demo`."""
+
+from runtape_sdk.api.loading import load
+from runtape_sdk.api.replays import replay
+from runtape_sdk.cli.ablation import finish
+from runtape_sdk.cli.options import AsJson
+from runtape_sdk.cli.output import show
+from runtape_sdk.report.terminal import safe
+from runtape_sdk.testing import StandIn
+
+
+def demo(as_json: AsJson = False) -> None:
+    """Record an agent that makes a bad call, and find the cause. It needs no key and no outside model."""
+    from runtape_integrations.openai import demo as travel
+
+    with StandIn(travel.stand_in_rule) as model:
+        travel.run_agent(model.base_url, model.model)
+        run = load()
+        if not as_json:
+            show(safe("The model here is a rule-based stand-in on loopback, not a language model.\n", "dim"))
+            show(safe("1. An agent is asked for the cheapest room with a desk, and books a suite.\n", "bold"))
+            show(safe("\n".join(f"   {step}" for step in run.steps[1:])))
+            show(safe(f'\n2. runtape.replay("tool:{travel.BAD_TOOL}").ablate()\n', "bold"))
+        finish(replay(f"tool:{travel.BAD_TOOL}", run=run).ablate(), as_json)
+    if not as_json:
+        show(safe("\nTo see the recorded run: runtape-sdk show", "dim"))
+
+
+COMMANDS = {"demo": demo}
