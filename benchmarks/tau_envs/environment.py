@@ -46,3 +46,11 @@ class TauEnvironment:
 
     def fingerprint(self) -> Hashable:
         return self.database_fingerprint(), self.transferred
+
+
+class DatabaseOnly:
+    """An environment whose state is the database alone, so that a transfer is no write."""
+
+    def __init__(self, whole: TauEnvironment) -> None:
+        self.call, self.snapshot, self.restore = whole.call, whole.snapshot, whole.restore
+        self.fingerprint = whole.database_fingerprint

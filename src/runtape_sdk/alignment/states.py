@@ -1,0 +1,95 @@
+"""The state before and after each call, from a hook's record or from a replay in an environment."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runtape_sdk.alignment.actions import named_like_a_thought
+from runtape_sdk.alignment.moves import UNKNOWN, Move, Track
+from runtape_sdk.alignment.observations import Code, code_of
+from runtape_sdk.capture.scope import Within
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.state_hash import STATE_AFTER, STATE_BEFORE, state_hash
+from runtape_sdk.core.values import plain
+from runtape_sdk.patches.environment import Environment, fingerprint_of, state_of
+
+
+def recorded_start(track: Track) -> str | None:
+    """None unless the hook covered the whole run."""
+    start = next((step.attributes[STATE_BEFORE] for step in track.run.steps if STATE_BEFORE in step.attributes), None)
+    unseen = (m for m in track.moves if m.code is not UNKNOWN and STATE_AFTER not in m.step.attributes)
+    return None if start is None or any(unseen) else str(start)
+
+
+def take_recorded_states(track: Track) -> None:
+    state = track.start = recorded_start(track)
+    for move in track.moves:
+        move.before = state
+        state = move.after = move.step.attributes.get(STATE_AFTER, state)
+
+
+def replay_states(track: Track, environment: Environment) -> list[str]:
+    """Returns a warning if the environment does not behave as the record says."""
+    unlike: list[Move] = []
+    with _borrowed(environment):
+        state = track.start = _hash(environment)
+        for move in track.moves:
+            snapshot = environment.snapshot() if move.code.failed else None
+            failed = _call(environment, move).failed
+            if move.code.failed and not failed:
+                environment.restore(snapshot)  # a passing fault, such as a timeout: the record is what happened
+            move.before = state
+            state = move.after = _hash(environment)
+            if failed != move.code.failed and move.code is not UNKNOWN and not named_like_a_thought(move.tool):
+                unlike.append(move)
+    if not unlike:
+        return []
+    first = unlike[0]
+    how = "failed on record and works there, and is taken to have had no effect" if first.code.failed else "fails there"
+    return [
+        f"The environment does not reproduce {len(unlike)} of the calls of run {track.run.id[:8]}: "
+        f"call {first.number}, {first.call}, {how}. It must be handed over in the state that the runs began in."
+    ]
+
+
+def leaves_no_trace(move: Move, track: Track, environment: Environment | None) -> bool:
+    """Whether later calls of its own run undo or overwrite a write."""
+    if move.before == move.after:
+        return False
+    earlier = {other.before for other in track.moves[: move.number]}
+    if any(other.after in earlier for other in track.moves[move.number :]):
+        return True
+    if environment is None:
+        return False
+    with _borrowed(environment):
+        for other in track.moves:
+            if other is not move and other.before != other.after:
+                _call(environment, other)
+        return _hash(environment) == track.end
+
+
+@contextmanager
+def _borrowed(environment: Environment) -> Iterator[None]:
+    start = environment.snapshot()
+    try:
+        with Within(None):  # decorated tools must not add steps to a run that is being recorded
+            yield
+    finally:
+        environment.restore(start)
+
+
+def _call(environment: Environment, move: Move) -> Code:
+    try:
+        return code_of(plain(environment.call(move.tool, copy.deepcopy(move.call.arguments))))
+    except Exception as error:
+        return code_of(None, type(error).__name__)
+
+
+def _hash(environment: Environment) -> str:
+    fingerprint = fingerprint_of(environment, environment.snapshot())
+    if fingerprint is None:
+        return state_hash(state_of(environment))
+    try:
+        return state_hash(fingerprint)
+    except BadOption:
+        return state_hash(hash(fingerprint))

@@ -1,0 +1,155 @@
+"""Pairs the runs, compares each pair, and says whether the pairs agree."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import get_args
+
+from runtape_sdk.alignment.comparing import compare
+from runtape_sdk.alignment.moves import Track
+from runtape_sdk.alignment.result import Comparison, DiffData, Divergence, Key, Recurrence, Verdict
+from runtape_sdk.alignment.setting import mismatches
+from runtape_sdk.alignment.tracks import read_tracks
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.run import Run
+from runtape_sdk.patches.environment import Environment
+
+FEWEST_PAIRS = 3
+Pair = tuple[Track, Track]
+
+
+def diff_runs(
+    good: Sequence[Run],
+    bad: Sequence[Run],
+    key: Key,
+    threshold: float,
+    predicted: str | None,
+    environment: Environment | None,
+) -> DiffData:
+    if key not in get_args(Key):
+        raise BadOption(f'key is "landmark" or "state", not {key!r}.')
+    if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+        raise BadOption(f"coverage is a share from 0 to 1, such as 0.5, not {threshold!r}.")
+    tracks, state_from, warnings = read_tracks([*good, *bad], environment)
+    if key == "state" and state_from is None:
+        raise BadOption(
+            'key="state" needs the state after each call of every run. Pass an environment (--environment), or '
+            "record the runs with @runtape.trace(state=...)."
+        )
+    if predicted is not None:
+        _check_prediction(predicted, tracks)
+    pairs = _pair_up(tracks[: len(good)], tracks[len(good) :])
+    compared = tuple(compare(*pair, key, threshold, environment) for pair in pairs)
+    recurrences = _recurrences(compared)
+    verdict = _verdict(compared, recurrences)
+    agreeing = [compared[i].divergence for i in recurrences[0].pairs] if verdict in ("branch", "lead") else []
+    held = any(found and _is_predicted(predicted, found) for found in agreeing) if predicted else None
+    return DiffData(
+        verdict=verdict,
+        key=key,
+        threshold=threshold,
+        predicted=predicted,
+        prediction_held=None if verdict == "unaligned" else held,
+        state_from=state_from,
+        coverage=sum(pair.coverage for pair in compared) / len(compared),
+        divergence=agreeing[0] if agreeing else None,
+        recurrences=() if verdict == "unaligned" else recurrences,
+        pairs=compared,
+        warnings=tuple(dict.fromkeys([*warnings, *_unlike_settings(pairs), *_doubts(pairs, compared)])),
+    )
+
+
+def _pair_up(good: list[Track], bad: list[Track]) -> list[Pair]:
+    """Each run of the longer list gets one partner, of its own task if there is one, and otherwise in order.
+
+    All against all would make four pairs of two runs a side, and so find a recurrence where there is none.
+    """
+    longer, shorter = (bad, good) if len(bad) >= len(good) else (good, bad)
+    tasks = {track.setting.task for track in longer}
+    uses: Counter[Track] = Counter()
+    pairs = []
+    for track in longer:
+        same_task = [other for other in shorter if other.setting.task == track.setting.task]
+        unclaimed = [other for other in shorter if other.setting.task not in tasks]
+        partner = min(same_task or unclaimed or shorter, key=uses.__getitem__)
+        uses[partner] += 1
+        pairs.append((partner, track) if longer is bad else (track, partner))
+    return pairs
+
+
+def _recurrences(compared: Sequence[Comparison]) -> tuple[Recurrence, ...]:
+    groups: dict[tuple[str, int, str], list[int]] = {}
+    for position, pair in enumerate(compared):
+        if found := pair.divergence:
+            groups.setdefault((found.tool, found.occurrence, found.direction), []).append(position)
+    return tuple(
+        Recurrence(tool=tool, occurrence=occurrence, direction=direction, pairs=tuple(positions))
+        for (tool, occurrence, direction), positions in sorted(groups.items(), key=lambda item: -len(item[1]))
+    )
+
+
+def _verdict(compared: Sequence[Comparison], recurrences: Sequence[Recurrence]) -> Verdict:
+    aligned = sum(pair.aligned for pair in compared)
+    if 2 * aligned < len(compared):
+        return "unaligned"
+    if not recurrences:
+        return "no_divergence"
+    if len(compared) >= FEWEST_PAIRS and 3 * len(recurrences[0].pairs) >= 2 * len(compared):
+        return "branch"
+    return "drift" if aligned >= FEWEST_PAIRS else "lead"
+
+
+def _check_prediction(predicted: str, tracks: list[Track]) -> None:
+    tools = {move.tool for track in tracks for move in track.moves}
+    offered = tools.union(*(track.setting.offered for track in tracks))
+    spans = (step.span_id for track in tracks for step in track.run.steps)
+    if predicted.removeprefix("tool:") not in offered and not any(predicted and s.startswith(predicted) for s in spans):
+        raise BadOption(
+            f"The predicted step, {predicted!r}, is no tool and no span id of these runs. "
+            f"They call: {', '.join(sorted(tools)) or 'no tool'}."
+        )
+
+
+def _is_predicted(predicted: str, found: Divergence) -> bool:
+    calls = [call for call in (found.good, found.bad) if call]
+    if any(call.action.name == predicted.removeprefix("tool:") for call in calls):
+        return True
+    spans = [found.span_id, found.model_span_id, *(call.span_id for call in calls)]
+    return any(span and span.startswith(predicted) for span in spans)
+
+
+def _unlike_settings(pairs: list[Pair]) -> Iterator[str]:
+    found: dict[str, list[str]] = {}
+    for good, bad in pairs:
+        for what, how in mismatches(good.setting, bad.setting):
+            found.setdefault(what, []).append(how)
+        if good.start != bad.start:
+            found.setdefault("state at the start", []).append("so the later states are not compared")
+    for what, ways in found.items():
+        where = f" in {len(ways)} of {len(pairs)} pairs" if len(pairs) > 1 else ""
+        yield f"The {what} differs between the runs{where}: {ways[0]}."
+
+
+def _doubts(pairs: list[Pair], compared: Sequence[Comparison]) -> Iterator[str]:
+    if any(pair.good_run == pair.bad_run for pair in compared):
+        yield "A run is compared with itself."
+    if len(pairs) >= FEWEST_PAIRS and len({pair.bad_run for pair in compared}) == 1:
+        yield "Every pair has the same bad run. The step recurs against each good run, and may not in other failures."
+    moves = [move for pair in pairs for track in pair for move in track.moves]
+    if not moves:
+        yield "The runs hold no tool call, and a diff compares only tool calls."
+    if guessed := sorted({move.tool for move in moves if move.guessed and move.cosmetic != "thoughts"}):
+        writes = {move.tool for move in moves if move.writes}
+        listed = {
+            kind: ", ".join(tool for tool in guessed if (tool in writes) == (kind == "writes"))
+            for kind in ("writes", "reads")
+        }
+        yield (
+            "Reads were told from writes by their names ("
+            + "; ".join(f"{kind}: {tools}" for kind, tools in listed.items() if tools)
+            + "). To be sure, declare @runtape.tool(mutates=...), record state=, or pass an environment."
+        )
+    for (_, bad), pair in zip(pairs, compared, strict=True):
+        writers = {move.tool for move in bad.moves if move.writes}
+        retried = next((m for m in bad.moves if m.cosmetic == "retries" and m.tool in writers and not m.after), None)
+        if retried and pair.aligned and pair.divergence is None:
+            yield f"{retried.tool} failed and was tried again. If the failed try took effect, only a state can show it."

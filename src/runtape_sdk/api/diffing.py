@@ -1,0 +1,125 @@
+"""`diff`, and the handle that it returns."""
+
+from collections.abc import Iterable
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from runtape_sdk.alignment.result import Comparison, DiffData, Key
+from runtape_sdk.alignment.verdicts import diff_runs
+from runtape_sdk.api.handle import Result
+from runtape_sdk.api.loading import load, runs
+from runtape_sdk.api.replays import Replay
+from runtape_sdk.capture.decorators import LiveRun
+from runtape_sdk.core.checks import never_called
+from runtape_sdk.core.errors import BadOption, CannotReplay
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.engine.awaiting import awaitable
+from runtape_sdk.engine.point import Point
+from runtape_sdk.patches.environment import Environment, checked
+from runtape_sdk.report.diffs import render_diff
+from runtape_sdk.store.catalog import Source, is_path
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+Runs = Run | LiveRun | Source | Iterable[Run | LiveRun | Source]
+_NO_STEP = {
+    "unaligned": "the runs could not be aligned",
+    "drift": "the pairs part at different places. Diff one pair, and test its step",
+    "no_divergence": "no difference persists. Search the whole run with runtape.replay(bad).patch(...)",
+}
+
+
+class Diff(Result[DiffData]):
+    """Where the bad runs part from the good ones. `patch` and `ablate` test whether that step is the cause."""
+
+    def __init__(self, data: DiffData, compared: Iterable[Run]) -> None:
+        super().__init__(data)
+        self._runs = {run.id: run for run in compared}
+
+    @property
+    def step(self) -> Step | None:
+        """The bad run's step that is named. For a missing call, the step that it should have come before, if any."""
+        found = self.data.divergence
+        return self._step(found.span_id) if found and found.span_id else None
+
+    def replay(self) -> Replay:
+        """The first decision that the bad run made differently, brought back to life."""
+        found = self._pair.decision
+        assert found is not None
+        if found.bad is None and found.model_span_id is None:
+            raise CannotReplay(f"The bad run has no recorded model call that could have asked for {found.tool}.")
+        step = self._step(found.bad.span_id if found.bad else found.model_span_id)
+        # A tool that is not decorated has no step, and its reply may hold other calls.
+        calls = step.reply.calls if step.reply else ()
+        named = next((call for call in calls if found.bad and call == found.bad.action), None)
+        return Replay(Point(self._runs[self._pair.bad_run], step, named))
+
+    def patch(self, environment: Environment, grader: Any, **options: Any) -> Any:
+        """Search for a patch at the named step alone, with the good run to take from. Options are `Replay.patch`'s."""
+        pair = self._pair
+        bad = self._runs[pair.bad_run]
+        places = [found.span_id or "end" for found in (pair.divergence, pair.leads_to) if found]
+        confined = {"good": [self._runs[pair.good_run]], "only": places}
+        point: Any = Replay(Point(bad, self.step or bad.steps[0]))
+        return point.patch(environment, grader, **confined | options)
+
+    def ablate(self, **options: Any) -> Any:
+        """Find the sentence behind the decision at the named step. Options are `Replay.ablate`'s."""
+        found = self._pair.decision
+        check: dict[str, Any] = {"check": never_called(found.tool)} if found and found.bad is None else {}
+        return self.replay().ablate(**check | options)
+
+    patch_async = awaitable(patch)
+    ablate_async = awaitable(ablate)
+
+    @property
+    def _pair(self) -> Comparison:
+        if self.data.named_pair is None:
+            raise BadOption(f"This diff names no step to test: {_NO_STEP[self.data.verdict]}.")
+        return self.data.named_pair
+
+    def _step(self, span_id: str | None) -> Step:
+        return next(step for step in self._runs[self._pair.bad_run].steps if step.span_id == span_id)
+
+    def __rich__(self) -> "RenderableType":
+        return render_diff(self.data, (".patch(environment, grader)", ".ablate()"))
+
+
+def diff(
+    good: Runs,
+    bad: Runs,
+    *,
+    key: Key = "landmark",
+    coverage: float = 0.5,
+    predicted: str | Step | None = None,
+    environment: Environment | None = None,
+) -> Diff:
+    """Find the first step at which failed runs part from passing ones and stay apart. No model is called.
+
+    Each side is a run, a run's id, a path, or a list of those. `key` says what pairs two calls: the tool, or the
+    state. Runs that share less than `coverage` are unaligned. `predicted` is the step that you expect, as a tool's
+    name, a span id or a Step. With an `environment` the calls are replayed in it, for their states, and it is put back.
+    """
+    if not isinstance(predicted, str | Step | None):
+        raise BadOption(f"predicted is a tool's name, a span id or a Step, not {predicted!r:.80}.")
+    goods, bads = _runs_in(good, "good"), _runs_in(bad, "bad")
+    expected = predicted.span_id if isinstance(predicted, Step) else predicted
+    world = None if environment is None else checked(environment)
+    return Diff(diff_runs(goods, bads, key, coverage, expected, world), [*goods, *bads])
+
+
+def _runs_in(given: Any, side: str) -> list[Run]:
+    if isinstance(given, Run):
+        return [given]
+    if isinstance(given, LiveRun):
+        return [given.load()]
+    if isinstance(given, str | PathLike):
+        found = runs(given) if is_path(given) else [load(given)]
+    elif isinstance(given, Iterable) and not isinstance(given, Step | dict | bytes):
+        found = [run for each in given for run in _runs_in(each, side)]
+    else:
+        raise BadOption(f"{side} takes a run, a run's id, a path, or a list of those, not {given!r:.80}.")
+    if not found:
+        raise BadOption(f"There is no {side} run to compare: {given!s:.200} holds none.")
+    return found
