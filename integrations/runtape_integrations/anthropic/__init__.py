@@ -1,3 +1,87 @@
-from runtape_sdk.capture.integrations import Integration
+"""The `anthropic` client, also on Bedrock and Vertex."""
 
-INTEGRATION = Integration(name="anthropic", seams=[])
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from runtape_integrations.stainless.connection import ClientConnection, drive_client, through_client
+from runtape_integrations.stainless.platforms import BEDROCK, VERTEX, VERTEX_PLACE
+from runtape_integrations.stainless.recorder import Recorder
+from runtape_sdk.capture.integrations import Connection, Connector, Integration
+from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.core.run import Endpoint
+from runtape_sdk.wire.anthropic_messages import ANTHROPIC_MESSAGES
+
+_FORMATS = {ANTHROPIC_MESSAGES.path: ANTHROPIC_MESSAGES.name}
+
+
+def _sdk() -> ModuleType:
+    try:
+        import anthropic
+    except ImportError:
+        raise CannotReplay("Resending this call needs the anthropic package: install runtape-sdk[anthropic].") from None
+    return anthropic
+
+
+# Each client is given some key, since it would look for the user's own credentials if it were given none.
+def _with_key(key: str | None, endpoint: Endpoint) -> Connection:
+    # The route has the version in it, and people are used to writing that in the base URL.
+    url = str(endpoint.base_url).removesuffix("/v1")
+    return _connect(_sdk().Anthropic(api_key=key or "none", base_url=url), key, endpoint)
+
+
+def _with_bedrock_key(key: str | None, endpoint: Endpoint) -> Connection:
+    # The region is needed only to sign requests, and a key signs nothing.
+    client = _sdk().AnthropicBedrock(api_key=key or "none", aws_region="unused", base_url=endpoint.base_url)
+    return _connect(client, key, endpoint)
+
+
+def _with_vertex_key(key: str | None, endpoint: Endpoint) -> Connection:
+    url = str(endpoint.base_url)
+    place = VERTEX_PLACE.search(url)
+    if place is None:
+        raise CannotReplay(f"A Vertex base_url must end in /projects/PROJECT/locations/REGION, and {url} does not.")
+    client = _sdk().AnthropicVertex(
+        access_token=key or "none", project_id=place["project"], region=place["region"], base_url=url[: place.start()]
+    )
+    return _connect(client, key, endpoint)
+
+
+def _connect(client: Any, key: str | None, endpoint: Endpoint) -> Connection:
+    with client:
+        if key is None:
+            client._custom_headers = {}
+        return ClientConnection(_sdk(), client, endpoint)
+
+
+_BEDROCK = Connector(
+    default_url="",
+    url_variable="ANTHROPIC_BEDROCK_BASE_URL",
+    key_variable="AWS_BEARER_TOKEN_BEDROCK",
+    through_client=partial(through_client, "anthropic"),
+    with_key=_with_bedrock_key,
+    hosts=r"bedrock-runtime(-fips)?\.[a-z]{2}(-[a-z]+)+-\d\.amazonaws\.com",
+)
+_VERTEX = Connector(
+    default_url="",
+    url_variable="ANTHROPIC_VERTEX_BASE_URL",
+    key_variable="CLOUDSDK_AUTH_ACCESS_TOKEN",
+    through_client=partial(through_client, "anthropic"),
+    with_key=_with_vertex_key,
+    hosts=r"([a-z0-9-]+-)?aiplatform(\.(us|eu)\.rep)?\.googleapis\.com",
+)
+_CONNECTOR = Connector(
+    default_url="https://api.anthropic.com",
+    url_variable="ANTHROPIC_BASE_URL",
+    key_variable="ANTHROPIC_API_KEY",
+    other_key_variables=["ANTHROPIC_AUTH_TOKEN"],
+    through_client=partial(through_client, "anthropic"),
+    with_key=_with_key,
+    platforms={BEDROCK: _BEDROCK, VERTEX: _VERTEX},
+)
+INTEGRATION = Integration(
+    name="anthropic",
+    seams=[*Recorder("anthropic", _FORMATS, has_middleware=True).seams()],
+    connectors={ANTHROPIC_MESSAGES.name: _CONNECTOR},
+    drive=partial(drive_client, "anthropic", _FORMATS.values()),
+)

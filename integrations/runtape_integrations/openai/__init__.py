@@ -1,40 +1,71 @@
 """The `openai` client, and every server that it can talk to."""
 
+import os
+from functools import partial
 from typing import Any
 
-from runtape_integrations.stainless.connection import ClientConnection
+from runtape_integrations.stainless.connection import ClientConnection, drive_client, through_client
+from runtape_integrations.stainless.platforms import AZURE
 from runtape_integrations.stainless.recorder import Recorder
 from runtape_sdk.capture.integrations import Connection, Connector, Integration
 from runtape_sdk.core.run import Endpoint
 from runtape_sdk.wire.openai_chat import OPENAI_CHAT
+from runtape_sdk.wire.openai_responses import OPENAI_RESPONSES
 
-
-def _through_client(client: Any, endpoint: Endpoint) -> Connection:
-    import openai
-
-    return ClientConnection(openai, client, endpoint)
+_FORMATS = {OPENAI_CHAT.path: OPENAI_CHAT.name, OPENAI_RESPONSES.path: OPENAI_RESPONSES.name}
 
 
 def _with_key(key: str | None, endpoint: Endpoint) -> Connection:
     import openai
 
     # The client insists on some key, and would take the one in the environment if it were given none.
-    with openai.OpenAI(api_key=key or "none", base_url=endpoint.base_url) as client:
+    return _connect(openai.OpenAI(api_key=key or "none", base_url=endpoint.base_url), key, endpoint)
+
+
+def _with_azure_key(key: str | None, endpoint: Endpoint) -> Connection:
+    import openai
+
+    url = str(endpoint.base_url)
+    if endpoint.format == OPENAI_RESPONSES.name:
+        url = url.partition("/deployments/")[0]  # Responses has one route for all deployments
+    version = endpoint.query.get("api-version") or os.environ.get("OPENAI_API_VERSION", "")
+    url += "/openai" if url.count("/") == 2 else ""  # a resource's endpoint, as Azure's portal shows it
+    if key is not None and key == os.environ.get("AZURE_OPENAI_AD_TOKEN"):
+        return _connect(openai.AzureOpenAI(azure_ad_token=key, base_url=url, api_version=version), key, endpoint)
+    return _connect(openai.AzureOpenAI(api_key=key or "none", base_url=url, api_version=version), key, endpoint)
+
+
+def _connect(client: Any, key: str | None, endpoint: Endpoint) -> Connection:
+    import openai
+
+    with client:
         if key is None:
             client.organization = client.project = None
             client._custom_headers = {}
         return ClientConnection(openai, client, endpoint)
 
 
+_AZURE = Connector(
+    default_url="",
+    url_variable="AZURE_OPENAI_ENDPOINT",
+    key_variable="AZURE_OPENAI_API_KEY",
+    other_key_variables=["AZURE_OPENAI_AD_TOKEN"],
+    through_client=partial(through_client, "openai"),
+    with_key=_with_azure_key,
+    hosts=r".+\.azure\.(com|us|cn)",
+    hosts_are_shared=True,
+)
 _CONNECTOR = Connector(
     default_url="https://api.openai.com/v1",
     url_variable="OPENAI_BASE_URL",
     key_variable="OPENAI_API_KEY",
-    through_client=_through_client,
+    through_client=partial(through_client, "openai"),
     with_key=_with_key,
+    platforms={AZURE: _AZURE},
 )
 INTEGRATION = Integration(
     name="openai",
-    seams=Recorder("openai", {OPENAI_CHAT.path: OPENAI_CHAT.name}).seams(),
-    connectors={OPENAI_CHAT.name: _CONNECTOR},
+    seams=[*Recorder("openai", _FORMATS).seams()],
+    connectors=dict.fromkeys(_FORMATS.values(), _CONNECTOR),
+    drive=partial(drive_client, "openai", _FORMATS.values()),
 )

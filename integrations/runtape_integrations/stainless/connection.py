@@ -1,42 +1,65 @@
 """Resends requests through a vendor's client, sync or async, from any thread."""
 
-import asyncio
 import copy
 import inspect
 import json
-import threading
+import re
+import sys
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from types import ModuleType
 from typing import Any
 
+from runtape_sdk.capture.integrations import DrivenModel
+from runtape_sdk.capture.loop import BackgroundLoop
 from runtape_sdk.core.data import Json, shorten
-from runtape_sdk.core.errors import ProviderError
-from runtape_sdk.core.redaction import redact_text
+from runtape_sdk.core.errors import BadOption, ProviderError
+from runtape_sdk.core.redaction import add_credential, redact_text
 from runtape_sdk.core.run import Endpoint
 from runtape_sdk.wire.formats import wire_format
+
+# Headers that belong to one call. An idempotency key would make every rerun a copy of the first.
+_ONE_CALL = re.compile(
+    r"x-stainless-|.*idempotency|.*request-id|content-|accept|trace(parent|state)|anthropic-beta", re.I
+)
+# Anthropic may drop a connection that stays silent for as long as a larger answer can take.
+_LARGEST_UNSTREAMED = 21_000
+
+
+class Caller:
+    """A client, and the headers that its latest call or its middleware added. They stay in memory."""
+
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self.headers: Json = {}
+
+    def note_headers(self, headers: Any) -> None:
+        if headers:
+            self.headers = {name: value for name, value in headers.items() if not _ONE_CALL.match(name)}
 
 
 class ClientConnection:
     def __init__(self, sdk: ModuleType, client: Any, endpoint: Endpoint, headers: Json | None = None) -> None:
-        self._sdk, self._path = sdk, wire_format(endpoint.format).path
+        self._sdk, self._wire = sdk, wire_format(endpoint.format)
         self._client = copy.copy(client)
         self._client._client, self._pools = _with_own_pools(client._client)
+        # The recorded request is what came out of the middleware, so it must not go through again.
+        self._client._middleware, self._client._middleware_chain = (), None
         # The engine does the retrying, and the two would multiply.
         self._options = {"headers": endpoint.headers | (headers or {}), "params": endpoint.query, "max_retries": 0}
-        self._loop: asyncio.AbstractEventLoop | None = None
-        if inspect.iscoroutinefunction(type(client).post):
-            self._loop = asyncio.new_event_loop()
-            self._thread = threading.Thread(target=self._loop.run_forever, name="runtape-async-client", daemon=True)
-            self._thread.start()
+        self._loop = BackgroundLoop() if inspect.iscoroutinefunction(type(client).post) else None
 
     def send(self, request: Json) -> Json:
         try:
-            response = self._wait(self._client.post(self._path, cast_to=object, body=request, options=self._options))
+            if self._wire.provider == "anthropic" and (request.get("max_tokens") or 0) > _LARGEST_UNSTREAMED:
+                return self._send_streamed(request)
+            response = self._post(request)
         except self._sdk.APIStatusError as error:
             message = f"HTTP {error.status_code}: {_message(error.body) or error.message}"
-            raise ProviderError(_safe(message), error.status_code, _retry_after(error.response.headers)) from None
+            status = error.status_code if error.status_code >= 300 else None  # else it came in mid-stream
+            raise ProviderError(_safe(message), status, _retry_after(error.response.headers)) from None
         except self._sdk.APIError as error:
             raise ProviderError(_safe(f"{error.message} {error.__cause__ or ''}".strip())) from None
         except json.JSONDecodeError:
@@ -45,25 +68,47 @@ class ClientConnection:
             raise ProviderError("The response was not a JSON object.")
         return response
 
+    def _send_streamed(self, request: Json) -> Json:
+        kind = self._sdk.AsyncStream if self._loop else self._sdk.Stream
+        stream = self._post(request | {"stream": True}, stream=True, stream_cls=kind[object])
+        response, complete = self._wire.assemble(self._loop.wait(_all_of(stream)) if self._loop else stream)
+        if not complete:
+            raise ProviderError("The response was cut short.")
+        return response
+
+    def _post(self, request: Json, **streaming: Any) -> Any:
+        sent = self._client.post(self._wire.path, cast_to=object, body=request, options=self._options, **streaming)
+        return self._loop.wait(sent) if self._loop else sent
+
     def close(self) -> None:
         for pool in self._pools:
-            self._wait(pool.aclose() if self._loop else pool.close())
+            if self._loop:
+                self._loop.wait(pool.aclose())
+            else:
+                pool.close()
         if self._loop:
-            self._wait(_wind_down())
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
             self._loop.close()
 
-    def _wait(self, result: Any) -> Any:
-        return asyncio.run_coroutine_threadsafe(result, self._loop).result() if self._loop else result
+
+def through_client(package: str, caller: Caller, endpoint: Endpoint) -> ClientConnection:
+    return ClientConnection(sys.modules[package], caller.client, endpoint, caller.headers)
 
 
-async def _wind_down() -> None:
-    others = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in others:
-        task.cancel()
-    await asyncio.gather(*others, return_exceptions=True)
-    await asyncio.get_running_loop().shutdown_asyncgens()
+def drive_client(package: str, formats: Collection[str], client: Any, format_name: str) -> DrivenModel | None:
+    """A vendor's client, given as `model=`, sends the request with its own address and credentials."""
+    base = sys.modules.get(f"{package}._base_client")
+    if base is None or not isinstance(client, base.BaseClient):
+        return None
+    if format_name not in formats:
+        raise BadOption(f"A client of the {package} package cannot send this request, whose format is {format_name}.")
+    for name in ("api_key", "auth_token"):
+        add_credential(getattr(client, name, None))
+    connection = ClientConnection(sys.modules[package], client, Endpoint(format=format_name))
+    return DrivenModel("", connection.send, f"client of {client.base_url}", connection.close)
+
+
+async def _all_of(stream: Any) -> list[Json]:
+    return [event async for event in stream]
 
 
 def _with_own_pools(http: Any) -> tuple[Any, list[Any]]:

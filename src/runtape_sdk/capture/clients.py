@@ -6,6 +6,9 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
+NO_ADDRESS = "object:"
+"""The `base_url` of a call that a model object answered, by means that we did not see."""
+
 # Clients are often local to the agent function, so they are held; only the latest, so that a worker stays small.
 _KEPT = 32
 _lock = threading.RLock()

@@ -32,6 +32,26 @@ class Connector:
     key_variable: str
     through_client: Callable[[Any, Endpoint], Connection]
     with_key: Callable[[str | None, Endpoint], Connection]
+    other_key_variables: Sequence[str] = ()
+    hosts: str | None = None
+    """A pattern for the hosts of a cloud platform."""
+    hosts_are_shared: bool = False
+    """Whether any customer can have such a host, which is then not trusted for its name alone."""
+    platforms: Mapping[str, "Connector"] = field(default_factory=dict)
+    """Cloud platforms that serve the format in their own way, by their `gen_ai.provider.name`."""
+
+
+@dataclass(frozen=True)
+class DrivenModel:
+    """An object that the user passed as `model=`, made ready to answer requests in one wire format."""
+
+    name: str
+    """Empty for an object that asks whichever model the request names."""
+    ask: Callable[[Json], Any]
+    """Sync or async, and called from many threads. It may return whatever a function given as `model=` may."""
+    identity: str | None = None
+    """Equal for objects whose answers are interchangeable. Without it, answers are not cached."""
+    close: Callable[[], None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -41,6 +61,8 @@ class Integration:
     name: str
     seams: Sequence[Seam]
     connectors: Mapping[str, Connector] = field(default_factory=dict)
+    drive: Callable[[Any, str], DrivenModel | None] | None = None
+    """Gets a model object and a wire format's name. It returns None for an object that it does not know."""
 
 
 _lock = threading.RLock()

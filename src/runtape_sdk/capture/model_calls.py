@@ -13,6 +13,7 @@ from runtape_sdk.core.errors import ProviderError
 from runtape_sdk.core.redaction import redact_text
 from runtape_sdk.core.run import Endpoint
 from runtape_sdk.store import names
+from runtape_sdk.wire import aws_frames
 from runtape_sdk.wire.formats import wire_format
 from runtape_sdk.wire.sse import json_events
 
@@ -36,10 +37,11 @@ def parent_for_model_call() -> Span | None:
 
 
 class ModelCall:
-    def __init__(self, parent: Span, endpoint: Endpoint, model: str) -> None:
+    def __init__(self, parent: Span, endpoint: Endpoint, model: str, provider: str | None = None) -> None:
         self.wire = wire_format(endpoint.format)
         self.span = Span("model", model, parent)
-        self.span.attributes |= {names.PROVIDER: self.wire.provider, names.REQUEST_MODEL: redact_text(model)}
+        self.span.attributes[names.PROVIDER] = provider or self.wire.provider
+        self.span.attributes[names.REQUEST_MODEL] = redact_text(model)
         self.streaming = False
         self._attempts = 0
         self.set_endpoint(endpoint)
@@ -50,8 +52,10 @@ class ModelCall:
     def sent(self, request: bytes | Json) -> None:
         """Note one attempt. The last attempt's request is the one that is kept."""
         self._attempts += 1
-        self.span.request = body = _parse(request) if isinstance(request, bytes) else request
+        self.span.request = body = parse_json(request) if isinstance(request, bytes) else request
         self.span.attributes |= {name: body[k] for k, name in _SETTINGS.items() if isinstance(body.get(k), int | float)}
+        if isinstance(model := body.get("model"), str) and model != self.span.name:  # middleware chose another
+            self.span.attributes[names.REQUEST_MODEL] = redact_text(model)
         if self._attempts > 1:
             self.span.attributes[names.ATTEMPTS] = self._attempts
 
@@ -86,10 +90,12 @@ class ModelCall:
     def _read(self, body: bytes | Json) -> tuple[Json, bool]:
         if not isinstance(body, bytes):
             return body, True
+        if aws_frames.is_framed(body):
+            return self.wire.assemble(aws_frames.json_events(body))
         if not body.lstrip().startswith(b"{"):
             return self.wire.assemble(json_events(body))
         try:
-            return _parse(body), True
+            return parse_json(body), True
         except ValueError:
             return {}, False
 
@@ -106,7 +112,7 @@ class ModelCall:
         self.span.attributes |= {key: value for key, value in described.items() if value}
 
 
-def _parse(data: bytes) -> Any:
+def parse_json(data: bytes) -> Any:
     try:
         return from_json(data)
     except ValueError:

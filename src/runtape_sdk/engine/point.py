@@ -11,8 +11,9 @@ from runtape_sdk.core.matching import CallPattern
 from runtape_sdk.core.redaction import PLACEHOLDER
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Endpoint, Run, Step
-from runtape_sdk.wire.base import WireFormat
-from runtape_sdk.wire.formats import wire_format
+from runtape_sdk.engine.held import rebuild
+from runtape_sdk.wire.base import Rebuilt, WireFormat
+from runtape_sdk.wire.formats import FORMATS, wire_format
 
 
 @dataclass(frozen=True)
@@ -64,22 +65,43 @@ class Point:
         return wire_format(self.endpoint.format)
 
     @cached_property
-    def request(self) -> Json:
-        request = self.model_step.arguments
+    def _rebuilt(self) -> Rebuilt:
+        step = self.model_step
+        request = step.arguments
         if not isinstance(request, dict):
-            raise self.lacking(self.model_step.missing or ("its request",))
-        return request
+            raise self.lacking(step.missing or ("its request",))
+        wire = FORMATS.get(step.endpoint.format) if step.endpoint else None
+        return rebuild(wire, request, self.run, step) if wire else Rebuilt(request)
+
+    @property
+    def request(self) -> Json:
+        """All that the model was given, with any history that the provider held written out."""
+        if self._rebuilt.missing:
+            raise self.lacking(self._rebuilt.missing)
+        return self._rebuilt.request
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """What the model may have been given besides."""
+        return self._rebuilt.doubts
+
+    @property
+    def hosted_tools(self) -> list[str]:
+        """A response may list tools that its request does not, such as those of a stored prompt."""
+        response = self.model_step.result
+        listed = self.wire.hosted_tools(response) if isinstance(response, dict) else []
+        return list(dict.fromkeys([*self.wire.hosted_tools(self.request), *listed]))
 
     @cached_property
     def redacted(self) -> bool:
-        return self.model_step.redacted or PLACEHOLDER.search(compact(self.request)) is not None
+        return self.model_step.redacted or PLACEHOLDER.search(compact(self._rebuilt.request)) is not None
 
     def lacking(self, missing: tuple[str, ...]) -> CannotReplay:
         return CannotReplay(f"Step {self.model_step.span_id} cannot be replayed: it lacks {' and '.join(missing)}.")
 
     @cached_property
     def patterns(self) -> list[CallPattern]:
-        schemas = self.wire.tool_schemas(self.request)
+        schemas = self.wire.tool_schemas(self._rebuilt.request)
         return [CallPattern(call, schemas) for call in self.calls]
 
     def default_check(self) -> Check:

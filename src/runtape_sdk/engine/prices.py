@@ -9,7 +9,9 @@ from runtape_sdk.core.reply import Usage
 class Prices:
     def __init__(self, model: str, url: str, provider: str) -> None:
         # A gateway or a proxy is not in the table, and is taken to charge the list price of the model that it names.
-        self._lookups: list[dict[str, Any]] = [{"provider_api_url": url}, {"provider_id": provider}, {}]
+        self._lookups: list[dict[str, Any]] = [{"provider_id": provider}, {}]
+        if url:
+            self._lookups.insert(0, {"provider_api_url": url})
         self._model = model
 
     def of(self, usage: Usage) -> float | None:

@@ -7,19 +7,25 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, Self
 
+from runtape_sdk.capture.clients import NO_ADDRESS, recall_client
 from runtape_sdk.capture.integrations import Connection
-from runtape_sdk.core.data import Json, map_strings
+from runtape_sdk.capture.shield import warn_once
+from runtape_sdk.core.data import Json, map_strings, shorten
 from runtape_sdk.core.errors import BadOption, CannotReplay, ProviderError
 from runtape_sdk.core.interventions import RequestEdit
-from runtape_sdk.core.redaction import redact_value
+from runtape_sdk.core.redaction import redact_text, redact_value
 from runtape_sdk.core.reply import Reply, Usage
+from runtape_sdk.engine.models import ModelLike, drive
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.prices import Prices
 from runtape_sdk.engine.routing import route
 from runtape_sdk.engine.trial import Attempt, Cost
+from runtape_sdk.store import names
 from runtape_sdk.store.blobs import is_blob
 from runtape_sdk.store.importers.conversations import NO_MODEL
 from runtape_sdk.wire.context import Context
+
+__all__ = ["ModelLike", "Resend", "Resender"]
 
 _LARGEST_BATCH = 16
 _CHARACTERS_PER_TOKEN = 4
@@ -31,28 +37,54 @@ class Resender:
     """Use it in a `with` block. It connects when the first request is sent, so a dry run needs no key."""
 
     def __init__(
-        self, point: Point, *, model: str | None = None, base_url: str | None = None, allow_hosted_tools: bool = False
+        self,
+        point: Point,
+        *,
+        model: ModelLike | None = None,
+        base_url: str | None = None,
+        allow_hosted_tools: bool = False,
     ) -> None:
-        if model is not None and not (isinstance(model, str) and model):
-            raise BadOption(f"model must be a model's name, not {model!r}.")
+        if model == "":
+            raise BadOption("model must be a model's name, not ''.")
         step, self.wire = point.model_step, point.wire
-        if missing := tuple(lack for lack in step.missing if not (model and lack == NO_MODEL)):
+        if point.endpoint.base_url == NO_ADDRESS and base_url is None and (model is None or isinstance(model, str)):
+            model = recall_client(point.endpoint.client) if model is None else None
+            if model is None:
+                raise CannotReplay(
+                    f"Step {step.span_id} was answered by a model object ({step.name}), not at an address that we "
+                    "know. Pass that object as model=, or a model's name together with base_url=."
+                )
+        self._own = None if model is None or isinstance(model, str) else drive(model, self.wire)
+        if self._own and base_url is not None:
+            raise BadOption("base_url has no use when model is a function or an object. Give one or the other.")
+        if missing := tuple(lack for lack in step.missing if not (model is not None and lack == NO_MODEL)):
             raise point.lacking(missing)
-        if (hosted := self.wire.hosted_tools(point.request)) and not allow_hosted_tools:
+        # A function may well pass the request on to the provider, so this holds for it too.
+        if (hosted := point.hosted_tools) and not allow_hosted_tools:
             raise CannotReplay(
                 f"This request lets the provider run {', '.join(hosted)}, which would really run in every rerun. "
                 "To allow that, pass allow_hosted_tools=True (--allow-hosted-tools on the command line)."
             )
-        request = self.wire.for_resend(point.request) | ({"model": model} if model else {})
+        request = self.wire.for_resend(point.request) | ({"model": model} if isinstance(model, str) else {})
         self.context = Context(self.wire, request)
-        self.model = str(request.get("model", step.name))
+        self.model = (self._own and self._own.name) or str(request.get("model", step.name))
         self.span_id, self.redacted = step.span_id, point.redacted
-        self.url, self._connect = route(point.endpoint, base_url)
-        self._endpoint = [self.url, self.wire.name, point.endpoint.headers, point.endpoint.query]
+        self.notes = point.doubts
+        """How the resent request may differ from what the model saw."""
+        for note in self.notes:
+            warn_once(note, note)
+        self._endpoint: list[object] | None
+        if self._own:
+            self.url = ""
+            self._endpoint = [self._own.identity, self.wire.name] if self._own.identity else None
+        else:
+            self.url, self._connect = route(point.endpoint, base_url, step.attributes.get(names.PROVIDER))
+            self._endpoint = [self.url, self.wire.name, point.endpoint.headers, point.endpoint.query]
         self._prices: dict[str, Prices] = {}
         self._connection: Connection | None = None
+        self._complaint = ""
         self._lock = threading.Lock()
-        self.batch_limit = _LARGEST_BATCH if self.wire.batch_field else 1
+        self.batch_limit = _LARGEST_BATCH if self.wire.batch_field and not self._own else 1
 
         recorded = step.usage
         self._tokens_per_character = 1 / _CHARACTERS_PER_TOKEN
@@ -66,11 +98,15 @@ class Resender:
     def __exit__(self, *_: object) -> None:
         if self._connection:
             self._connection.close()
+        if self._own:
+            self._own.close()
 
     def trial(self, edits: Sequence[RequestEdit] = ()) -> "Resend":
-        return Resend(self, self.context.edit(edits))
+        return Resend(self, self.wire.tidy(self.context.edit(edits)))
 
-    def key(self, serialised: str) -> str:
+    def key(self, serialised: str) -> str | None:
+        if self._endpoint is None:
+            return None
         return hashlib.sha256((json.dumps(self._endpoint) + serialised).encode()).hexdigest()
 
     def estimate(self, request: Json, size: int, count: int) -> Cost:
@@ -78,12 +114,14 @@ class Resender:
         return self._cost(request, Usage(input_tokens=tokens, output_tokens=self._reply_tokens * count), True)
 
     def _cost(self, request: Json, usage: Usage, estimated: bool) -> Cost:
-        model = str(request.get("model", self.model))
+        model = (self._own and self._own.name) or str(request.get("model", self.model))
         prices = self._prices.setdefault(model, Prices(model, self.url, self.wire.provider))
         return Cost(usage, prices.of(usage), estimated)
 
     def send(self, request: Json, size: int, count: int) -> Attempt[Reply]:
-        response, count = self._send_batch(request, count)
+        response, count = self._send_mended(request, count)
+        if error := response.get("error"):
+            raise ProviderError(shorten(redact_text(f"The provider's response held an error: {error}"), 400))
         # Fresh replies are redacted as the recording was, so that a check compares like with like.
         try:
             replies, usage = self.wire.replies(redact_value(response)), self.wire.usage(response)
@@ -98,7 +136,21 @@ class Resender:
             self._reply_tokens = max(self._reply_tokens, -(-usage.output_tokens // len(replies)))
         return Attempt(replies, self._cost(request, usage, False))
 
+    def _send_mended(self, request: Json, count: int) -> tuple[Json, int]:
+        """Once a refusal has been mended in one arm it is mended in all, so that they differ by their edits alone."""
+        request = self.wire.after_refusal(request, self._complaint)
+        try:
+            return self._send_batch(request, count)
+        except ProviderError as error:
+            mended = self.wire.after_refusal(request, str(error))
+            if error.transient or mended == request:
+                raise
+            self._complaint = str(error)
+        return self._send_batch(mended, count)
+
     def _send_batch(self, request: Json, count: int) -> tuple[Json, int]:
+        if self._own:
+            return self._own.respond(request), 1
         with self._lock:
             connection = self._connection = self._connection or self._connect()
         refused = False
@@ -126,12 +178,12 @@ class Resend:
         self._resender, self.request = resender, request
 
     @cached_property
-    def _key_and_size(self) -> tuple[str, int]:
+    def _key_and_size(self) -> tuple[str | None, int]:
         serialised = json.dumps(self.request)
         return self._resender.key(serialised), _size(self.request, serialised)
 
     @property
-    def key(self) -> str:
+    def key(self) -> str | None:
         return self._key_and_size[0]
 
     @property

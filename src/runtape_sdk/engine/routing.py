@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -19,11 +20,16 @@ class Route(NamedTuple):
     connect: Callable[[], Connection]
 
 
-def route(endpoint: Endpoint, base_url: str | None = None) -> Route:
+def route(endpoint: Endpoint, base_url: str | None = None, platform: str | None = None) -> Route:
     """A run file can come from a stranger, so the key in the environment goes only where the user has said it may."""
-    connector = _connector(endpoint.format)
     if base_url is not None and _origin(base_url) is None:
         raise BadOption(f"base_url must be an http or https address, such as http://localhost:11434/v1: {base_url!r}.")
+    connector = _connector(endpoint.format)
+    if cloud := connector.platforms.get(platform or ""):
+        if base_url is None or _serves(cloud, base_url, endpoint):
+            connector = cloud
+        else:
+            endpoint = endpoint.model_copy(update={"query": {}})
     configured = os.environ.get(connector.url_variable) or connector.default_url
     url = (base_url or endpoint.base_url or configured).rstrip("/")
     if url == endpoint.base_url and (client := recall_client(endpoint.client)):
@@ -32,21 +38,36 @@ def route(endpoint: Endpoint, base_url: str | None = None) -> Route:
     origin = _origin(url)
     if origin is None:
         raise CannotReplay(f"The run's endpoint {url!r} is not a plain http or https address. Pass base_url=.")
+    on_platform = _is_on_platform(connector, url)
     allowed = origin in {_origin(known) for known in (connector.default_url, configured, base_url) if known}
+    allowed = allowed or (on_platform and not connector.hosts_are_shared)
     if not allowed and not _is_loopback(origin[1]):
         raise CannotReplay(
             f"This call went to {origin[1]}, which you have not configured, so your key will not be sent there. "
             f"If you trust it, pass base_url={url!r} (--base-url on the command line) or set {connector.url_variable}."
         )
-    key = os.environ.get(connector.key_variable) or None if allowed else None
+    keys = map(os.environ.get, (connector.key_variable, *connector.other_key_variables))
+    key = next(filter(None, keys), None) if allowed else None
     add_credential(key)
 
     def connect() -> Connection:
-        if key is None and origin == _origin(connector.default_url):
-            raise CannotReplay(f"A rerun on {origin[1]} needs a key. Set {connector.key_variable}.")
+        if key is None and (on_platform or origin == _origin(connector.default_url)):
+            advice = ", or pass a client that can sign in as model=" if on_platform else ""
+            raise CannotReplay(f"A rerun on {origin[1]} needs a key. Set {connector.key_variable}{advice}.")
         return connector.with_key(key, endpoint.model_copy(update={"base_url": url}))
 
     return Route(url, connect)
+
+
+def _serves(cloud: Connector, url: str, recorded: Endpoint) -> bool:
+    """Whether an address that the user gave is the platform's, and not that of a plain server."""
+    known = (recorded.base_url, os.environ.get(cloud.url_variable))
+    return _is_on_platform(cloud, url) or _origin(url) in {_origin(address) for address in known if address}
+
+
+def _is_on_platform(connector: Connector, url: str) -> bool:
+    scheme, host, port = _origin(url) or ("", "", 0)
+    return bool(connector.hosts and (scheme, port) == ("https", 443) and re.fullmatch(connector.hosts, host))
 
 
 def _connector(format_name: str) -> Connector:

@@ -1,10 +1,13 @@
 """The wire formats, by name."""
 
 from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.wire.anthropic_messages import ANTHROPIC_MESSAGES
 from runtape_sdk.wire.base import WireFormat
 from runtape_sdk.wire.openai_chat import OPENAI_CHAT
+from runtape_sdk.wire.openai_responses import OPENAI_RESPONSES
 
-FORMATS: dict[str, WireFormat] = {wire.name: wire for wire in [OPENAI_CHAT]}
+_KNOWN: list[WireFormat] = [OPENAI_CHAT, OPENAI_RESPONSES, ANTHROPIC_MESSAGES]
+FORMATS = {wire.name: wire for wire in _KNOWN}
 
 
 def wire_format(name: str) -> WireFormat:

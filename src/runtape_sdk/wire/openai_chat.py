@@ -1,12 +1,25 @@
 """OpenAI's Chat Completions format, which Ollama, llama.cpp, vLLM and many gateways also speak."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from runtape_sdk.core.data import Json, JsonPath
+from runtape_sdk.core.data import Json, JsonPath, compact
 from runtape_sdk.core.reply import Reply, ToolCall, Usage
-from runtape_sdk.wire.base import Exchange, Role, Slot, description_slots, objects
-from runtape_sdk.wire.openai_chat_stream import assemble
+from runtape_sdk.wire.base import (
+    Exchange,
+    Rebuilt,
+    Role,
+    Slot,
+    Turn,
+    description_slots,
+    new_id,
+    objects,
+    part_label,
+    text_of,
+)
+from runtape_sdk.wire.openai_chat_stream import assemble, chunks
+
+__all__ = ["OPENAI_CHAT", "OpenAIChat", "text_of"]
 
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -84,6 +97,18 @@ class OpenAIChat:
         content = [*content, {"type": "text", "text": rule}] if isinstance(content, list) else f"{content}\n\n{rule}"
         return request | {"messages": [first | {"content": content}, *rest]}
 
+    def tidy(self, request: Json) -> Json:
+        return request
+
+    def held_ids(self, request: Json) -> list[str]:
+        return []
+
+    def rebuild(self, request: Json, earlier: Sequence[Turn], added: Json | None = None) -> Rebuilt:
+        return Rebuilt(request)
+
+    def after_refusal(self, request: Json, complaint: str) -> Json:
+        return request
+
     def for_resend(self, request: Json) -> Json:
         resend = {key: value for key, value in request.items() if key not in ("stream", "stream_options", "n")}
         # Only where the field was used: compatible servers may refuse one that they do not know.
@@ -100,6 +125,24 @@ class OpenAIChat:
 
     def assemble(self, events: Iterable[Json]) -> tuple[Json, bool]:
         return assemble(events)
+
+    def events(self, response: Json) -> Iterator[Json]:
+        return chunks(response)
+
+    def response_for(self, reply: Reply, model: str) -> Json:
+        message: Json = {"role": "assistant", "content": reply.text or (None if reply.calls else "")}
+        for call in reply.calls:
+            function = {"name": call.name, "arguments": call.malformed or compact(call.arguments)}
+            made = {"id": call.id or new_id("call_"), "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(made)
+        choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if reply.calls else "stop"}
+        return {
+            "id": new_id("chatcmpl-"),
+            "object": "chat.completion",
+            "created": 0,
+            "model": model,
+            "choices": [choice],
+        }
 
     def replies(self, response: Json) -> list[Reply]:
         choices = [choice for _, choice in objects(response.get("choices")) if isinstance(choice.get("message"), dict)]
@@ -123,12 +166,6 @@ class OpenAIChat:
         )
 
 
-def text_of(content: Any) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(part["text"] for _, part in objects(content) if isinstance(part.get("text"), str))
-
-
 def _functions(request: Json) -> list[tuple[JsonPath, Json]]:
     found: list[tuple[JsonPath, Json]] = [(("functions", i), f) for i, f in objects(request.get("functions"))]
     for i, tool in objects(request.get("tools")):
@@ -149,7 +186,7 @@ def _content_slots(content: Any, slot: Slot) -> list[Slot]:
         return [slot]
     slots = []
     for i, part in objects(content):
-        label = slot.label if len(content) == 1 else f"{slot.label}, part {i + 1}"
+        label = part_label(slot.label, i, content)
         key = next((key for key in ("text", "refusal") if isinstance(part.get(key), str)), None)
         path = (*slot.path, i, key) if key else (*slot.path, i)
         slots.append(slot._replace(path=path, label=label, form="text" if key else "attachment"))

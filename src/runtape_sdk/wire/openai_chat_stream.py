@@ -1,10 +1,10 @@
-"""Chat Completions chunks, put back together as the response that they stand for."""
+"""Chat Completions chunks, and the response that they stand for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.wire.base import objects
+from runtape_sdk.wire.base import objects, without
 
 # These arrive whole, and some servers repeat them in every chunk.
 _NAMES = ("role", "id", "type", "name")
@@ -56,6 +56,20 @@ def assemble(events: Iterable[Json]) -> tuple[Json, bool]:
             choices.setdefault(index, _Choice()).add(chunk)
     response |= {"object": "chat.completion", "choices": [choices[index].done(index) for index in sorted(choices)]}
     return response, bool(choices) and all(choice["finish_reason"] for choice in response["choices"])
+
+
+def chunks(response: Json) -> Iterator[Json]:
+    head = without(response, "choices", "usage") | {"object": "chat.completion.chunk"}
+    for position, choice in objects(response.get("choices")):
+        message = choice.get("message") or {}
+        deltas = [without(message, "tool_calls")]
+        deltas += [{"tool_calls": [call | {"index": i}]} for i, call in objects(message.get("tool_calls"))]
+        going_on = {"index": choice.get("index", position), "finish_reason": None}
+        for delta in deltas:
+            yield head | {"choices": [going_on | {"delta": delta}]}
+        yield head | {"choices": [going_on | without(choice, "message") | {"delta": {}}]}
+    if response.get("usage"):
+        yield head | {"choices": [], "usage": response["usage"]}
 
 
 def _merge(whole: Json, delta: Json) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from runtape_sdk.core.data import Json
 
@@ -18,3 +18,10 @@ def json_events(body: bytes) -> Iterator[Json]:
             continue
         if isinstance(event, dict):
             yield event
+
+
+def encode(events: Iterable[Json], format_name: str) -> bytes:
+    """Chat Completions leaves its events unnamed and marks the end. The other formats name each by its type."""
+    if format_name == "openai.chat":
+        return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, events), "[DONE]")).encode()
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()

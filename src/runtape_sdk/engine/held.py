@@ -1,0 +1,43 @@
+"""Finds the calls from which a step's history can be rebuilt: in its run, and then in the runs that came before."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import takewhile
+
+from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.errors import UnreadableFile
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.store import blobs
+from runtape_sdk.store.importers import read_file
+from runtape_sdk.wire.base import Rebuilt, WireFormat
+from runtape_sdk.wire.history import added_before, turns
+
+
+def rebuild(wire: WireFormat, request: Json, run: Run, step: Step) -> Rebuilt:
+    """A chat service often traces each of the user's turns as a run of its own, all on one history."""
+    wanted = set(wire.held_ids(request))
+    if not wanted:
+        return Rebuilt(request)
+    found = list(takewhile(lambda other: other.span_id != step.span_id, run.steps))
+    earlier, others = list(found), _runs_naming(wanted, run)
+    while True:
+        rebuilt = wire.rebuild(request, turns(earlier), added_before(step))
+        if not (rebuilt.missing or rebuilt.doubts):
+            break
+        wanted.update(name for turn in turns(found) for name in wire.held_ids(turn.sent() or {}))
+        if (other := next(others, None)) is None:
+            break
+        found = [one for one in other.steps if one.started_ns < step.started_ns]
+        earlier = sorted(found + earlier, key=lambda one: one.started_ns)
+    if blobs.REFERENCE.search(compact(rebuilt.request)):
+        return rebuilt._replace(missing=(*rebuilt.missing, "an attachment in its history"))
+    return rebuilt
+
+
+def _runs_naming(wanted: set[str], run: Run) -> Iterator[Run]:
+    """The other runs in the same folder that hold one of the ids, newest first. The set may grow meanwhile."""
+    for path in sorted(run.path.parent.glob("*.jsonl"), reverse=True) if run.path else ():
+        with suppress(OSError, UnreadableFile):
+            data = b"" if path == run.path else path.read_bytes()
+            if any(name.encode(errors="replace") in data for name in wanted):
+                yield from read_file(path)

@@ -1,0 +1,249 @@
+"""Anthropic's Messages format, which Bedrock and Vertex also speak."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from runtape_sdk.core.data import Json, JsonPath, get_at, with_changes
+from runtape_sdk.core.reply import Reply, ToolCall, Usage
+from runtape_sdk.wire import anthropic_stream, anthropic_threads
+from runtape_sdk.wire.base import (
+    EMPTY,
+    Exchange,
+    Rebuilt,
+    Role,
+    Slot,
+    Turn,
+    description_slots,
+    new_id,
+    objects,
+    part_label,
+    text_of,
+    without,
+)
+
+_ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
+_THINKING = ("thinking", "redacted_thinking")
+# Any other type of tool is taken to run at the provider, so that a new one is refused until it is known.
+_HARMLESS_TOOL = re.compile(r"custom$|(bash|text_editor|computer|browser|memory|wait|tool_search)_")
+_WANTS_THINKING_BACK = re.compile(r"must start with a thinking block|Expected `thinking`")
+# These hold for one request only.
+_ONE_OFF = ("stream", "thread", "fallback_credit_token", "diagnostics", "resumption")
+
+
+class AnthropicMessages:
+    name = "anthropic.messages"
+    provider = "anthropic"
+    path = "/v1/messages"
+    batch_field: str | None = None
+
+    def slots(self, request: Json) -> list[Slot]:
+        slots = []
+        for path, tool in _tools(request):
+            slots += description_slots(without(tool, "input_examples"), path, str(tool.get("name")))
+        slots += _content_slots(request.get("system"), Slot(("system",), "system", "system prompt"))
+        by_path = {path: e for e in self.exchanges(request) for path in (e.call_path, e.result_path)}
+        for i, message in objects(request.get("messages")):
+            role, content = _ROLES.get(str(message.get("role")), "user"), message.get("content")
+            where = f"(message {i + 1})"
+            whole = Slot(("messages", i, "content"), role, f"{'system prompt' if role == 'system' else role} {where}")
+            slots += [whole] if isinstance(content, str) else []
+            for j, block in objects(content):
+                path, kind = (*whole.path, j), str(block.get("type"))
+                exchange = by_path.get(path)
+                if kind == "tool_use" and isinstance(block.get("input"), dict):
+                    label = f"arguments of {block.get('name')} {where}"
+                    slots.append(Slot((*path, "input"), "arguments", label, exchange, "json"))
+                elif kind.endswith("tool_result"):
+                    label = f"result of {exchange.call if exchange else 'a tool'} {where}"
+                    slots += _content_slots(block.get("content"), Slot((*path, "content"), "result", label, exchange))
+                else:
+                    label = part_label(whole.label, j, message["content"])
+                    slots += _block_slots(block, whole._replace(path=path, label=label))
+        return slots
+
+    def exchanges(self, request: Json) -> list[Exchange]:
+        found = []
+        waiting: dict[Any, tuple[ToolCall, JsonPath]] = {}
+        for path, block in _blocks(request):
+            if block.get("type") == "tool_use":
+                waiting[block.get("id")] = (_tool_call(block), path)
+            elif block.get("type") == "tool_result" and block.get("tool_use_id") in waiting:
+                found.append(Exchange(*waiting.pop(block.get("tool_use_id")), path))
+        return found
+
+    def without_exchanges(self, request: Json, exchanges: Sequence[Exchange]) -> Json:
+        messages = request["messages"]
+        # A call that was still running gets a second result later, which must not be left alone.
+        going = [e for e in exchanges if get_at(request, e.result_path).get("status") != "running"]
+        gone = {path for exchange in going for path in (exchange.call_path, exchange.result_path)}
+
+        def left(i: Any) -> list[Any]:
+            return [
+                block for j, block in enumerate(messages[i]["content"]) if ("messages", i, "content", j) not in gone
+            ]
+
+        # What is left of a turn that nothing answers would sit beside another assistant turn, so it stays whole.
+        stranded = [e for e in going if left(e.call_path[1]) and not left(e.result_path[1])]
+        gone -= {path for exchange in stranded for path in (exchange.call_path, exchange.result_path)}
+        touched = {path[1] for path in gone}
+        edited = [m | {"content": left(i)} if i in touched else m for i, m in enumerate(messages)]
+        kept = [message for i, message in enumerate(edited) if i not in touched or message["content"]]
+        if not kept or (kept[-1].get("role") == "assistant" and messages[-1].get("role") != "assistant"):
+            return self.without_exchanges(request, exchanges[:-1]) if exchanges else request
+        return request | {"messages": kept}
+
+    def text_in_place_of(self, attachment: Json, text: str) -> Json:
+        return {"type": "text", "text": text} | {
+            key: attachment[key] for key in ("cache_control",) if key in attachment
+        }
+
+    def with_rule(self, request: Json, rule: str) -> Json:
+        system = request.get("system")
+        if isinstance(system, list):
+            return request | {"system": [*system, {"type": "text", "text": rule}]}
+        return request | {"system": f"{system}\n\n{rule}" if system else rule}
+
+    def tidy(self, request: Json) -> Json:
+        """Text may not be blank, and the start of an answer may not end in white space."""
+        messages, changes = request.get("messages") or [{}], {}
+        texts = [slot for slot in self.slots(request) if slot.form == "text" and slot.role != "description"]
+        for slot in texts:
+            text = get_at(request, slot.path)
+            begins_answer = slot is texts[-1] and slot.role == "assistant" and slot.path[1] == len(messages) - 1
+            may_be_blank = slot.path == ("system",) or (slot.role == "result" and slot.path[-1] == "content")
+            if not text.strip() and not may_be_blank:
+                changes[slot.path] = EMPTY
+            elif begins_answer and text != text.rstrip():
+                changes[slot.path] = text.rstrip()
+        return with_changes(request, changes) if changes else request
+
+    def held_ids(self, request: Json) -> list[str]:
+        return [previous] if (previous := anthropic_threads.previous_message(request)) else []
+
+    def rebuild(self, request: Json, earlier: Sequence[Turn], added: Json | None = None) -> Rebuilt:
+        return anthropic_threads.rebuild(request, earlier)
+
+    def after_refusal(self, request: Json, complaint: str) -> Json:
+        """Older models think in the middle of a tool turn only if they get that turn's signed thinking back."""
+        return without(request, "thinking") if _WANTS_THINKING_BACK.search(complaint) else request
+
+    def for_resend(self, request: Json) -> Json:
+        """Thinking is signed together with all that came before it, and citations point into it.
+
+        An edit would break them in some arms and not in others, so no arm has them.
+        """
+        messages = []
+        for message in request.get("messages") or []:
+            if isinstance(message, dict) and message.get("role") == "assistant" and objects(message.get("content")):
+                blocks = [block for _, block in objects(message["content"]) if block.get("type") not in _THINKING]
+                blocks = [without(block, "citations") if block.get("type") == "text" else block for block in blocks]
+                messages += [message | {"content": blocks}] if blocks else []
+            else:
+                messages.append(message)
+        return without(request, *_ONE_OFF) | {"messages": messages}
+
+    def tool_schemas(self, request: Json) -> dict[str, Json]:
+        return {str(tool["name"]): tool.get("input_schema") or {} for _, tool in _tools(request) if "name" in tool}
+
+    def hosted_tools(self, request: Json) -> list[str]:
+        hosted = [f"the MCP server {server.get('name')}" for _, server in objects(request.get("mcp_servers"))]
+        for _, tool in _tools(request):
+            kind = str(tool.get("type") or "custom")
+            if not _HARMLESS_TOOL.match(kind) and not (kind == "mcp_toolset" and request.get("mcp_servers")):
+                hosted.append(str(tool.get("name") or kind))
+        return hosted
+
+    def assemble(self, events: Iterable[Json]) -> tuple[Json, bool]:
+        return anthropic_stream.assemble(events)
+
+    def events(self, response: Json) -> Iterator[Json]:
+        return anthropic_stream.events(response)
+
+    def response_for(self, reply: Reply, model: str) -> Json:
+        content: list[Json] = [{"type": "text", "text": reply.text}] if reply.text else []
+        for call in reply.calls:
+            content.append(
+                {"type": "tool_use", "id": call.id or new_id("toolu_"), "name": call.name, "input": call.arguments}
+            )
+        return {
+            "id": new_id("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "model": model,
+            "content": content,
+            "stop_reason": "tool_use" if reply.calls else "end_turn",
+            "stop_sequence": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+
+    def replies(self, response: Json) -> list[Reply]:
+        content = response.get("content")
+        if not isinstance(content, list | str):
+            return []
+        calls = tuple(_tool_call(block) for _, block in objects(content) if block.get("type") == "tool_use")
+        return [Reply(text=text_of(content), calls=calls, finish_reason=response.get("stop_reason"))]
+
+    def usage(self, response: Json) -> Usage | None:
+        usage = response.get("usage")
+        if not isinstance(usage, dict):
+            return None
+        read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+        return Usage(
+            input_tokens=(usage.get("input_tokens") or 0) + read + written,
+            cached_tokens=read,
+            output_tokens=usage.get("output_tokens") or 0,
+        )
+
+
+def _blocks(request: Json) -> Iterator[tuple[JsonPath, Json]]:
+    for i, message in objects(request.get("messages")):
+        for j, block in objects(message.get("content")):
+            yield ("messages", i, "content", j), block
+
+
+def _tools(request: Json) -> list[tuple[JsonPath, Json]]:
+    """Those in `tools`, and those that are added along the way."""
+    found: list[tuple[JsonPath, Json]] = [(("tools", i), tool) for i, tool in objects(request.get("tools"))]
+    for path, block in _blocks(request):
+        added = block.get("tool") if block.get("type") == "tool_addition" else None
+        if isinstance(added, dict) and isinstance(added.get("definition"), dict):
+            found.append(((*path, "tool", "definition"), added["definition"]))
+    return found
+
+
+def _tool_call(block: Json) -> ToolCall:
+    call_id = None if block.get("id") is None else str(block["id"])
+    return ToolCall.parse(str(block.get("name") or ""), block.get("input"), call_id)
+
+
+def _content_slots(content: Any, slot: Slot) -> list[Slot]:
+    if isinstance(content, str):
+        return [slot]
+    if isinstance(content, dict):  # a hosted tool's result, which must keep its shape
+        return [inner for inner in _block_slots(content, slot) if inner.form == "text"]
+    slots = []
+    for i, block in objects(content):
+        slots += _block_slots(block, slot._replace(path=(*slot.path, i), label=part_label(slot.label, i, content)))
+    return slots
+
+
+def _block_slots(block: Json, slot: Slot) -> list[Slot]:
+    """Blocks that are signed, encrypted or not known have no slot, and so are never edited."""
+
+    def at(*keys: str) -> Slot:
+        return slot._replace(path=(*slot.path, *keys))
+
+    kind, source = block.get("type"), block.get("source")
+    if kind == "text":
+        return [at("text")] if isinstance(block.get("text"), str) else []
+    if kind in ("search_result", "web_fetch_result"):
+        return _content_slots(block.get("content"), at("content"))
+    if kind == "document" and isinstance(source, dict) and source.get("type") in ("text", "content"):
+        key = "data" if source["type"] == "text" else "content"
+        about = [at(name) for name in ("title", "context") if isinstance(block.get(name), str)]
+        return about + _content_slots(source.get(key), at("source", key))
+    return [slot._replace(form="attachment")] if kind in ("image", "document") else []
+
+
+ANTHROPIC_MESSAGES = AnthropicMessages()

@@ -1,0 +1,258 @@
+"""OpenAI's Responses format."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from runtape_sdk.core.data import Json, JsonPath, compact
+from runtape_sdk.core.reply import Reply, ToolCall, Usage
+from runtape_sdk.wire import openai_responses_history as history
+from runtape_sdk.wire import openai_responses_stream as stream
+from runtape_sdk.wire.base import (
+    Exchange,
+    Rebuilt,
+    Role,
+    Slot,
+    Turn,
+    description_slots,
+    new_id,
+    objects,
+    part_label,
+    text_of,
+    without,
+)
+
+_ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
+_ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
+_RESULTS = ("function_call_output", "custom_tool_call_output")
+# Calls that the agent carries out, of tools that the API defines, and the field that says what to do.
+_ACTIONS = {
+    "computer_call": "action",
+    "shell_call": "action",
+    "local_shell_call": "action",
+    "apply_patch_call": "operation",
+}
+# Any other type of tool is taken to run at the provider, so that a new one is refused until it is known.
+_HARMLESS_TOOLS = (
+    *("function", "custom", "namespace", "tool_search", "clock"),
+    *("computer", "computer_use_preview", "local_shell", "apply_patch"),
+)
+_ONE_OFF = ("stream", "stream_options", "background", "background_options", "conversation", "previous_response_id")
+_UNREADABLE_REASONING = re.compile(r"encrypted.content|Item with id '?rs_|reasoning.*not supported", re.IGNORECASE)
+
+
+class OpenAIResponses:
+    name = "openai.responses"
+    provider = "openai"
+    path = "/responses"
+    batch_field: str | None = None
+
+    def slots(self, request: Json) -> list[Slot]:
+        slots = []
+        for path, tool in _tools(request):
+            slots += description_slots(without(tool, "tools"), path, str(tool.get("name") or tool.get("type")))
+        slots += _content_slots(request.get("instructions"), Slot(("instructions",), "system", "system prompt"))
+        variables = request["prompt"].get("variables") if isinstance(request.get("prompt"), dict) else None
+        for name, value in (variables or {}).items():
+            if isinstance(value, str):
+                slots.append(Slot(("prompt", "variables", name), "system", f"prompt variable {name}"))
+        if isinstance(request.get("input"), str):
+            slots.append(Slot(("input",), "user", "user (item 1)"))
+        by_path = {path: e for e in self.exchanges(request) for path in (e.call_path, e.result_path)}
+        for i, item in objects(request.get("input")):
+            kind, exchange, role = (
+                item.get("type"),
+                by_path.get(("input", i)),
+                _ROLES.get(str(item.get("role")), "user"),
+            )
+            if kind in _ARGUMENTS:
+                key, role, name = _ARGUMENTS[kind], "arguments", f"arguments of {item.get('name')}"
+            elif kind in (*_RESULTS, "local_shell_call_output", "apply_patch_call_output", "mcp_call"):
+                key, role, name = "output", "result", f"result of {exchange.call if exchange else 'a tool'}"
+            elif kind == "reasoning" and not item.get("encrypted_content"):
+                key, role, name = "content", "assistant", "reasoning"
+            elif "role" in item:
+                key, name = "content", "system prompt" if role == "system" else role
+            else:
+                continue
+            slots += _content_slots(item.get(key), Slot(("input", i, key), role, f"{name} (item {i + 1})", exchange))
+        return slots
+
+    def exchanges(self, request: Json) -> list[Exchange]:
+        found = []
+        waiting: dict[Any, tuple[ToolCall, JsonPath]] = {}
+        for i, item in objects(request.get("input")):
+            if item.get("type") in _ARGUMENTS:
+                waiting[item.get("call_id")] = (_tool_call(item), ("input", i))
+            elif item.get("type") in _RESULTS and item.get("call_id") in waiting:
+                found.append(Exchange(*waiting.pop(item.get("call_id")), ("input", i)))
+        return found
+
+    def without_exchanges(self, request: Json, exchanges: Sequence[Exchange]) -> Json:
+        items = request["input"]
+        results = {exchange.call_path[1]: exchange.result_path[1] for exchange in exchanges}
+        gone: set[Any] = set()
+        for turn in _model_turns(items):
+            calls = [i for i in turn if i in results]
+            rest = [items[i].get("type") for i in turn if i not in results]
+            # Reasoning is bound to the items of its turn, so they go together or not at all. Text that is left
+            # without any call would sit beside another assistant turn, so that turn stays whole too.
+            if calls and set(rest) <= {"reasoning"}:
+                gone |= {*turn, *(results[i] for i in calls)}
+            elif "reasoning" not in rest and set(rest) & set(_ARGUMENTS):
+                gone |= {*calls, *(results[i] for i in calls)}
+        kept = [item for i, item in enumerate(items) if i not in gone]
+        if not kept or (_is_from_model(kept[-1]) and kept[-1] is not items[-1]):
+            return self.without_exchanges(request, exchanges[:-1]) if exchanges else request
+        return request | {"input": kept}
+
+    def text_in_place_of(self, attachment: Json, text: str) -> Json:
+        return {"type": "input_text", "text": text}
+
+    def with_rule(self, request: Json, rule: str) -> Json:
+        instructions = request.get("instructions")
+        if request.get("prompt") and not instructions:  # they would take the place of the stored prompt's own
+            return request | {"input": [{"role": "developer", "content": rule}, *history.input_items(request)]}
+        return request | {"instructions": f"{instructions}\n\n{rule}" if instructions else rule}
+
+    def tidy(self, request: Json) -> Json:
+        return request
+
+    def held_ids(self, request: Json) -> list[str]:
+        return history.held_ids(request)
+
+    def rebuild(self, request: Json, earlier: Sequence[Turn], added: Json | None = None) -> Rebuilt:
+        return history.rebuild(request, earlier, added)
+
+    def after_refusal(self, request: Json, complaint: str) -> Json:
+        """Encrypted reasoning is of no use to another model, or under another organisation's key."""
+        return _without_reasoning(request, lambda _: True) if _UNREADABLE_REASONING.search(complaint) else request
+
+    def for_resend(self, request: Json) -> Json:
+        """Reasoning that is only an id points at the provider's store, which a resend does not use."""
+        resend = without(request, *_ONE_OFF) | {"store": False}
+        return _without_reasoning(resend, lambda item: not (item.get("encrypted_content") or item.get("content")))
+
+    def tool_schemas(self, request: Json) -> dict[str, Json]:
+        named = [tool for _, tool in _tools(request) if tool.get("type") in ("function", "custom")]
+        return {str(tool.get("name")): tool.get("parameters") or {} for tool in named}
+
+    def hosted_tools(self, request: Json) -> list[str]:
+        hosted = []
+        for _, tool in _tools(request):
+            kind = str(tool.get("type"))
+            is_local_shell = kind == "shell" and (tool.get("environment") or {}).get("type", "local") == "local"
+            if not (kind in _HARMLESS_TOOLS or is_local_shell or tool.get("execution") == "client"):
+                hosted.append(f"the MCP server {tool.get('server_label')}" if kind == "mcp" else kind)
+        return hosted
+
+    def assemble(self, events: Iterable[Json]) -> tuple[Json, bool]:
+        return stream.assemble(events)
+
+    def events(self, response: Json) -> Iterator[Json]:
+        return stream.events(response)
+
+    def response_for(self, reply: Reply, model: str) -> Json:
+        output: list[Json] = []
+        if reply.text or not reply.calls:
+            content = [{"type": "output_text", "text": reply.text, "annotations": []}]
+            output.append({"type": "message", "id": new_id("msg_"), "role": "assistant", "content": content})
+        for call in reply.calls:
+            ids = {"type": "function_call", "id": new_id("fc_"), "call_id": call.id or new_id("call_")}
+            output.append(ids | {"name": call.name, "arguments": call.malformed or compact(call.arguments)})
+        return {
+            "id": new_id("resp_"),
+            "object": "response",
+            "created_at": 0,
+            "model": model,
+            "status": "completed",
+            "output": [item | {"status": "completed"} for item in output],
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+        }
+
+    def replies(self, response: Json) -> list[Reply]:
+        output, status = response.get("output"), response.get("status")
+        if not isinstance(output, list) or (not output and status in (*stream.UNFINISHED, "failed", "cancelled")):
+            return []
+        texts, calls = [], []
+        for _, item in objects(output):
+            if item.get("type") in _ARGUMENTS or item.get("type") in _ACTIONS:
+                calls.append(_tool_call(item))
+            elif item.get("type", "message") == "message":
+                refusals = (str(part.get("refusal") or "") for _, part in objects(item.get("content")))
+                texts.append(text_of(item.get("content")) or "".join(refusals))
+        reason = (response.get("incomplete_details") or {}).get("reason") or status
+        return [Reply(text="".join(texts), calls=tuple(calls), finish_reason=reason)]
+
+    def usage(self, response: Json) -> Usage | None:
+        usage = response.get("usage")
+        if not isinstance(usage, dict):
+            return None
+        return Usage(
+            input_tokens=usage.get("input_tokens") or 0,
+            cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+            output_tokens=usage.get("output_tokens") or 0,
+        )
+
+
+def _tools(holder: Json, path: JsonPath = ()) -> Iterator[tuple[JsonPath, Json]]:
+    """Those in `tools`, those in its namespaces, and those that items add along the way."""
+    for i, tool in objects(holder.get("tools")):
+        yield (*path, "tools", i), tool
+        yield from _tools(tool, (*path, "tools", i))
+    for i, item in objects(holder.get("input")):
+        if item.get("type") in ("additional_tools", "tool_search_output"):
+            yield from _tools(item, ("input", i))
+
+
+def _tool_call(item: Json) -> ToolCall:
+    kind, call_id = item["type"], None if item.get("call_id") is None else str(item["call_id"])
+    if kind in _ACTIONS:
+        return ToolCall.parse(kind.removesuffix("_call"), item.get(_ACTIONS[kind]), call_id)
+    arguments = item.get("arguments") if kind == "function_call" else {"input": item.get("input")}
+    return ToolCall.parse(str(item.get("name") or ""), arguments, call_id)
+
+
+def _content_slots(content: Any, slot: Slot) -> list[Slot]:
+    if isinstance(content, str):
+        return [slot]
+    slots = []
+    for i, part in objects(content):
+        key = next((key for key in ("text", "refusal") if isinstance(part.get(key), str)), None)
+        if key or slot.role != "assistant":
+            path, label = (*slot.path, i, key) if key else (*slot.path, i), part_label(slot.label, i, content)
+            slots.append(slot._replace(path=path, label=label, form="text" if key else "attachment"))
+    return slots
+
+
+def _is_from_model(item: Any) -> bool:
+    kind = str(item.get("type")) if isinstance(item, dict) else None
+    return kind is not None and (item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call"))
+
+
+def _model_turns(items: list[Any]) -> list[list[int]]:
+    """The positions of each unbroken series of the model's own items."""
+    series = groupby(range(len(items)), lambda i: _is_from_model(items[i]))
+    return [list(positions) for from_model, positions in series if from_model]
+
+
+def _without_reasoning(request: Json, unwanted: Callable[[Json], bool]) -> Json:
+    """The provider knows by an item's id that it had reasoning, so the ids of that turn go too."""
+    items = request.get("input")
+    if not isinstance(items, list):
+        return request
+    changed: dict[int, Json | None] = {}
+    for turn in _model_turns(items):
+        kinds = {i: items[i].get("type", "message") for i in turn}
+        # A hosted tool's call cannot do without its id.
+        separable = set(kinds.values()) <= {"reasoning", "message", *_ARGUMENTS}
+        if separable and any(kind == "reasoning" and unwanted(items[i]) for i, kind in kinds.items()):
+            changed |= {i: None if kind == "reasoning" else without(items[i], "id") for i, kind in kinds.items()}
+    kept = [changed.get(i, item) for i, item in enumerate(items)]
+    return request | {"input": [item for item in kept if item is not None]} if changed else request
+
+
+OPENAI_RESPONSES = OpenAIResponses()
