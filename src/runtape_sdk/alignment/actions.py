@@ -17,8 +17,13 @@ _READ_VERBS = re.compile(
 )
 _WRITE_VERBS = re.compile(
     r"create|update|delete|remove|set|send|write|add|insert|cancel|book|pay|charge|modify|edit|post|put|save|mark|move"
-    r"|replace|apply|issue|submit|in|out"
+    r"|replace|apply|issue|submit|change|reset|adjust|override|publish|upload|clear|close|approve|assign|grant|revoke"
 )
+_READ_NOUNS = re.compile(
+    r"status|details?|info|total|balance|history|policy|prices?|rates?|profile|weather|forecast|availability|docs|faq"
+    r"|stats|metrics|logs|time|date|inventory|catalog|eligibility"
+)
+_TWO_STEPS = re.compile(r"\bcheck (in|out)\b|\b(and|or|then)\b")
 _THOUGHTS = re.compile(r"think|thinking|thought|thoughts|reflect|reflection|scratchpad")
 _PER_CALL = re.compile(r"(tool_)?call_id|trace_id|span_id|correlation_id|idempotency_key|nonce")
 
@@ -30,7 +35,10 @@ def words(name: str) -> list[str]:
 def named_like_a_read(tool: str) -> bool:
     """A guess, for a tool of which neither a state nor `mutates=` tells."""
     parts = words(tool)
-    return any(map(_READ_VERBS.fullmatch, parts)) and not any(map(_WRITE_VERBS.fullmatch, parts))
+    reads = [bool(_READ_VERBS.fullmatch(p)) for p in parts if _READ_VERBS.fullmatch(p) or _WRITE_VERBS.fullmatch(p)]
+    if _TWO_STEPS.search(" ".join(parts)):  # find_and_replace, check_in
+        return len(reads) > 1 and all(reads)
+    return reads[0] if reads else any(map(_READ_NOUNS.fullmatch, parts[-1:]))
 
 
 def named_like_a_thought(tool: str) -> bool:

@@ -60,6 +60,9 @@ class Judgement:
             self.lasting = doubtful[:1]
             del self.healed[doubtful[0]]
             self.healed.pop(doubtful[0].twin or doubtful[0], None)
+        if not self.lasting and not self.comparable:
+            reworded = (row for row in rows if row.writes and not differs(row) and _reworded(row))
+            self.healed |= dict.fromkeys(reworded, "only wording or order differs, and no state shows if that matters")
 
     def _states_meet(self, rows: list[Row]) -> list[bool]:
         """Before each row, and after the last."""
@@ -74,7 +77,7 @@ class Judgement:
         if row.twin:
             return "the same call, in another order"
         if row.good and row.bad and not differs(row):
-            if row.good.call.arguments != row.bad.call.arguments:
+            if _reworded(row):
                 return "the states differ, but the arguments only in wording, order or fresh ids"
             if differ_only_in_stamps(row.good, row.bad):
                 return "the states differ, but the results only in fresh ids or times"
@@ -85,6 +88,10 @@ class Judgement:
         if all(leaves_no_trace(move, track, environment) for move, track in sides if move.writes):
             return "a later call undoes or overwrites it"
         return None
+
+
+def _reworded(row: Row) -> bool:
+    return row.good is not None and row.bad is not None and row.good.call.arguments != row.bad.call.arguments
 
 
 def _why_harmless(row: Row) -> str:

@@ -105,7 +105,7 @@ def _pair_line(pair: Comparison, data: DiffData) -> str:
     found = pair.divergence
     what = "unaligned" if not pair.aligned else "nothing persists" if found is None else "aligned"
     if found and data.verdict != "unaligned":
-        what = f"{found}, " + (f"at {found.span_id}" if found.span_id else "at the end")
+        what = str(found)
     return f"good {pair.good_run[:8]}  bad {pair.bad_run[:8]}  {pair.coverage:>4.0%}  {what}"
 
 
