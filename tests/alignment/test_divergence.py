@@ -109,6 +109,14 @@ def test_a_write_that_fails_and_is_not_tried_again_persists(compare):
     assert (found.tool, found.differences[0].field) == ("refund", "code")
 
 
+def test_a_write_that_works_on_a_later_try_heals(compare):
+    assert compare([REFUND, CANCEL], [REFUND, CANCEL, REFUND], refund=["before"]).verdict == "no_divergence"
+
+
+def test_a_run_that_loops_is_still_aligned(compare):
+    assert compare([REFUND, CANCEL], [*[REFUND] * 9, CANCEL]).divergence.bad.number == 2
+
+
 def test_independent_writes_in_another_order_heal(compare):
     other = call("cancel", order="B-2")
     assert compare([CANCEL, other], [other, CANCEL]).verdict == "no_divergence"

@@ -61,7 +61,7 @@ def _coverage(rows: list[Row], blamed: set[Row]) -> float:
     inner = [row for row in rows[: last + 1] if row in blamed and not row.paired and not row.twin]
     tail = [row for row in rows[last + 1 :] if row in blamed]
     both_go_on = any(row.good for row in tail) and any(row.bad for row in tail)
-    unpaired = len(inner) + len(tail) * both_go_on
+    unpaired = len({row.moves[0].action for row in inner + tail * both_go_on})  # a loop counts once
     return paired / (paired + unpaired) if unpaired else 1.0
 
 

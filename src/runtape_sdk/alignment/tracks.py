@@ -55,13 +55,16 @@ def _find_effect(move: Move, mutates: bool | None, seen_by_state: bool) -> None:
 
 
 def _mark_cosmetic(moves: list[Move]) -> None:
-    """A call without effect is a retry if it is made again before any write. The last try is the one that counts."""
+    """A call without effect is a retry if it is made again before any write, or if it failed and works later."""
     ahead: set[str] = set()
+    works_later: set[str] = set()
     for move in reversed(moves):
         if move.writes:
             ahead = set()
         elif named_like_a_thought(move.tool):
             move.cosmetic = "thoughts"
-        elif move.action in ahead:
+        elif move.action in ahead or (move.code.failed and move.action in works_later):
             move.cosmetic = "retries"
         ahead.add(move.action)
+        if not move.code.failed:
+            works_later.add(move.action)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.alignment.result import Comparison, DiffData, Key
@@ -115,7 +116,7 @@ def _runs_in(given: Any, side: str) -> list[Run]:
     if isinstance(given, LiveRun):
         return [given.load()]
     if isinstance(given, str | PathLike):
-        found = runs(given) if is_path(given) else [load(given)]
+        found = runs(given) if is_path(given) or (given and Path(given).is_dir()) else [load(given)]
     elif isinstance(given, Iterable) and not isinstance(given, Step | dict | bytes):
         found = [run for each in given for run in _runs_in(each, side)]
     else:
