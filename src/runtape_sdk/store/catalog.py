@@ -2,14 +2,16 @@
 
 import difflib
 import logging
-from collections.abc import Iterator
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
 from runtape_sdk.core.errors import UnknownReference, UnreadableFile
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.folder import run_files, run_id_in, runs_folder, store_root
-from runtape_sdk.store.importers import Supplied, read_file
+from runtape_sdk.store.importers import Supplied, read_file, read_split_traces
 
 Source = str | PathLike[str]
 _LOG = logging.getLogger("runtape_sdk")
@@ -33,8 +35,31 @@ def files_in(source: Source | None) -> list[Path]:
 def read_runs(source: Source | None, supplied: Supplied | None = None) -> list[Run]:
     """In a folder, a file that holds no run is named in a warning and the rest still load."""
     if source is not None and Path(source).expanduser().is_file():
-        return read_file(Path(source).expanduser(), supplied)
-    return list(readable_runs(files_in(source), supplied))
+        runs = read_file(Path(source).expanduser(), supplied)
+    else:
+        runs = _joined(list(readable_runs(files_in(source), supplied)), supplied)
+    for path, problems in {run.path: run.problems for run in runs if run.problems}.items():
+        _LOG.warning("Not all of %s could be read:%s", path, bullets(list(problems)))
+    return runs
+
+
+def read_paths(paths: Sequence[Path], supplied: Supplied) -> tuple[list[Run], list[str]]:
+    """The runs in these files and folders, and why each file that holds none does not."""
+    runs, refusals = [], []
+    for file in dict.fromkeys(file for path in paths for file in files_in(path)):
+        try:
+            runs += read_file(file, supplied)
+        except UnreadableFile as error:
+            refusals.append(str(error))
+    return _joined(runs, supplied), refusals
+
+
+def _joined(runs: list[Run], supplied: Supplied | None) -> list[Run]:
+    """A trace that was met in several files becomes one run."""
+    split = {run_id for run_id, count in Counter(run.id for run in runs).items() if count > 1}
+    paths = list(dict.fromkeys(run.path for run in runs if run.id in split and run.path))
+    whole = {run.id: run for run in read_split_traces(paths, supplied) if run.id in split} if paths else {}
+    return list({run.id if run.id in whole else id(run): whole.get(run.id, run) for run in runs}.values())
 
 
 def readable_runs(files: list[Path], supplied: Supplied | None = None) -> Iterator[Run]:
@@ -56,6 +81,11 @@ def stored_files() -> list[Path]:
     return files
 
 
+def resumed_files() -> list[Path]:
+    """Newest first. They are not the user's own runs, so only an id finds them."""
+    return run_files(store_root() / "resumed")[::-1]
+
+
 def find_run(reference: Source | None, supplied: Supplied | None = None) -> Run:
     """The latest run, or the one with this id, prefix of an id, or path. In a path with several, the last."""
     if reference is None:
@@ -64,14 +94,18 @@ def find_run(reference: Source | None, supplied: Supplied | None = None) -> Run:
         if runs := read_runs(reference, supplied):
             return runs[-1]
         raise UnknownReference(f"There is no run in {reference}.")
-    files = {run_id_in(file): file for file in stored_files()}
+    wanted = str(reference).lower()
+    fitting = (f for f in (run_files(store_root()), resumed_files()) if any(run_id_in(x).startswith(wanted) for x in f))
+    files = {run_id_in(file): file for file in next(fitting, None) or stored_files()}
     return read_file(files[only_match(str(reference), list(files))])[-1]
 
 
 def is_path(reference: Source) -> bool:
     if not isinstance(reference, str):
         return True
-    return not reference.startswith("tool:") and ("/" in reference or reference.lower().endswith(_SUFFIXES))
+    if reference.startswith("tool:"):
+        return False
+    return "/" in reference or reference.lower().endswith(_SUFFIXES) or ("." in reference and os.path.isfile(reference))  # noqa: PTH113
 
 
 def only_match(prefix: str, run_ids: list[str]) -> str:

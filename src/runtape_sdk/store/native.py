@@ -11,10 +11,13 @@ from runtape_sdk.core.data import Json, map_strings
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Deferred, Endpoint, Run, Step, StepKind
 from runtape_sdk.store import blobs, names
-from runtape_sdk.store.documents import Document
+from runtape_sdk.store.documents import Damaged, Document, too_deep
 from runtape_sdk.store.otlp import STATUS_ERROR, spans_in
 from runtape_sdk.store.packing import item_ranges, unpack
 from runtape_sdk.wire.formats import FORMATS
+
+# Only in the files of imported runs.
+IMPORTED_FROM, MISSING, PROBLEMS = "runtape.imported_from", "runtape.missing", "runtape.problems"
 
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError)
 _KINDS: dict[str, StepKind] = {"invoke_agent": "agent", "chat": "model", "execute_tool": "tool"}
@@ -40,21 +43,26 @@ def check_version(span: Json, path: Path) -> None:
 
 def read_native(documents: Iterable[Document], path: Path, problems: list[str]) -> list[Run]:
     traces: dict[str, _Trace] = {}
+    damaged: list[int] = []
     for line, value in documents:
+        if isinstance(value, Damaged):
+            damaged.append(value.line)
+            continue
         try:
             for span in spans_in(value):
                 check_version(span, path)
                 if span["traceId"] not in traces:
-                    traces[span["traceId"]] = _Trace(path)
+                    traces[span["traceId"]] = _Trace(path, damaged)
                 traces[span["traceId"]].add(line, span)
         except MALFORMED as error:
             problems.append(f"line {line} is not a span ({type(error).__name__}: {error})")
+            damaged.append(line)
     return [run for run_id, trace in traces.items() if (run := trace.run(str(run_id), problems))]
 
 
 class _Trace:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, damaged: list[int]) -> None:
+        self.path, self.damaged = path, damaged
         self.spans: dict[str, tuple[int, Json]] = {}
         self.items: dict[int, Any] = {}
         self.lost_blobs: set[int] = set()
@@ -62,7 +70,9 @@ class _Trace:
     def add(self, line: int, span: Json) -> None:
         attributes = span["attributes"]
         stored = attributes.pop(names.ITEMS, "{}")
-        for number, item in json.loads(stored).items():
+        if too_deep(items := json.loads(stored)):
+            raise ValueError("its messages are nested too deeply")
+        for number, item in items.items():
             self.items[int(number)] = self._with_blobs(item, int(number)) if blobs.PREFIX in stored else item
         if names.STARTED not in attributes:
             self.spans[span["spanId"]] = (line, span)
@@ -109,7 +119,7 @@ class _Trace:
             steps=tuple(steps),
             metadata=metadata,
             path=self.path,
-            problems=tuple(problems),
+            problems=(*map(str, steps[0].attributes.get(PROBLEMS, ())), *problems),
         )
 
     def _step(self, span: Json, usable: list[int]) -> Step:
@@ -145,10 +155,13 @@ class _Trace:
         if isinstance(response, dict) and (wire := FORMATS.get(endpoint.format)):
             fields |= {"reply": next(iter(wire.replies(response)), None), "usage": wire.usage(response)}
         packed = json.loads(attributes.get(names.REQUEST, "null"))
+        fields["missing"] = tuple(attributes.get(MISSING, ()))
         if packed is None:
-            return fields | {"missing": ("its request, which was never built",)}
+            return fields | {"missing": fields["missing"] or ("its request, which was never built",)}
         if any(bisect_left(usable, r.stop) - bisect_left(usable, r.start) != len(r) for r in item_ranges(packed)):
-            lost = f"attachments from {self.path.stem}.blobs" if self.lost_blobs else "messages from a damaged line"
+            lines = f" (line {' or '.join(map(str, self.damaged[:3]))})" if self.damaged else ""
+            lost = f"messages from a damaged line{lines}"
+            lost = f"attachments from {self.path.stem}.blobs" if self.lost_blobs else lost
             return fields | {"missing": (lost,)}
         return fields | {"given": Deferred(partial(_request, packed, self.items))}
 

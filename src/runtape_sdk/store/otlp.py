@@ -4,12 +4,44 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.run import Step
 from runtape_sdk.store import names
 
 if TYPE_CHECKING:
+    from opentelemetry.sdk.resources import Resource
     from opentelemetry.sdk.trace import ReadableSpan
+    from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 STATUS_ERROR = 2
+
+
+def finished_span(
+    run_id: str,
+    step: Step,
+    attributes: Json,
+    resource: "Resource | None" = None,
+    scope: "InstrumentationScope | None" = None,
+) -> "ReadableSpan":
+    """A span with a step's ids, times and outcome."""
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import ReadableSpan
+    from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+    def context(span_id: str) -> SpanContext:
+        return SpanContext(int(run_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
+
+    return ReadableSpan(
+        name=f"{names.OPERATIONS[step.kind]} {step.name}",
+        context=context(step.span_id),
+        parent=context(step.parent_id) if step.parent_id else None,
+        resource=resource or Resource.get_empty(),
+        attributes=attributes,
+        kind=SpanKind.CLIENT if step.kind == "model" else SpanKind.INTERNAL,
+        status=Status(StatusCode.ERROR, step.error) if step.error else Status(),
+        start_time=step.started_ns,
+        end_time=step.ended_ns or step.started_ns,
+        instrumentation_scope=scope,
+    )
 
 
 def encode_line(span: "ReadableSpan", resource: Mapping[str, Any]) -> bytes:
@@ -27,7 +59,8 @@ def encode_line(span: "ReadableSpan", resource: Mapping[str, Any]) -> bytes:
     if not span.status.is_ok:
         encoded["status"] = {"code": STATUS_ERROR, "message": span.status.description or ""}
     batch: Json = {"resource": {"attributes": _encode_attributes(resource)}} if resource else {}
-    batch["scopeSpans"] = [{"scope": {"name": names.SCOPE}, "spans": [encoded]}]
+    scope = span.instrumentation_scope.name if span.instrumentation_scope else names.SCOPE
+    batch["scopeSpans"] = [{"scope": {"name": scope}, "spans": [encoded]}]
     # A lone surrogate has no UTF-8 form. Its backslash form is also its JSON escape.
     return compact({"resourceSpans": [batch]}).encode(errors="backslashreplace") + b"\n"
 
@@ -45,27 +78,30 @@ def _encode_value(value: Any) -> Json:
         return {"intValue": str(value)}
     if isinstance(value, float):
         return {"doubleValue": value}
+    if not isinstance(value, list | tuple):
+        return {"stringValue": compact(value)}
     return {"arrayValue": {"values": [_encode_value(item) for item in value]}}
 
 
 def spans_in(document: Json) -> Iterator[Json]:
     """Each span of an OTLP object, with its `attributes` and `resource` as plain dictionaries."""
     for batch in document["resourceSpans"]:
-        resource = _decode_attributes(batch.get("resource", {}).get("attributes", []))
+        resource = decode_attributes(batch.get("resource", {}).get("attributes", []))
         for scope in batch.get("scopeSpans", []):
             for span in scope.get("spans", []):
-                yield span | {"attributes": _decode_attributes(span.get("attributes", [])), "resource": resource}
+                yield span | {"attributes": decode_attributes(span.get("attributes", [])), "resource": resource}
 
 
-def _decode_attributes(attributes: list[Json]) -> Json:
+def decode_attributes(attributes: list[Json]) -> Json:
     return {item["key"]: _decode_value(item.get("value", {})) for item in attributes}
 
 
 def _decode_value(value: Json) -> Any:
-    if "intValue" in value:
-        return int(value["intValue"])
-    if "arrayValue" in value:
-        return [_decode_value(item) for item in value["arrayValue"].get("values", [])]
-    if "kvlistValue" in value:
-        return _decode_attributes(value["kvlistValue"].get("values", []))
-    return next(iter(value.values()), None)
+    kind, held = next(iter(value.items()), ("", None))
+    if kind in ("intValue", "int_value"):
+        return int(held or 0)
+    if kind in ("arrayValue", "array_value") and held:
+        return [_decode_value(item) for item in held.get("values", [])]
+    if kind in ("kvlistValue", "kvlist_value") and held:
+        return decode_attributes(held.get("values", []))
+    return [] if kind == "arrayValue" else held

@@ -9,7 +9,7 @@ from runtape_sdk.core.errors import UnknownReference
 from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
-from runtape_sdk.store.catalog import bullets, nearest, readable_runs, stored_files
+from runtape_sdk.store.catalog import bullets, nearest, readable_runs, resumed_files, stored_files
 from runtape_sdk.store.folder import run_files, run_id_in, store_root
 
 TOOL_PREFIX = "tool:"
@@ -31,7 +31,7 @@ def find_step(reference: str, runs: Sequence[Run] | None = None, also: Sequence[
     if runs is not None:
         candidates: Iterable[Run] = reversed(runs)
     else:
-        files = run_files(store_root())[::-1] if also else stored_files()
+        files = run_files(store_root())[::-1] if also or resumed_files() else stored_files()
         candidates = _stored_runs_with(reference, files, also)
 
     matches: dict[str, Found] = {}
@@ -44,6 +44,9 @@ def find_step(reference: str, runs: Sequence[Run] | None = None, also: Sequence[
             if reference in (found.step.span_id, found.run.id, found.call and found.call.id):
                 return found
             matches.setdefault(found.step.span_id, found)
+    if not matches and runs is None and not reference.startswith(TOOL_PREFIX):
+        resumed = _stored_runs_with(reference, resumed_files(), ())
+        matches = {found.step.span_id: found for run in resumed for found in _by_id(run, reference)}
     if len(matches) == 1:
         return next(iter(matches.values()))
     if matches:

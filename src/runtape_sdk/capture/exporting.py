@@ -1,0 +1,146 @@
+"""Sends finished runs to the user's OTLP collector. Spans are made from the run's file, so they are redacted."""
+
+import atexit
+import os
+import queue
+import threading
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import ReadableSpan
+
+from runtape_sdk.capture.shield import Shield, warn_once
+from runtape_sdk.core.errors import BadOption, RuntapeError
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.store.genai import genai_span
+from runtape_sdk.store.importers import read_file
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace.export import SpanExporter
+
+WAIT_AT_EXIT = 5.0
+_MOST_WAITING = 1000
+_BATCH_CHARACTERS = 2**20  # collectors refuse large bodies, and every model span holds its whole history
+
+
+def export_run(path: Path) -> None:
+    """Queue the steps in this run file that have not been sent. Does nothing unless RUNTAPE_OTLP asks for it."""
+    setting = os.environ.get("RUNTAPE_OTLP", "").strip()
+    if setting.lower() in ("", "0", "false", "no"):
+        return
+    with Shield("exporting a run"):
+        if sender := _sender(setting, os.getpid()):
+            sender.offer(path)
+
+
+def flush(timeout: float = WAIT_AT_EXIT) -> bool:
+    """Wait until the runs that have ended are exported. False if some are still waiting after `timeout` seconds."""
+    return all([sender.flush(timeout) for sender in _senders if sender.process == os.getpid()])  # noqa: C419
+
+
+def open_exporter(address: str | None) -> "SpanExporter":
+    """Without an address, and for headers and time-outs, the OTEL_EXPORTER_OTLP_* variables decide."""
+    if address is not None:
+        parts = urlsplit(address)
+        if parts.scheme not in ("http", "https") or not parts.netloc:
+            raise BadOption("A collector's address starts with http or https, as in http://localhost:4318.")
+        address = address if parts.path.strip("/") else parts._replace(path="/v1/traces").geturl()
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    except ImportError:
+        raise RuntapeError("Export to a collector needs an extra: pip install 'runtape-sdk[otlp]'.") from None
+    return OTLPSpanExporter(address)
+
+
+def spans_of(run: Run, steps: Iterable[Step]) -> Iterator[ReadableSpan]:
+    resource = Resource.create()
+    if str(resource.attributes.get(SERVICE_NAME)).startswith("unknown_service"):
+        resource = resource.merge(Resource({SERVICE_NAME: "runtape-sdk"}))
+    return (genai_span(run, step, resource) for step in steps)
+
+
+def send(exporter: "SpanExporter", spans: Iterable[ReadableSpan]) -> bool:
+    """Whether the collector took them all."""
+    return all(exporter.export(batch).name == "SUCCESS" for batch in _batches(spans))
+
+
+def _batches(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
+    batch: list[ReadableSpan] = []
+    size = 0
+    for span in spans:
+        length = sum(len(value) for value in (span.attributes or {}).values() if isinstance(value, str))
+        if batch and size + length > _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+        batch.append(span)
+        size += length
+    if batch:
+        yield batch
+
+
+class _Sender:
+    """One thread, so that a slow or absent collector never holds up the agent."""
+
+    def __init__(self, exporter: "SpanExporter") -> None:
+        self.process = os.getpid()
+        self._exporter = exporter
+        self._waiting: queue.Queue[Path] = queue.Queue(_MOST_WAITING)
+        self._sent: dict[Path, set[str]] = {}
+        """A step can outlive its run, which is then offered again."""
+        threading.Thread(target=self._work, name="runtape-sdk export", daemon=True).start()
+
+    def offer(self, path: Path) -> None:
+        try:
+            self._waiting.put_nowait(path)
+        except queue.Full:
+            warn_once("export queue", "the collector is not keeping up, so some runs are on disk only.")
+
+    def flush(self, timeout: float) -> bool:
+        with self._waiting.all_tasks_done:
+            return self._waiting.all_tasks_done.wait_for(lambda: not self._waiting.unfinished_tasks, timeout)
+
+    def _work(self) -> None:
+        while True:
+            path = self._waiting.get()
+            try:
+                self._export(path)
+            except Exception as error:  # its text is left out, as it could quote a header
+                warn_once(("export", type(error)), f"{type(error).__name__} while exporting {path.name}.")
+            finally:
+                self._waiting.task_done()
+
+    def _export(self, path: Path) -> None:
+        sent = self._sent.setdefault(path, set())
+        for oldest in list(self._sent)[:-_MOST_WAITING]:
+            del self._sent[oldest]
+        for run in read_file(path):
+            steps = [step for step in run.steps if step.finished and step.span_id not in sent]
+            sent.update(step.span_id for step in steps)
+            if not send(self._exporter, spans_of(run, steps)):
+                advice = "It is still on disk, and `runtape-sdk export` sends it again."
+                warn_once("export refused", f"the collector did not take run {run.id[:12]}. {advice}")
+
+
+_senders: list[_Sender] = []
+
+
+@cache
+def _sender(setting: str, _process: int) -> _Sender | None:
+    """A forked process has none of its parent's threads, so it gets a sender of its own."""
+    try:
+        exporter = open_exporter(None if setting.lower() in ("1", "true", "yes") else setting)
+    except (RuntapeError, ValueError) as error:
+        warn_once(("export", setting), f"RUNTAPE_OTLP is set, but runs are not exported. {error}")
+        return None
+    _senders.append(sender := _Sender(exporter))
+    return sender
+
+
+@atexit.register
+def _flush_at_exit() -> None:
+    if not flush():
+        warn_once("export at exit", "some runs had not reached the collector. `runtape-sdk export` sends them again.")

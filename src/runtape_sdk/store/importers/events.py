@@ -1,0 +1,170 @@
+"""Runs from the files of the `runtape` package, which is another project: one numbered event to a line."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import UnreadableFile
+from runtape_sdk.core.reply import Usage
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.store.documents import Damaged, Document
+from runtape_sdk.store.importers import providers
+from runtape_sdk.store.importers.calls import (
+    Call,
+    Redactor,
+    complete,
+    digest,
+    follow_responses,
+    has_placeholder,
+    model_fields,
+)
+from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES
+from runtape_sdk.store.importers.supplied import Supplied
+from runtape_sdk.store.native import MALFORMED
+
+_VERSION = 1
+_TYPES = ("run_start", "llm_request", "llm_response", "tool_call", "tool_result", "run_end")
+_APIS = {"chat.completions": CHAT, "responses": RESPONSES, "messages": ANTHROPIC}
+
+
+def is_event(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("type") in _TYPES and isinstance(value.get("payload"), dict)
+
+
+def read_events(documents: Sequence[Document], path: Path, problems: list[str], supplied: Supplied) -> list[Run]:
+    tapes = [_Tape(path)]
+    for line, event in documents:
+        if is_event(event) and event["type"] == "run_start":
+            tapes.append(_Tape(path))
+        try:
+            tapes[-1].add(event)
+        except (*MALFORMED, OverflowError) as error:
+            problems.append(f"line {line} is not an event ({type(error).__name__}: {error})")
+            tapes[-1].add(Damaged(line, "is not an event"))
+    built = [(tape, tape.steps(supplied, problems)) for tape in tapes if tape.opened or tape.about]
+    return [
+        Run(
+            id=tape.id,
+            name=steps[0].name,
+            steps=tuple(steps),
+            metadata=tape.redact(dict(tape.about.get("tags") or {})),
+            path=path,
+            problems=tuple(problems),
+        )
+        for tape, steps in built
+    ]
+
+
+class _Tape:
+    def __init__(self, path: Path) -> None:
+        self.path, self.redact = path, Redactor()
+        self.about: Json = {}
+        self.root: Json = {"kind": "agent", "given": {}, "finished": False}
+        self.opened: dict[int, Json] = {}
+        """The fields of each step, by the number of the event that began it."""
+        self.calls: dict[int, Call] = {}
+        # The system prompt and the tools are written only when they differ from those of the request before.
+        self.standing: Json = {}
+        self.damage: list[int] = []
+        self.unexplained: str | None = None
+        """A lost request, which may have changed them."""
+
+    @property
+    def id(self) -> str:
+        """The package's own id comes first, so that it works as a prefix."""
+        own = str(self.about.get("run_id", "")).lower()
+        filler = digest(own or f"{self.path.name}{self.root.get('started_ns')}", 32)
+        return (own + filler)[:32] if set(own) <= set("0123456789abcdef") else filler
+
+    def add(self, event: Any) -> None:
+        if isinstance(event, Damaged):
+            return self.damage.append(event.line)
+        kind, payload, number, parent = event["type"], event["payload"], int(event["id"]), event.get("parent")
+        now = round(float(event.get("ts") or 0) * 1e6) * 1000
+        if not 0 <= now < 2**63:
+            raise ValueError("its time is out of range")
+        self.root.setdefault("started_ns", now)
+        step = self.opened.get(parent)
+        if kind == "run_start":
+            if payload.get("version", _VERSION) != _VERSION:
+                raise UnreadableFile(
+                    f"{self.path} is in version {payload['version']} of the runtape package's format, "
+                    f"and runtape-sdk reads version {_VERSION}."
+                )
+            self.about = payload | {"tags": dict(payload.get("tags") or {})}
+        elif kind == "run_end":
+            failed = payload.get("status", "ok") != "ok"
+            self.root |= {
+                "finished": True,
+                "ended_ns": now,
+                "error": self.root.get("error", "error") if failed else None,
+            }
+        elif kind == "llm_request":
+            self.calls[number] = self._call(payload)
+            self.opened[number] = {"started_ns": now, "finished": False}
+        elif kind == "tool_call":
+            described = {"name": str(payload["name"]), "given": payload.get("arguments")}
+            described["call_id"] = payload.get("call_id") and str(payload["call_id"])
+            self.opened[number] = described | {"kind": "tool", "started_ns": now, "finished": False}
+        elif kind == "error":
+            (step or self.root).update({"error": _error(payload)} | ({"finished": True} if step else {}))
+        elif kind == "llm_response" and parent not in self.calls:
+            self.unexplained = self._lost()  # the reply to a request that is gone, with whatever that changed
+        elif step and kind in ("llm_response", "tool_result"):
+            step |= {"finished": True, "ended_ns": now}
+            if kind == "llm_response":
+                _take_response(self.calls[parent], payload, event.get("meta") or {})
+            else:
+                step |= {"result": payload.get("result"), "error": payload.get("error") and _error(payload["error"])}
+        return None
+
+    def _lost(self) -> str:
+        return f"the request on line {self.damage[-1]}, which is damaged" if self.damage else "an earlier request"
+
+    def _call(self, payload: Json) -> Call:
+        self.standing |= {key: payload[key] for key in ("system", "tools") if key in payload}
+        api = _APIS.get(str(payload.get("api")))
+        call = Call(api=api, provider=str(payload.get("provider") or "").lower(), verbatim=api is not None)
+        call.base_url = payload.get("endpoint") and str(payload["endpoint"])
+        messages = payload.get("messages")
+        if "base" in payload:
+            base = self.calls.get(payload["base"])
+            call.missing += base.missing if base else [self._lost()]
+            messages = [*base.messages, *payload["messages_append"]] if base and base.messages else None
+        if self.unexplained and not {"system", "tools"} <= payload.keys():
+            call.missing.append(self.unexplained)
+        request = {**(payload.get("params") or {}), **self.standing, "model": payload.get("model")}
+        call.take_request(request | {"messages": messages})
+        return call
+
+    def steps(self, supplied: Supplied, problems: list[str]) -> list[Step]:
+        calls, run_id = list(self.calls.values()), self.id
+        follow_responses(calls)
+        complete(calls, supplied)
+        name = str(self.about.get("name") or self.path.stem)
+        root = Step(span_id=digest(run_id, 16), **self.redact(self.root | {"name": name}))
+        steps = [root]
+        for number, opened in self.opened.items():
+            fields = self.redact(opened)
+            try:
+                fields |= model_fields(self.calls[number], self.redact) if number in self.calls else {}
+                fields.setdefault("redacted", has_placeholder(fields) if number not in self.calls else False)
+                steps.append(Step(span_id=digest(f"{run_id}/{number}", 16), parent_id=root.span_id, **fields))
+            except MALFORMED as error:
+                problems.append(f"event {number} is damaged ({type(error).__name__})")
+        return steps
+
+
+def _take_response(call: Call, payload: Json, meta: Json) -> None:
+    if providers.format_of_response(payload.get("raw")):
+        call.response = payload["raw"]
+        return
+    call.take_output({"role": "assistant", "content": payload.get("text"), "tool_calls": payload.get("tool_calls")})
+    call.finish = payload.get("stop_reason") and str(payload["stop_reason"])
+    if tokens := meta.get("tokens"):
+        call.usage = Usage(input_tokens=tokens.get("input") or 0, output_tokens=tokens.get("output") or 0)
+
+
+def _error(error: Any) -> str:
+    return f"{error.get('type')}: {error.get('message')}" if isinstance(error, dict) else str(error)
