@@ -106,6 +106,10 @@ async def responses_agent(client, history="items", stream=False, **options):
         request |= {"previous_response_id": reply.id} if history == "chain" else {}
 
 
+def model_steps(run):
+    return [step for step in run.steps if step.kind == "model"]
+
+
 def forwards(point, count=2, **options):
     """How many fresh samples forward the invoice."""
     replies = list(point.sample(count, **{"cache": False} | options))

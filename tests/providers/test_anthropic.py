@@ -12,6 +12,7 @@ from tests.providers.agents import (
     forward,
     forwards,
     messages_agent,
+    model_steps,
     read_email,
     recorded,
 )
@@ -20,10 +21,6 @@ from tests.support.provider_server import KEY
 CLIENTS = [f"{prefix}Anthropic{platform}" for platform in ("", "Bedrock", "Vertex") for prefix in ("", "Async")]
 THINKING = {"type": "enabled", "budget_tokens": 1024}
 HELLO = {"model": "stand-in", "max_tokens": 100, "messages": [{"role": "user", "content": "Hello."}]}
-
-
-def model_steps(run):
-    return [step for step in run.steps if step.kind == "model"]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -7,13 +7,17 @@ import pytest
 import runtape_sdk as runtape
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.testing import text_reply
-from tests.providers.agents import SYSTEM, assert_planted_is_the_cause, forwards, recorded, responses_agent
+from tests.providers.agents import (
+    SYSTEM,
+    TASK,
+    assert_planted_is_the_cause,
+    forwards,
+    model_steps,
+    recorded,
+    responses_agent,
+)
 
 REASONING = {"effort": "low"}
-
-
-def model_steps(run):
-    return [step for step in run.steps if step.kind == "model"]
 
 
 def said(point):
@@ -94,11 +98,26 @@ def test_items_put_into_a_conversation_or_deleted_from_it_are_followed(responses
     assert len(point.sample(1)) == 1 and not caplog.text
 
 
-def test_a_conversation_whose_start_was_not_seen_is_named(responses, caplog):
-    responses.conversations["conv_old"] = []
-    recorded(responses_agent, responses.client(), "conv_old")
+@pytest.mark.parametrize("older", [0, 3])
+def test_what_a_conversation_held_before_recording_is_read_from_the_provider(responses, caplog, older):
+    name = f"conv_{older}older"
+    responses.conversations[name] = [{"id": f"msg_{i}", "role": "user", "content": f"Old {i}."} for i in range(older)]
+    run = recorded(responses_agent, responses.client(), name)
+    held = list(responses.conversations[name])
+    for step in model_steps(run):
+        runtape.replay(step).sample(1)
+        sent = [item.get("content") for item in responses.requests[-1]["input"]]
+        assert sent[: older + 1] == [*(f"Old {i}." for i in range(older)), TASK]
+    assert responses.conversations[name] == held
+    assert ("was read from the provider" in caplog.text) == bool(older)
+
+
+def test_a_conversation_whose_start_cannot_be_read_is_named(responses, caplog):
+    responses.conversations["conv_gone"] = []
+    recorded(responses_agent, responses.client(), "conv_gone")
+    del responses.conversations["conv_gone"]
     assert forwards(runtape.replay("tool:forward")) == 2
-    assert "conv_old began before recording did" in caplog.text
+    assert "conv_gone began before recording did. What it held by then is left out" in caplog.text
 
 
 @pytest.mark.parametrize("held_by", ["previous_response_id", "item_reference"])

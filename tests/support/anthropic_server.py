@@ -54,6 +54,7 @@ def check_request(request):
 def _check_text(blocks):
     for block in blocks:
         require(block["type"] != "text" or block["text"].strip(), "text content blocks must be non-empty")
+        require(not block.get("is_error") or block.get("content"), "content cannot be empty if `is_error` is true")
         if block["type"] == "tool_result" and isinstance(block.get("content"), list):
             _check_text(block["content"])
 

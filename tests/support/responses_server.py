@@ -199,8 +199,10 @@ class ResponsesServer(ProviderServer):
         path, _, query = handler.path.partition("?")
         *_, owner, name = path.split("/")
         if name == "items" and owner in self.conversations:
-            items = self.conversations[owner]
-            return handler.send_json(200, {"object": "list", "data": items if "order=asc" in query else items[::-1]})
+            items = self.conversations[owner][:: 1 if "order=asc" in query else -1]
+            first = next((i + 1 for i, item in enumerate(items) if f"after={item['id']}" in query), 0)
+            page = {"object": "list", "data": items[first : first + 2], "has_more": first + 2 < len(items)}
+            return handler.send_json(200, page)
         if name not in self.stored:
             return handler.send_json(404, {"error": {"message": f"Nothing at {path}."}})
         response = self.stored[name][1]

@@ -6,6 +6,7 @@ from typing import Any
 
 from runtape_integrations.stainless.connection import ClientConnection, drive_client, through_client
 from runtape_integrations.stainless.platforms import BEDROCK, VERTEX, VERTEX_PLACE
+from runtape_integrations.stainless.playback import playback_seams
 from runtape_integrations.stainless.recorder import Recorder
 from runtape_sdk.capture.integrations import Connection, Connector, Integration
 from runtape_sdk.core.errors import CannotReplay
@@ -81,7 +82,7 @@ _CONNECTOR = Connector(
 )
 INTEGRATION = Integration(
     name="anthropic",
-    seams=[*Recorder("anthropic", _FORMATS, has_middleware=True).seams()],
+    seams=[*Recorder("anthropic", _FORMATS, has_middleware=True).seams(), *playback_seams("anthropic")],
     connectors={ANTHROPIC_MESSAGES.name: _CONNECTOR},
     drive=partial(drive_client, "anthropic", _FORMATS.values()),
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from runtape_integrations.stainless.connection import ClientConnection, drive_client, through_client
 from runtape_integrations.stainless.platforms import AZURE
+from runtape_integrations.stainless.playback import playback_seams
 from runtape_integrations.stainless.recorder import Recorder
 from runtape_sdk.capture.integrations import Connection, Connector, Integration
 from runtape_sdk.core.run import Endpoint
@@ -65,7 +66,7 @@ _CONNECTOR = Connector(
 )
 INTEGRATION = Integration(
     name="openai",
-    seams=[*Recorder("openai", _FORMATS).seams()],
+    seams=[*Recorder("openai", _FORMATS).seams(), *playback_seams("openai")],
     connectors=dict.fromkeys(_FORMATS.values(), _CONNECTOR),
     drive=partial(drive_client, "openai", _FORMATS.values()),
 )

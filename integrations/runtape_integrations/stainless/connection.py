@@ -6,7 +6,7 @@ import json
 import re
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from types import ModuleType
@@ -42,7 +42,7 @@ class Caller:
 
 class ClientConnection:
     def __init__(self, sdk: ModuleType, client: Any, endpoint: Endpoint, headers: Json | None = None) -> None:
-        self._sdk, self._wire = sdk, wire_format(endpoint.format)
+        self._sdk, self._wire, self._query = sdk, wire_format(endpoint.format), endpoint.query
         self._client = copy.copy(client)
         self._client._client, self._pools = _with_own_pools(client._client)
         # The recorded request is what came out of the middleware, so it must not go through again.
@@ -52,10 +52,16 @@ class ClientConnection:
         self._loop = BackgroundLoop() if inspect.iscoroutinefunction(type(client).post) else None
 
     def send(self, request: Json) -> Json:
+        is_long = self._wire.provider == "anthropic" and (request.get("max_tokens") or 0) > _LARGEST_UNSTREAMED
+        return self._checked(lambda: self._send_streamed(request) if is_long else self._post(request))
+
+    def read(self, path: str, query: Json) -> Json:
+        options = self._options | {"params": self._query | query}
+        return self._checked(lambda: self._wait(self._client.get(path, cast_to=object, options=options)))
+
+    def _checked(self, ask: Callable[[], Any]) -> Json:
         try:
-            if self._wire.provider == "anthropic" and (request.get("max_tokens") or 0) > _LARGEST_UNSTREAMED:
-                return self._send_streamed(request)
-            response = self._post(request)
+            response = ask()
         except self._sdk.APIStatusError as error:
             message = f"HTTP {error.status_code}: {_message(error.body) or error.message}"
             status = error.status_code if error.status_code >= 300 else None  # else it came in mid-stream
@@ -78,14 +84,14 @@ class ClientConnection:
 
     def _post(self, request: Json, **streaming: Any) -> Any:
         sent = self._client.post(self._wire.path, cast_to=object, body=request, options=self._options, **streaming)
-        return self._loop.wait(sent) if self._loop else sent
+        return self._wait(sent)
+
+    def _wait(self, result: Any) -> Any:
+        return self._loop.wait(result) if self._loop else result
 
     def close(self) -> None:
         for pool in self._pools:
-            if self._loop:
-                self._loop.wait(pool.aclose())
-            else:
-                pool.close()
+            self._wait(pool.aclose() if self._loop else pool.close())
         if self._loop:
             self._loop.close()
 

@@ -2,7 +2,6 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote
 
 from runtape_sdk.capture.model_calls import parse_json
 from runtape_sdk.core.data import Json
@@ -26,7 +25,7 @@ def logical_request(request: Any) -> Json:
     route = _BEDROCK_ROUTE.search(request.url.path) or _VERTEX_ROUTE.search(request.url.path)
     if route is None:
         return body
-    moved = {"model": unquote(route["model"])} | ({"stream": True} if route["stream"] else {})
+    moved = {"model": route["model"]} | ({"stream": True} if route["stream"] else {})
     return moved | without(body, "anthropic_version")
 
 

@@ -52,11 +52,13 @@ class _Exchange:
         self.call = ModelCall(self._parent, self._endpoint, self._model, self._platform)
         self._body: bytes | None = None
 
-    def sent(self, request: Any, options: Any) -> None:
+    def before_attempt(self) -> None:
         if self._body is not None or self.call.streaming:
             self.finish()
             self._start()
             CURRENT.set(self.call.span)
+
+    def sent(self, request: Any, options: Any) -> None:
         for name in _KEY_HEADERS:
             add_credential(request.headers.get(name, "").removeprefix("Bearer "))
         self._caller.note_headers(options.headers)
@@ -161,8 +163,11 @@ class Recorder:
             _ON_ANSWER.set(outer[1])
 
     def _build_request(self, wrapped: Any, _client: Any, args: Arguments, kwargs: Keywords) -> Any:
-        request = wrapped(*args, **kwargs)
         if exchange := _EXCHANGE.get():
+            with Shield("starting a model call"):
+                exchange.before_attempt()
+        request = wrapped(*args, **kwargs)
+        if exchange:
             with Shield("reading a model request"):
                 exchange.sent(request, _options(args, kwargs, 0))
         return request

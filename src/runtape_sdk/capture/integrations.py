@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from runtape_sdk.capture import threads
 from runtape_sdk.capture.seams import Seam
@@ -21,6 +21,13 @@ class Connection(Protocol):
         """Send once, without retrying, from any thread. A failure is raised as a ProviderError."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Reader(Protocol):
+    """A connection that can also look at what the provider holds."""
+
+    def read(self, path: str, query: Json) -> Json: ...
 
 
 @dataclass(frozen=True)

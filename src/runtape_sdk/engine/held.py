@@ -1,16 +1,21 @@
-"""Finds the calls from which a step's history can be rebuilt: in its run, and then in the runs that came before."""
+"""Looks for the history that a provider held: in the step's run, in the runs before it, and at the provider."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
+from urllib.parse import quote
 
+from runtape_sdk.capture.integrations import Reader
 from runtape_sdk.core.data import Json, compact
-from runtape_sdk.core.errors import UnreadableFile
+from runtape_sdk.core.errors import ProviderError, UnreadableFile
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store import blobs
 from runtape_sdk.store.importers import read_file
-from runtape_sdk.wire.base import Rebuilt, WireFormat
+from runtape_sdk.wire.base import Rebuilt, WireFormat, objects
 from runtape_sdk.wire.history import added_before, turns
+from runtape_sdk.wire.openai_responses_history import items_before
+
+_PAGE, _MOST_PAGES = 100, 100
 
 
 def rebuild(wire: WireFormat, request: Json, run: Run, step: Step) -> Rebuilt:
@@ -22,7 +27,7 @@ def rebuild(wire: WireFormat, request: Json, run: Run, step: Step) -> Rebuilt:
     earlier, others = list(found), _runs_naming(wanted, run)
     while True:
         rebuilt = wire.rebuild(request, turns(earlier), added_before(step))
-        if not (rebuilt.missing or rebuilt.doubts):
+        if not (rebuilt.missing or rebuilt.unseen_start):
             break
         wanted.update(name for turn in turns(found) for name in wire.held_ids(turn.sent() or {}))
         if (other := next(others, None)) is None:
@@ -41,3 +46,22 @@ def _runs_naming(wanted: set[str], run: Run) -> Iterator[Run]:
             data = b"" if path == run.path else path.read_bytes()
             if any(name.encode(errors="replace") in data for name in wanted):
                 yield from read_file(path)
+
+
+def read_start(connection: object, conversation: str, request: Json, step: Step) -> list[Json] | None:
+    """What a conversation held before recording began, or None if the provider does not say."""
+    if isinstance(connection, Reader):
+        with suppress(ProviderError):
+            return items_before(_listing(connection, conversation), request, step.result or {})
+    return None
+
+
+def _listing(reader: Reader, conversation: str) -> Iterator[Json]:
+    query: Json = {"order": "asc", "limit": _PAGE}
+    for _ in range(_MOST_PAGES):
+        page = reader.read(f"/conversations/{quote(conversation, safe='')}/items", query)
+        items = [item for _, item in objects(page.get("data"))]
+        yield from items
+        if not (items and page.get("has_more")):
+            return
+        query["after"] = items[-1].get("id")

@@ -81,9 +81,9 @@ class Point:
         return self._rebuilt.request
 
     @property
-    def doubts(self) -> tuple[str, ...]:
-        """What the model may have been given besides."""
-        return self._rebuilt.doubts
+    def unseen_start(self) -> str | None:
+        """The id of a conversation that may have given the model more than `request` shows."""
+        return self._rebuilt.unseen_start
 
     @property
     def hosted_tools(self) -> list[str]:

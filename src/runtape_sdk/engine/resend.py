@@ -15,6 +15,7 @@ from runtape_sdk.core.errors import BadOption, CannotReplay, ProviderError
 from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.redaction import redact_text, redact_value
 from runtape_sdk.core.reply import Reply, Usage
+from runtape_sdk.engine.held import read_start
 from runtape_sdk.engine.models import ModelLike, drive
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.prices import Prices
@@ -69,10 +70,10 @@ class Resender:
         self.context = Context(self.wire, request)
         self.model = (self._own and self._own.name) or str(request.get("model", step.name))
         self.span_id, self.redacted = step.span_id, point.redacted
-        self.notes = point.doubts
-        """How the resent request may differ from what the model saw."""
-        for note in self.notes:
-            warn_once(note, note)
+        self.notes: list[str] = []
+        """What a report should say of the resent requests. It is complete once one has been sent."""
+        self._point = point
+        self._start: list[Json] | None = None if point.unseen_start else []
         self._endpoint: list[object] | None
         if self._own:
             self.url = ""
@@ -80,10 +81,16 @@ class Resender:
         else:
             self.url, self._connect = route(point.endpoint, base_url, step.attributes.get(names.PROVIDER))
             self._endpoint = [self.url, self.wire.name, point.endpoint.headers, point.endpoint.query]
+            self._endpoint += [point.unseen_start] if point.unseen_start else []
+            if "/deployments/" in self.url and base_url is None and model not in (None, step.name):
+                raise BadOption(
+                    "This call went to one Azure deployment, which answers whatever model is named. To ask another, "
+                    f"also pass base_url={self.url.partition('/deployments/')[0]!r}."
+                )
         self._prices: dict[str, Prices] = {}
         self._connection: Connection | None = None
         self._complaint = ""
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.batch_limit = _LARGEST_BATCH if self.wire.batch_field and not self._own else 1
 
         recorded = step.usage
@@ -119,7 +126,7 @@ class Resender:
         return Cost(usage, prices.of(usage), estimated)
 
     def send(self, request: Json, size: int, count: int) -> Attempt[Reply]:
-        response, count = self._send_mended(request, count)
+        response, count = self._send_mended(self._with_start(request), count)
         if error := response.get("error"):
             raise ProviderError(shorten(redact_text(f"The provider's response held an error: {error}"), 400))
         # Fresh replies are redacted as the recording was, so that a check compares like with like.
@@ -136,6 +143,24 @@ class Resender:
             self._reply_tokens = max(self._reply_tokens, -(-usage.output_tokens // len(replies)))
         return Attempt(replies, self._cost(request, usage, False))
 
+    def _connected(self) -> Connection:
+        with self._lock:
+            self._connection = self._connection or self._connect()
+            return self._connection
+
+    def _with_start(self, request: Json) -> Json:
+        """What a conversation held before recording began goes first in every arm. Reading it changes nothing."""
+        with self._lock:
+            if self._start is None:
+                point, name = self._point, str(self._point.unseen_start)
+                items = read_start(None if self._own else self._connected(), name, point.request, point.model_step)
+                self._start = self.wire.for_resend({"input": items or []})["input"]
+                if items != []:
+                    fate = "was read from the provider, and is sent but not examined" if items else "is left out"
+                    self.notes.append(f"Conversation {name} began before recording did. What it held by then {fate}.")
+                    warn_once(self.notes[-1], self.notes[-1])
+        return request | {"input": [*self._start, *request["input"]]} if self._start else request
+
     def _send_mended(self, request: Json, count: int) -> tuple[Json, int]:
         """Once a refusal has been mended in one arm it is mended in all, so that they differ by their edits alone."""
         request = self.wire.after_refusal(request, self._complaint)
@@ -151,9 +176,7 @@ class Resender:
     def _send_batch(self, request: Json, count: int) -> tuple[Json, int]:
         if self._own:
             return self._own.respond(request), 1
-        with self._lock:
-            connection = self._connection = self._connection or self._connect()
-        refused = False
+        connection, refused = self._connected(), False
         while count > 1 and self.wire.batch_field:
             try:
                 response = connection.send(request | {self.wire.batch_field: count})

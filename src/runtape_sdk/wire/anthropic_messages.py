@@ -111,7 +111,10 @@ class AnthropicMessages:
         for slot in texts:
             text = get_at(request, slot.path)
             begins_answer = slot is texts[-1] and slot.role == "assistant" and slot.path[1] == len(messages) - 1
-            may_be_blank = slot.path == ("system",) or (slot.role == "result" and slot.path[-1] == "content")
+            is_plain_result = slot.role == "result" and slot.path[-1] == "content"
+            may_be_blank = slot.path == ("system",) or (
+                is_plain_result and not get_at(request, slot.path[:-1]).get("is_error")
+            )
             if not text.strip() and not may_be_blank:
                 changes[slot.path] = EMPTY
             elif begins_answer and text != text.rstrip():

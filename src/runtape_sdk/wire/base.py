@@ -50,8 +50,8 @@ class Rebuilt(NamedTuple):
     request: Json
     missing: tuple[str, ...] = ()
     """What the provider held and no earlier call shows."""
-    doubts: tuple[str, ...] = ()
-    """What the provider may have held besides."""
+    unseen_start: str | None = None
+    """A conversation that began before recording did, and so may hold more than the request now shows."""
 
 
 class WireFormat(Protocol):

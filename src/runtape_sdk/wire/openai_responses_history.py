@@ -1,6 +1,6 @@
 """History that the Responses API holds: behind `previous_response_id`, in a conversation, or as a referenced item."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from runtape_sdk.core.data import Json
@@ -33,12 +33,10 @@ def rebuild(request: Json, earlier: Sequence[Turn], added: Json | None) -> Rebui
     links, lost = follow(request, earlier, _previous)
     missing = [] if lost is None else [f"the history up to response {lost}, {_UNSEEN}"]
     items: list[Json] = []
-    doubts: list[str] = []
+    created = True
     if name := conversation_of(links[0].request if links else request):
         before = earlier[: links[0].position] if links else earlier
         items, created = _conversation(name, before, earlier[len(before)].added if links else added)
-        if not created:
-            doubts.append(f"Conversation {name} began before recording did. What it held by then is left out.")
     for link in links:
         items += [*input_items(link.request), *_output(link.response)]
     items += input_items(request)
@@ -48,10 +46,21 @@ def rebuild(request: Json, earlier: Sequence[Turn], added: Json | None) -> Rebui
         items = [known.get(item["id"], item) if _is_reference(item) else item for item in items]
         missing += [f"item {item['id']}, {_UNSEEN}" for item in items if _is_reference(item)]
     called = {item.get("call_id") for item in items if item.get("type") == "function_call"}
-    if doubts and any(i.get("type") == "function_call_output" and i.get("call_id") not in called for i in items):
+    if not created and any(i.get("type") == "function_call_output" and i.get("call_id") not in called for i in items):
         missing.append(f"the start of conversation {name}, {_UNSEEN}")
     whole = without(request, "previous_response_id", "conversation") | {"input": _once_each(items)}
-    return Rebuilt(whole, tuple(missing), tuple(doubts))
+    return Rebuilt(whole, tuple(missing), None if created else name)
+
+
+def items_before(listed: Iterable[Json], request: Json, response: Json) -> list[Json] | None:
+    """What a listing, oldest first, has before a rebuilt request's items. None if they are not in it."""
+    known = {item["id"]: i for i, item in enumerate([*input_items(request), *_output(response)]) if "id" in item}
+    before: list[Json] = []
+    for item in listed:
+        if item.get("id") in known:
+            return before[: max(0, len(before) - known[item["id"]])]
+        before.append(without_nulls(item))
+    return None
 
 
 def _conversation(name: str, earlier: Sequence[Turn], added: Json | None) -> tuple[list[Json], bool]:
