@@ -1,0 +1,1 @@
+"""Audits of graders, standalone reproductions, and the background jobs that run them."""

@@ -1,0 +1,140 @@
+"""Background jobs. Each is a process of its own and a folder in the store, so it outlives whoever started it.
+
+The process holds a lock on a file for as long as it lives. So a death is seen at once, and no process id, which the
+system may since have given to another program, is ever signalled.
+"""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from runtape_sdk.core.budget import Bill
+from runtape_sdk.core.data import Frozen, Json
+from runtape_sdk.core.errors import BadOption, UnreadableFile
+from runtape_sdk.repro.processes import last_lines
+from runtape_sdk.repro.records import by_prefix, read_record, write_record
+from runtape_sdk.store.folder import make_private_folder, store_root, write_private
+
+JOB_VERSION = 1
+LISTENERS: list[Callable[[str, Bill], None]] = []
+"""In a job's own process, what writes its progress down."""
+
+
+class JobStatus(Frozen):
+    id: str
+    operation: str
+    state: Literal["running", "done", "failed", "cancelled", "died"]
+    seconds: float
+    pid: int | None = None
+    stage: str | None = None
+    bill: Bill | None = None
+    exit_code: int | None = None
+    """What the operation would have ended with on the command line."""
+    result: Any = None
+    """The operation's result as JSON. A cancelled operation may leave a partial one."""
+    text: str | None = None
+    error: str | None = None
+    log: Path
+
+
+def report_progress(stage: str, bill: Bill) -> None:
+    """Does nothing outside a job."""
+    for listener in LISTENERS:
+        listener(stage, bill)
+
+
+def job_folders() -> dict[str, Path]:
+    """By id, oldest first."""
+    files = sorted((store_root() / "jobs").glob("*/job.json"))
+    return {file.parent.name.rpartition("-")[2]: file.parent for file in files}
+
+
+def find_job(reference: str) -> Path:
+    return by_prefix(reference, job_folders(), "job")
+
+
+def launch(operation: str, work: Json, folder: Path | None) -> Path:
+    """`work` holds a `command` line, or a `function` and its `arguments`. It runs in `folder`."""
+    try:
+        work = json.loads(json.dumps(work, default=os.fspath))
+    except TypeError as error:
+        raise BadOption(f"A job's arguments must be JSON values or paths: {error}.") from error
+    if folder and not folder.is_dir():
+        raise BadOption(f"There is no folder named {folder}.")
+    job = store_root() / "jobs" / f"{time.time_ns():020d}-{secrets.token_hex(4)}"
+    make_private_folder(job.parent)
+    job.mkdir(0o700)
+    for name in ("alive", "output", "log"):
+        write_private(job / name, b"")
+    with (job / "alive").open("rb") as alive, (job / "output").open("ab") as out, (job / "log").open("ab") as log:
+        # The lock is taken here and inherited, so there is no moment at which a new job looks dead.
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(alive, fcntl.LOCK_EX)
+        write_record(job / "job.json", JOB_VERSION, {"operation": operation, "started": time.time(), **work})
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "runtape_sdk.repro.worker", str(job)],
+            stdin=alive,
+            stdout=out,
+            stderr=log,
+            cwd=folder,
+            env=os.environ | {"RUNTAPE_DIR": str(store_root()), "PYTHONIOENCODING": "utf-8:backslashreplace"},
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+    write_record(job / "process.json", JOB_VERSION, {"pid": process.pid})
+    threading.Thread(target=process.wait, daemon=True).start()  # or a long-lived parent would collect zombies
+    return job
+
+
+def _is_alive(job: Path) -> bool:
+    path = job / "alive"
+    try:
+        if sys.platform == "win32":
+            path.rename(path)  # refused while the file is open
+        else:
+            import fcntl
+
+            with path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except (BlockingIOError, PermissionError):
+        return True
+    return False
+
+
+def is_running(job: Path) -> bool:
+    return not (job / "end.json").exists() and _is_alive(job)
+
+
+def ask_to_stop(job: Path) -> None:
+    if is_running(job):
+        write_private(job / "cancel", b"")
+
+
+def read_status(job: Path) -> JobStatus:
+    alive = _is_alive(job)  # asked first: a job that ends in between has then written its end
+    fields: Json = {}
+    for name in ("job.json", "process.json", "progress.json", "end.json"):
+        if (job / name).exists():
+            fields |= read_record(job / name, JOB_VERSION, "job")
+    try:
+        if "state" not in fields and not alive:
+            log = last_lines((job / "log").read_text(errors="replace")) if (job / "log").exists() else ""
+            error = "The job's process ended without a result: it was killed, or it crashed, or the machine restarted."
+            fields |= {"state": "died", "error": error + (f" Its last words:\n{log}" if log else "")}
+        until = fields.get("updated", fields["started"]) if "state" in fields else time.time()
+        known = {name: value for name, value in fields.items() if name in JobStatus.model_fields}
+        own = {"id": job.name.rpartition("-")[2], "seconds": round(until - fields["started"], 1), "log": job / "log"}
+        return JobStatus.model_validate({"state": "running"} | known | own)
+    except (KeyError, TypeError, ValueError) as problem:
+        raise UnreadableFile(f"The job in {job} is damaged ({type(problem).__name__}).") from problem
