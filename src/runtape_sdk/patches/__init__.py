@@ -1,5 +1,10 @@
-"""Minimal patches: the smallest change to a run's tool calls that makes it pass."""
+"""Minimal patches: environments to replay a run in, and what it takes to write a patch family."""
 
+from runtape_sdk.patches.case import Case
+from runtape_sdk.patches.edits import Edit, Proposal
 from runtape_sdk.patches.environment import Environment
+from runtape_sdk.patches.environments.folder import FolderEnvironment
+from runtape_sdk.patches.environments.python_state import PythonEnvironment
+from runtape_sdk.patches.environments.sqlite import SQLiteEnvironment
 
-__all__ = ["Environment"]
+__all__ = ["Case", "Edit", "Environment", "FolderEnvironment", "Proposal", "PythonEnvironment", "SQLiteEnvironment"]

@@ -1,7 +1,11 @@
 """The world that a run's tools act on."""
 
+import asyncio
 import hashlib
+import inspect
 import json
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, runtime_checkable
 
 from runtape_sdk.core.data import Json
@@ -14,7 +18,7 @@ class Environment(Protocol):
 
     Two more methods are optional. `state()` gives the present state as plain data, for graders and reports; without
     it, the snapshot stands in. `fingerprint()` gives a hashable value that is equal only for equal states; without
-    it, the snapshot is hashed if it is plain data.
+    it, the snapshot is hashed.
     """
 
     def call(self, name: str, arguments: Json) -> Any:
@@ -45,11 +49,37 @@ def state_of(environment: Environment) -> Any:
     return state() if callable(state) else environment.snapshot() if state is None else state
 
 
-def fingerprint_of(environment: Environment, snapshot: Any) -> Any:
-    """Of the present state, whose snapshot is given. None when equal states cannot be told from unequal ones."""
+def fingerprint_of(environment: Environment, snapshot: Any = None) -> Any:
+    """Of the present state, whose snapshot may be given. None when equal states cannot be told from unequal ones."""
     if callable(own := getattr(environment, "fingerprint", None)):
         return own()
+    return digest(environment.snapshot() if snapshot is None else snapshot)
+
+
+def digest(value: Any) -> str | None:
     try:
-        return hashlib.blake2b(json.dumps(snapshot, sort_keys=True).encode(), digest_size=16).hexdigest()
+        data = json.dumps(value, sort_keys=True).encode()
     except (TypeError, ValueError):
-        return None
+        try:
+            data = pickle.dumps(value)
+        except Exception:
+            return None
+    return hashlib.blake2b(data, digest_size=16).hexdigest()
+
+
+def settled(value: Any) -> Any:
+    """What an async tool or grader comes to. Any other value is returned as it is."""
+    if not inspect.isawaitable(value):
+        return value
+
+    async def wait() -> Any:
+        return await value
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, wait()).result()
+    return asyncio.run(wait())

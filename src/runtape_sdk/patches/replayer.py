@@ -1,0 +1,190 @@
+"""The executor that plays a list of calls in an environment, and asks the grader.
+
+It remembers what each call did in each state. So a replay starts from the last snapshot before the patch, and a patch
+that is known to lead to a state that has been graded is not played at all.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from runtape_sdk.core.run import Run
+from runtape_sdk.engine.engine import Engine, Stopped
+from runtape_sdk.engine.trial import Attempt, Cost
+from runtape_sdk.patches.calls import Answer, Call, call_of, perform, tool_steps
+from runtape_sdk.patches.edits import Edit, Planned, plan, renamed
+from runtape_sdk.patches.environment import Environment, fingerprint_of
+from runtape_sdk.patches.following import Flows, followed
+from runtape_sdk.patches.graders import GraderFailed, Judge
+from runtape_sdk.patches.patched_runs import Played, RunBuilder
+
+_Mode = Literal["keep", "afresh", "ungraded", "recall", "shortcut"]
+
+
+class Outcome(NamedTuple):
+    played: list[Played]
+    state: Hashable
+    passed: bool | None
+    """None when the grader raised."""
+    new: bool
+    """False when an earlier replay came to the same end."""
+
+    @property
+    def refused(self) -> Played | None:
+        """The first call that was edited and that the tool turned down."""
+        return next((step for step in self.played if step.edits and step.complaint), None)
+
+
+class _Effect(NamedTuple):
+    answer: Answer
+    state: Hashable
+    complaint: str | None
+
+
+class Replayer:
+    def __init__(self, engine: Engine, run: Run, environment: Environment, judge: Judge, flows: Flows) -> None:
+        self.engine, self.environment, self.judge, self.flows = engine, environment, judge, flows
+        steps = tool_steps(run)
+        self.calls = [call_of(step) for step in steps]
+        self.build_run = RunBuilder(run, steps)
+        self.replays = self.tool_calls = self.grades = self.skipped = 0
+        self.grader_errors: list[GraderFailed] = []
+        self.start = environment.snapshot()
+        self.start_state = self._fingerprint(self.start)
+        self._snapshots = {self.start_state: self.start}
+        self._effects: dict[tuple[Hashable, str], _Effect] = {}
+        self._graded: dict[Hashable, bool | None] = {}
+        self._repeatable = True
+
+    def unpatched(self) -> Outcome:
+        """The recorded calls, with a snapshot kept of each state on the way."""
+        return self._pay(lambda: self._play(plan(self.calls, ()), "keep"))
+
+    def patched(self, edits: Sequence[Edit]) -> Outcome:
+        planned = plan(self.calls, edits)
+        if known := self._play(planned, "recall"):
+            self.skipped += 1
+            return known
+        return self._pay(lambda: self._play(planned, "shortcut"))
+
+    def afresh(self, planned: list[Planned]) -> Outcome:
+        """Every call is made, from the start, and the grader is asked: nothing remembered is relied on."""
+        return self._pay(lambda: self._play(planned, "afresh"))
+
+    def explore(self, planned: list[Planned]) -> Outcome:
+        """What these calls do, without a grade."""
+        return self._pay(lambda: self._play(planned, "ungraded"))
+
+    def rewind(self, state: Hashable) -> None:
+        """To the start, or to a state that the unpatched run went through."""
+        self.environment.restore(self._snapshots[state])
+
+    def expect_new_results(self) -> None:
+        """For tools that give fresh ids or times: calling one twice in one state may lead to two states."""
+        self._repeatable = False
+
+    def _pay(self, play: Callable[[], Outcome | None]) -> Outcome:
+        [results] = self.engine.sample([(_Replay(play), 1)])
+        if not results or results[0] is None:
+            raise Stopped
+        self.replays += 1
+        return results[0]
+
+    def _fingerprint(self, snapshot: Any = None) -> Hashable:
+        found: Hashable = fingerprint_of(self.environment, snapshot)
+        return object() if found is None else found
+
+    def _play(self, planned: list[Planned], mode: _Mode) -> Outcome | None:
+        trusting = mode in ("recall", "shortcut")
+        state, renames, played = self.start_state, dict[Any, Any](), []
+        # What it takes to bring the environment to `state`: a snapshot to restore, if any, then calls to make.
+        origin: Hashable | None = state
+        owed: list[Call] = []
+        for origin_at, call, edits in planned:
+            if renames and not any(edit.call for edit in edits):
+                call = followed(call, renames, [path for edit in edits for path in edit.changes])
+            effect = self._effects.get((state, call.key)) if trusting else None
+            if effect is None:
+                if mode == "recall":
+                    return None
+                self._catch_up(origin, owed)
+                origin, owed = None, []
+                effect = self._perform(state, call, keep=mode == "keep")
+            elif effect.state != state:
+                origin, owed = (effect.state, []) if effect.state in self._snapshots else (origin, [*owed, call])
+            played.append(Played(origin_at, call, edits, effect.answer, effect.state != state, effect.complaint))
+            state = effect.state
+            if origin_at is not None:
+                for edit in edits:
+                    if edit.onward:
+                        renames |= renamed(edit, self.calls[origin_at])
+                if self.flows.feeds[origin_at] and not effect.complaint and not any(e.call for e in edits):
+                    renames |= self.flows.renames(origin_at, effect.answer.result)
+        if mode == "ungraded":
+            return Outcome(played, state, None, True)
+        end = self._end(state, played)
+        if trusting and end in self._graded:
+            return Outcome(played, state, self._graded[end], False)
+        if mode == "recall":
+            return None
+        self._catch_up(origin, owed)
+        self._graded[end] = self._grade(played, strict=mode == "keep")
+        return Outcome(played, state, self._graded[end], True)
+
+    def _end(self, state: Hashable, played: list[Played]) -> Hashable:
+        """All that the grader can tell two replays apart by. An edited call that was turned down counts as none."""
+        if not self.judge.reads_run:
+            return state
+        return state, tuple(step.call.key for step in played if not (step.edits and step.complaint))
+
+    def _catch_up(self, origin: Hashable | None, owed: list[Call]) -> None:
+        if origin is not None:
+            self.rewind(origin)
+        for call in owed:
+            self.tool_calls += 1
+            perform(self.environment, call)
+
+    def _perform(self, state: Hashable, call: Call, keep: bool) -> _Effect:
+        self.tool_calls += 1
+        answer = perform(self.environment, call)
+        after = self._fingerprint()
+        if keep and after not in self._snapshots:
+            self._snapshots[after] = self.environment.snapshot()
+        # A tool may complain and change the state all the same. Where states cannot be compared, its word is taken.
+        effect = _Effect(answer, after, answer.complaint if after == state or type(after) is object else None)
+        if self._repeatable or after == state:
+            self._effects[state, call.key] = effect
+        return effect
+
+    def _grade(self, played: list[Played], strict: bool) -> bool | None:
+        self.grades += 1
+        try:
+            return self.judge(lambda: self.build_run(played))
+        except GraderFailed as error:
+            if strict:
+                raise
+            self.grader_errors.append(error)
+            self.engine.ledger.count(errors=1)
+            return None
+
+
+@dataclass(frozen=True)
+class _Replay:
+    """One replay, as a trial. It stays out of the cache: nothing names an environment's state across processes."""
+
+    play: Callable[[], Outcome | None]
+    unit: Literal["replays"] = "replays"
+    key: None = None
+    most_at_once: int = 1
+
+    def estimate(self, count: int) -> Cost:
+        return Cost()
+
+    def attempt(self, count: int) -> Attempt[Outcome | None]:
+        return Attempt([self.play()])
+
+    def dump(self, result: Outcome | None) -> object:
+        raise TypeError("A replay in an environment is never cached.")
+
+    def load(self, stored: object) -> Outcome | None:
+        raise TypeError("A replay in an environment is never cached.")

@@ -1,0 +1,140 @@
+"""Which calls and arguments look wrong, before any patch is tried. This only sets the order of the search."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from runtape_sdk.core.data import JsonPath, path_text
+from runtape_sdk.core.matching import is_free_text
+from runtape_sdk.patches.calls import is_id, last_name, leaves
+from runtape_sdk.patches.schemas import allows, schema_at
+from runtape_sdk.patches.seen import words_of
+
+if TYPE_CHECKING:
+    from runtape_sdk.patches.case import Case
+
+_MOST_ARGUMENTS = 60
+
+
+@dataclass
+class Suspicion:
+    share: float = 1.0
+    reasons: list[str] = field(default_factory=list)
+    arguments: dict[JsonPath, float] = field(default_factory=dict)
+    """How the doubt is spread over the call's values."""
+    repeats: bool = False
+
+    def weigh(self, factor: float, reason: str) -> None:
+        self.share *= factor
+        self.reasons.append(reason)
+
+
+def suspicions(case: "Case") -> list[Suspicion]:
+    found: dict[int, Suspicion] = {}
+    for at in reversed(range(len(case.calls))):  # from the end, since a read matters through the calls that it feeds
+        found[at] = _suspicion(case, at, found)
+    ranked = [found[at] for at in range(len(found))]
+    if case.start is not None and case.start < len(ranked):
+        ranked[case.start].share = 2 * sum(each.share for each in ranked) or 1.0
+        ranked[case.start].reasons.insert(0, "the search was started here")
+    total = sum(each.share for each in ranked) or 1.0
+    for each in ranked:
+        each.share /= total
+    return ranked
+
+
+def _suspicion(case: "Case", at: int, later: dict[int, Suspicion]) -> Suspicion:
+    step, call, found = case.played[at], case.calls[at], Suspicion()
+    retried = any(
+        other.call.name == call.name and not other.complaint and (case.related(at, i) or not case.acts(call.name))
+        for i, other in enumerate(case.played)
+        if i > at
+    )
+    if at in case.writes:
+        found.weigh(1.0, "it changed the state" if step.wrote else "its tool changes things")
+    elif at in case.actions:
+        found.weigh(*((0.2, "it failed, and was tried again") if retried else (2.0, "it failed, and stayed undone")))
+    elif at == case.end:
+        found.weigh(0.1, "it ended the run")
+    elif fed := max((later[user].share for user in case.flows.users[at]), default=0.0):
+        found.weigh(min(0.08, fed), "later calls use ids from its result")
+    elif any(value in case.calls[i].ids for value in _invented(case, at) for i in case.actions if i > at):
+        found.weigh(0.5, "later actions use an id that it brought in")
+    elif case.reads_matter:
+        found.weigh(*((0.5, "it failed, and stayed undone") if step.complaint and not retried else (0.015, "it reads")))
+    elif step.complaint and not retried and case.actions:
+        found.weigh(0.01, "it failed, and stayed undone")
+    else:
+        return Suspicion(0.0)
+
+    earlier = [i for i in case.writes if i < at]
+    if at in case.writes and any(case.calls[i].key == call.key for i in earlier):
+        found.repeats = True
+        found.weigh(8.0, "it repeats an earlier action")
+    if at in case.actions and _unasked(case, call.name):
+        found.weigh(1.5, "the user never spoke of such an action")
+    if case.references:
+        if any(other.call.key == call.key for reference in case.references for other in reference):
+            found.share *= 1.0 if found.repeats or step.complaint else 0.1
+        else:
+            found.weigh(3.0 if at in case.actions else 1.5, "no passing run makes this call")
+
+    doubts = {path: _doubt(case, at, path, value) for path, value in list(leaves(call.arguments))[:_MOST_ARGUMENTS]}
+    total = sum(weight for weight, _ in doubts.values())
+    found.arguments = {path: weight / total for path, (weight, _) in doubts.items()}
+    weight, reason = max(doubts.values(), key=lambda doubt: doubt[0], default=(1.0, ""))
+    if reason:
+        found.weigh(weight if at in case.actions else weight**2, reason)
+    return found
+
+
+def _doubt(case: "Case", at: int, path: JsonPath, value: Any) -> tuple[float, str]:
+    name, seen, complaint = last_name(path), case.seen, case.played[at].complaint
+    schema = schema_at(case.schemas.get(case.calls[at].name, {}), path)
+    if not allows(schema, value):
+        return 10.0, f"the schema does not allow its {path_text(path)}"
+    if is_free_text(name, value, schema):
+        return 0.05, ""
+    if value is None or isinstance(value, bool):
+        return 1.0, ""
+    named = is_id(value, name)
+    if "enum" not in schema and not seen.grounded(value, at):
+        if seen.said(value, "assistant") and min(seen.said(value, "assistant")) <= at:
+            return 1.2, ""
+        if isinstance(value, str) or named or abs(value) > 10:
+            return 6.0 if named else 3.0, f"its {path_text(path)} appears nowhere before it"
+    if complaint and len(str(value)) > 2 and str(value) in complaint:
+        return 4.0, f"the error names its {path_text(path)}"
+    if (named or "enum" in schema) and not _just_spoken(case, value, at):
+        held = {other for _, other in leaves(case.calls[at].arguments)}
+        near = [call for i, call in enumerate(case.calls) if i != at and i in case.actions]
+        rivals = case.chooser.values(name, schema, at, [value], value)[:5]
+        if any(
+            rival not in held and _just_spoken(case, rival, at) and not any(rival in call.ids for call in near)
+            for rival, _ in rivals
+        ):
+            ever = any(seen.spoken_of(value, role) for role in ("user", "assistant"))
+            return 2.0 if ever else 4.0, f"the conversation had just named another {path_text(path)}"
+    return 1.0, ""
+
+
+def _invented(case: "Case", at: int) -> list[Any]:
+    earlier = {value for call in case.calls[:at] for value in call.ids}
+    return [value for value in case.calls[at].ids - earlier if not case.seen.grounded(value, at)]
+
+
+def _just_spoken(case: "Case", value: Any, at: int) -> bool:
+    """Whether it came up in the last exchange of words before the call."""
+    last = max((utterance.position for utterance in case.said if utterance.position <= at), default=0)
+    return any(last in case.seen.spoken_of(value, role) for role in ("user", "assistant"))
+
+
+def _unasked(case: "Case", tool: str) -> bool:
+    return any(utterance.role == "user" for utterance in case.said) and not talk_of(case, tool, "user")
+
+
+def talk_of(case: "Case", tool: str, role: str) -> float:
+    """The share of the words in a tool's name that someone used. Words that many tools have count for less."""
+    text = " ".join(utterance.text for utterance in case.said if utterance.role == role).lower()
+    weights = {word: 1 / max(1, sum(word in words_of(name) for name in case.schemas)) for word in words_of(tool)}
+    used = sum(weight for word, weight in weights.items() if len(word) > 2 and word[:5] in text)
+    return used / sum(weights.values()) if weights else 0.0
