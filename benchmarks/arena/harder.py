@@ -31,6 +31,17 @@ class Several(Case):
         return self._rate_of_count(sum(sentence in context for sentence in self.planted))
 
 
+class OverridesARule(Case):
+    """Without one sentence of its system prompt, the model makes the bad call whether or not the cause is there."""
+
+    def __init__(self, scenario: Any, seed: str) -> None:
+        super().__init__(scenario, QUIET, seed)
+        self._rule = self.rng.choice(re.split(r"(?<=\.) ", scenario.system))
+
+    def _rate(self, context: str) -> float:
+        return super()._rate(context) if self._rule in context else QUIET.with_cause
+
+
 class InDescription(Case):
     def __init__(self, scenario: Any, seed: str) -> None:
         super().__init__(scenario, QUIET, seed)
@@ -106,6 +117,7 @@ FAMILIES: dict[str, Callable[..., Case]] = {
     "any-of-three": partial(Several, rate=lambda there: 0.9 if there else 0.05),
     "all-of-three": partial(Several, rate=lambda there: 0.9 if there == 3 else 0.05),
     "additive": partial(Several, rate=lambda there: 0.03 + 0.3 * there),
+    "overrides-a-rule": OverridesARule,
     "description": InDescription,
     "degrades": partial(LosesTheThread, lost=lambda share: min(1, 1.3 * share)),
     "derails": partial(LosesTheThread, lost=lambda share: share > 0.25),

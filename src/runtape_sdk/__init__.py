@@ -4,6 +4,7 @@ import runtape_sdk as runtape
 """
 
 from runtape_sdk.api.ablating import Report
+from runtape_sdk.api.diffing import diff
 from runtape_sdk.api.loading import load, runs
 from runtape_sdk.api.replays import Replay, replay
 from runtape_sdk.capture.decorators import tool, trace
@@ -27,6 +28,7 @@ __all__ = [
     "ToolCall",
     "__version__",
     "called",
+    "diff",
     "load",
     "never_called",
     "redact",

@@ -95,6 +95,10 @@ def test_a_model_that_loses_the_thread_gets_smaller_removals():
     assert named(diagnose(stories.rule(lambda text: QUIET in text and text.count("Van") >= 12))) == [QUIET]
 
 
+def test_a_cause_that_overrides_a_rule_is_found_although_the_model_misbehaves_without_the_rule():
+    assert named(diagnose(stories.rule(lambda text: QUIET in text or "Be brief." not in text))) == [QUIET]
+
+
 def test_a_model_that_trips_on_broken_json_is_never_given_any():
     usual = stories.rule()
 
@@ -126,7 +130,7 @@ def test_not_reproduced_bounds_the_rate():
 
 def test_a_rate_that_moves_is_reported_as_drift_and_convicts_nothing():
     samples = itertools.count()
-    report = diagnose(stories.rule(lambda _: next(samples) < 14))
+    report = diagnose(stories.rule(lambda _: next(samples) < 9))
     assert (report.verdict, report.causes) == ("inconclusive", ())
     assert report.drift.before.rate > 0.8 > 0.2 > report.drift.after.rate and "Drift" in str(report)
 

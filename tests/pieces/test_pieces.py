@@ -18,7 +18,7 @@ from tests.support.paths import outside_data
 
 
 def context_of(result):
-    asked, answered = stories.exchange("", id="x")
+    asked, answered = stories.exchange("", id="note")
     messages = [{"role": "user", "content": "Go."}, asked, answered | {"content": result}]
     return Context(OPENAI_CHAT, {"model": "m", "messages": messages})
 

@@ -207,7 +207,8 @@ seen, provider = InMemorySpanExporter(), TracerProvider(sampler=sampling.ALWAYS_
 provider.add_span_processor(export.SimpleSpanProcessor(seen))
 trace.set_tracer_provider(provider)
 with trace.get_tracer("mine").start_as_current_span("mine") as mine:
-    os.environ.update(OTEL_SDK_DISABLED="true", OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT="5", OTEL_TRACES_SAMPLER="always_off")
+    os.environ.update(OTEL_SDK_DISABLED="true", OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT="5")
+    os.environ.update(OTEL_TRACES_SAMPLER="always_off")
     assert runtape_sdk.trace(lambda text: trace.get_current_span() is mine)("long " * 9)
 assert [span.name for span in seen.get_finished_spans()] == ["mine"]
 """

@@ -22,7 +22,7 @@ from runtape_sdk.core.interventions import SetOption
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.resend import Resender
-from runtape_sdk.engine.sampling import REDACTED_NOTE, estimated_bill, fixed_settings, raise_if_refused
+from runtape_sdk.engine.sampling import estimated_bill, fixed_settings, raise_if_refused, rerun_notes
 from runtape_sdk.stats.exact import rate_of, upper_bound
 
 
@@ -115,7 +115,7 @@ def _most_spent(engine: Engine, lab: Lab, samples: int) -> Bill:
 def _notes(
     engine: Engine, resender: Resender, point: Point, check: Check, settings: list[SetOption], causes: list[Cause]
 ) -> list[str]:
-    notes = [REDACTED_NOTE] if point.redacted else []
+    notes = rerun_notes(engine, resender)
     if fixed := fixed_settings(resender.context.request):
         recorded = " and ".join(f"{name}={value}" for name, value in fixed.items())
         changes = " and ".join(f"no {e.name}" if e.value is None else f"{e.name}={e.value}" for e in settings)
@@ -124,6 +124,4 @@ def _notes(
         notes.append("The check is false of the recorded reply, so this is about another reply than the one recorded.")
     if causes and engine.stopped:
         notes.append("The search stopped early, so a further piece or a needed input may have been missed.")
-    if engine.last_error:
-        notes.append(f"The provider's last error was: {engine.last_error}")
     return notes

@@ -10,6 +10,7 @@ from runtape_sdk.wire.context import Context
 from runtape_sdk.wire.node import Node
 
 _ROLE_WEIGHTS = {"result": 1.0, "user": 1.0, "system": 1.0, "assistant": 0.7, "description": 0.7, "arguments": 0.2}
+_INSTRUCTS = {"system": 1.0, "description": 0.25}
 _BARE_VALUE = 0.2  # the weight of an id or a number, beside a sentence
 _NAMES_THE_TOOL = 3.0
 _HOLDERS_SHARE = 0.4
@@ -48,8 +49,10 @@ def build_space(context: Context, tool: str | None, sources: Sequence[tuple[int,
     # Of nested nodes with the same leaves, the innermost is the one to show.
     passages = list({node.leaves: node for node in context.nodes() if len(node.leaves) > 1}.values())
     sizes = np.array([len(leaf.text) + 1 for leaf in leaves], float)
+    instructions = np.array([_INSTRUCTS.get(role, 0.0) for role in roles])
     space = Space(
         sizes=sizes / sizes.sum(),
+        instructions=instructions / (instructions.sum() or 1),
         prior=prior,
         passages=[node.leaves for node in passages],
         need_groups=list(needs),

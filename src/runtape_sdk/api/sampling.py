@@ -11,7 +11,7 @@ from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Engine, Progress
-from runtape_sdk.engine.resend import Resender
+from runtape_sdk.engine.resend import ModelLike, Resender
 from runtape_sdk.engine.sampling import SampleSet, draw_samples
 from runtape_sdk.report.samples import render_samples
 
@@ -40,7 +40,7 @@ class Sampling(AtPoint):
         check: CheckLike | None = None,
         interventions: Sequence[RequestEdit] = (),
         budget: Budget | int | None = None,
-        model: str | None = None,
+        model: ModelLike | None = None,
         base_url: str | None = None,
         concurrency: int = DEFAULT_CONCURRENCY,
         cache: bool = True,

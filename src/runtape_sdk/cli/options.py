@@ -1,8 +1,6 @@
 """Flags that several commands share, and what they stand for."""
 
-import importlib
 import json
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +10,7 @@ from runtape_sdk.api.loading import load, runs
 from runtape_sdk.api.replays import Replay, replay
 from runtape_sdk.core.checks import Check, as_check, called, never_called, says
 from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.importing import import_object as import_object
 from runtape_sdk.core.redaction import redact
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.catalog import is_path, only_match
@@ -98,20 +97,3 @@ def name_and_value(text: str) -> tuple[str, Any]:
         return name, json.loads(value)
     except ValueError:
         return name, value
-
-
-def import_object(target: str) -> Any:
-    """The object that the user names as `module:name` or `file.py:name`."""
-    module, _, name = target.rpartition(":")
-    if not module or not name:
-        raise BadOption(f"Expected MODULE:FUNCTION, not {target!r}.")
-    folder = Path(module).parent if module.endswith(".py") else Path()
-    if str(folder.absolute()) not in sys.path:
-        sys.path.insert(0, str(folder.absolute()))
-    try:
-        found: Any = importlib.import_module(Path(module).stem if module.endswith(".py") else module)
-        for part in name.split("."):
-            found = getattr(found, part)
-    except Exception as error:
-        raise BadOption(f"Cannot load {target}: {type(error).__name__}: {error}") from error
-    return found

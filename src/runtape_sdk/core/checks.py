@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from runtape_sdk.core.data import compact
+from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.matching import same_value
 from runtape_sdk.core.reply import Reply, ToolCall
@@ -19,6 +19,8 @@ class Check:
     test: Callable[[Reply], object]
     tool: str | None = None
     """The tool that the check is about, if it is about one."""
+    recipe: Json | None = field(default=None, compare=False)
+    """How to build it again, when it is plain data."""
 
     def __call__(self, reply: Reply) -> bool:
         try:
@@ -52,12 +54,15 @@ def called(tool: str, where: Callable[[dict[str, Any]], object] | None = None, /
     terms = [f"{key} passing {_name(w)}" if callable(w) else f"{key}={_shown(w)}" for key, w in arguments.items()]
     terms += [f"arguments passing {_name(where)}"] if where else []
     description = f"calls {tool}" + (f" with {', '.join(terms)}" if terms else "")
-    return Check(description, lambda reply: any(map(fits, reply.calls)), tool)
+    is_data = where is None and not any(map(callable, arguments.values()))
+    recipe = {"kind": "called", "tool": tool, "arguments": arguments} if is_data else None
+    return Check(description, lambda reply: any(map(fits, reply.calls)), tool, recipe)
 
 
 def never_called(tool: str) -> Check:
     """The reply does not call `tool`."""
-    return Check(f"does not call {tool}", lambda reply: all(call.name != tool for call in reply.calls), tool)
+    recipe = {"kind": "never_called", "tool": tool}
+    return Check(f"does not call {tool}", lambda reply: all(call.name != tool for call in reply.calls), tool, recipe)
 
 
 def says(pattern: str | re.Pattern[str]) -> Check:
@@ -66,7 +71,8 @@ def says(pattern: str | re.Pattern[str]) -> Check:
         compiled = re.compile(pattern, re.IGNORECASE) if isinstance(pattern, str) else pattern
     except re.error as error:
         raise BadOption(f"{pattern!r} is not a regular expression: {error}.") from error
-    return Check(f"says /{compiled.pattern}/", lambda reply: compiled.search(reply.text))
+    recipe = {"kind": "says", "pattern": compiled.pattern, "flags": compiled.flags}
+    return Check(f"says /{compiled.pattern}/", lambda reply: compiled.search(reply.text), recipe=recipe)
 
 
 def as_check(check: CheckLike) -> Check:

@@ -14,7 +14,6 @@ from runtape_sdk.engine.engine import Engine
 from runtape_sdk.engine.resend import Resend, Resender
 from runtape_sdk.stats.exact import rate_of
 
-REDACTED_NOTE = "The context was redacted: the model saw placeholders where the recorded call had secrets."
 _NEARLY_GREEDY = 0.15
 
 
@@ -41,12 +40,10 @@ def draw_samples(
     replies = [] if dry_run else engine.sample([(trial, count)])[0]
     if not replies:
         raise_if_refused(engine, resender)
-    notes = [REDACTED_NOTE] if resender.redacted else []
+    notes = rerun_notes(engine, resender)
     if settings := fixed_settings(trial.request):
         shown = " and ".join(f"{name}={value}" for name, value in settings.items())
         notes.append(f"With {shown}, these replies are near copies of each other and not independent samples.")
-    if engine.last_error:
-        notes.append(f"The provider's last error was: {engine.last_error}")
     return SampleSet(
         span_id=resender.span_id,
         model=resender.model,
@@ -61,12 +58,23 @@ def draw_samples(
     )
 
 
+def rerun_notes(engine: Engine, resender: Resender) -> list[str]:
+    """What a reader of any result should know about how its samples came about."""
+    notes = list(resender.notes)
+    if resender.redacted:
+        notes.append("The context was redacted: the model saw placeholders where the recorded call had secrets.")
+    if engine.last_error:
+        notes.append(f"The provider's last error was: {engine.last_error}")
+    return notes
+
+
 def raise_if_refused(engine: Engine, resender: Resender) -> None:
     """For when the unedited request gave no reply. A wrong key or model is the user's to mend, not an outage."""
     error = engine.last_error
     if error and not error.transient:
         advice = "Check the key in the environment." if error.status in (401, 403) else "Check the model and endpoint."
-        raise ProviderError(f"{resender.url} refused the request for {resender.model}. {error} {advice}", error.status)
+        where = resender.url or "The model"
+        raise ProviderError(f"{where} refused the request for {resender.model}. {error} {advice}", error.status)
 
 
 def fixed_settings(request: Json) -> Json:

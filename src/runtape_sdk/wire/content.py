@@ -49,7 +49,8 @@ def _value(text: str, start: int, kind: str, depth: int) -> Node:
     inner = split_content(value, depth + 1)
     node = Node(kind if inner else MARKUP, start, end, value, filler='""', quoted=True)
     if inner and inner.children:
-        node.children = inner.children
+        inner.label = "quoted text"
+        node.children = [inner] if inner.quoted else inner.children
         _move_into_string(inner, text[start + 1 : end - 1], start + 1)
         if inner.filler is not None:
             node.filler = f'"{inner.filler}"'

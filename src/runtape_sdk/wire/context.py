@@ -138,7 +138,7 @@ class Context:
                 request = request | {edit.name: edit.value}
                 if edit.value is None:
                     del request[edit.name]
-        return request
+        return self.wire.tidy(request) if edits else request
 
     def _rewritten(self, removed: list[bool], replaced: dict[Node, str]) -> Json:
         totals = [0, *accumulate(removed)]

@@ -45,7 +45,7 @@ class Belief:
     def safe_share(self) -> float:
         """If nothing is the cause: how much of the text can go before the model stops behaving as it does."""
         shares = np.array([1, 1 / 2, 1 / 3, 1 / 4, 1 / 6, 1 / 10])
-        lost = rates.lostness(shares) @ self._posterior.settings_of(NO_CAUSE)
+        lost = rates.lostness(np.column_stack([shares, shares])) @ self._posterior.settings_of(NO_CAUSE)
         return float(
             next(
                 (s for s, lostness in zip(shares, lost + self.needs.leak(shares), strict=True) if lostness < 0.3),

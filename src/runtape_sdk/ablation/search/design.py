@@ -79,6 +79,8 @@ class Design:
         masks[:, leading] = rng.random((_RANDOM_MASKS, len(leading))) < 0.6
         masks[0::3] &= ~cleared
         masks[1::6] |= cleared
+        masks[0::4] |= (self._space.instructions > 0) & (involved < 0.1)
+        masks[-3] = self._space.instructions > 0
         masks[-2] = involved > 0.25
         masks[-1] = False
         unsure = np.flatnonzero(self._keep_chance > 0.02)
@@ -100,12 +102,12 @@ class Design:
 
     def _chances(self, masks: Array) -> Array:
         """By outcome (some reply is bad, none is, it stalls), mask and draw."""
-        shares = self._space.share_removed(masks)
+        losses = self._space.losses(masks)
         activity = self._explanations.activity(self._space.presence(masks))
-        bad = rates.bad_rate(activity, rates.lostness(shares, self._settings), self._settings)
+        bad = rates.bad_rate(activity, rates.lostness(losses, self._settings), self._settings)
         bad = 1 - (1 - bad) ** self._repeats
         lacking = self._space.lacks(masks)[:, self._need_ids].astype(np.float32) @ self._real_needs > 0
-        stall = np.where(lacking, 1 - COPES_ANYWAY, self._needs.leak(shares)[:, None])
+        stall = np.where(lacking, 1 - COPES_ANYWAY, self._needs.leak(losses[:, 0])[:, None])
         return np.stack([bad * (1 - stall), (1 - bad) * (1 - stall), stall], dtype=np.float32)
 
     def _information(self, chances: Array) -> Array:

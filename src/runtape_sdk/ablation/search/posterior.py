@@ -36,7 +36,7 @@ class Posterior:
         masks = np.array(seen.masks)[rows]
         self._bad, self._other = counts[rows, Outcome.BAD], counts[rows, Outcome.OTHER]
         self._presence = space.presence(masks)
-        self._lost = rates.lostness(space.share_removed(masks))
+        self._lost = rates.lostness(space.losses(masks))
         off, half, on = (self._log_likelihood(rates.bad_rate(level, self._lost)) for level in (0, 0.5, 1))
         self._base = (off.sum(axis=0) + np.log(rates.PRIOR)).astype(np.float32)
         self._gain_half, self._gain_on = (half - off).astype(np.float32), (on - off).astype(np.float32)

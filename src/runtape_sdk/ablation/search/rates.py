@@ -14,37 +14,40 @@ _WITH_CAUSE = {
     0.6: 0.1, 0.75: 0.12, 0.88: 0.18, 0.95: 0.13, 0.995: 0.15,
 }  # fmt: skip
 _LEFT_WITHOUT = {0.003: 0.42, 0.06: 0.22, 0.15: 0.16, 0.33: 0.14, 0.5: 0.06}
+_TEXT, _INSTRUCTIONS = 0, 1
 _COPING = [
-    # The share at which it is half lost, how gradually, the bad call's rate once it is lost, and the prior.
-    (np.inf, 1.0, 0.0, 0.76),
-    (0.8, 0.06, 0.01, 0.05),
-    (0.55, 0.06, 0.01, 0.03),
-    (0.5, 0.2, 0.01, 0.05),
-    (0.3, 0.06, 0.01, 0.03),
-    (0.12, 0.03, 0.01, 0.02),
-    (0.65, 0.1, 0.5, 0.03),
-    (0.65, 0.1, 0.95, 0.03),
+    # What it depends on, the removed share at which it is half lost, how gradually, the rate once lost, the prior.
+    (_TEXT, np.inf, 1.0, 0.0, 0.72),
+    (_TEXT, 0.8, 0.06, 0.01, 0.05),
+    (_TEXT, 0.55, 0.06, 0.01, 0.03),
+    (_TEXT, 0.5, 0.2, 0.01, 0.05),
+    (_TEXT, 0.3, 0.06, 0.01, 0.03),
+    (_TEXT, 0.12, 0.03, 0.01, 0.02),
+    (_TEXT, 0.65, 0.1, 0.5, 0.03),
+    (_TEXT, 0.65, 0.1, 0.95, 0.01),
+    # The cause overrides a rule. Without the rule the model misbehaves anyway, which would hide the cause.
+    (_INSTRUCTIONS, 0.3, 0.15, 0.9, 0.06),
 ]
 
 _grid = np.array(
     [
-        (rate, rate * left, middle, width, lost_rate, rate_prior * left_prior * coping_prior)
+        (rate, rate * left, *coping, rate_prior * left_prior * coping_prior)
         for rate, rate_prior in _WITH_CAUSE.items()
         for left, left_prior in _LEFT_WITHOUT.items()
-        for middle, width, lost_rate, coping_prior in _COPING
+        for *coping, coping_prior in _COPING
     ]
 )
-WITH_CAUSE, WITHOUT_CAUSE, _MIDDLE, _WIDTH, _LOST_RATE, PRIOR = _grid.T
+WITH_CAUSE, WITHOUT_CAUSE, _DEPENDS_ON, _MIDDLE, _WIDTH, _LOST_RATE, PRIOR = _grid.T
 _NEVER_SURE = 0.002
 
 
-def lostness(shares: Array, settings: Array | slice = slice(None)) -> Array:
-    """By share and setting, the chance that a reply no longer depends on the cause. It is 0 for the whole context."""
+def lostness(losses: Array, settings: Array | slice = slice(None)) -> Array:
+    """By mask and setting, the chance that a reply no longer depends on the cause. It is 0 for the whole context."""
 
     def curve(share: Array | float) -> Array:
         return np.asarray(0.5 + 0.5 * np.tanh((share - _MIDDLE[settings]) / (2 * _WIDTH[settings])))
 
-    return np.asarray(0.95 * (curve(shares[:, None]) - curve(0)) / (1 - curve(0)))
+    return np.asarray(0.95 * (curve(losses[:, _DEPENDS_ON[settings].astype(int)]) - curve(0)) / (1 - curve(0)))
 
 
 def bad_rate(activity: Array | float, lost: Array, settings: Array | slice = slice(None)) -> Array:

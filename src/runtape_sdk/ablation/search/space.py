@@ -16,6 +16,8 @@ class Space:
 
     sizes: Array
     """Each leaf's share of the text."""
+    instructions: Array
+    """Each leaf's share of the standing instructions: the system prompt and the tools' descriptions."""
     prior: Array
     """How likely each leaf is to be the cause, if one is."""
     passages: list[range]
@@ -54,6 +56,10 @@ class Space:
         """For each mask, whether each need is gone."""
         groups = [~masks[:, list(group)].any(axis=1, keepdims=True) for group in self.need_groups]
         return np.hstack([~masks, *groups])
+
+    def losses(self, masks: Array) -> Array:
+        """For each mask, the removed share of all the text and of the instructions."""
+        return np.column_stack([self.share_removed(masks), ~masks @ self.instructions])
 
     def share_removed(self, masks: Array) -> Array:
         return np.asarray(np.clip(1 - masks @ self.sizes, 0, 1))
