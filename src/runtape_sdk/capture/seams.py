@@ -1,5 +1,7 @@
 """Patches on other libraries: applied when the library is imported, and able to be undone."""
 
+import functools
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -21,26 +23,44 @@ class Seam:
     wrapper: Wrapper
     captures: str
     """What goes unrecorded if the seam is missing, such as "calls on the openai client"."""
+    loaded_with: str | None = None
+    """A public module that imports `module`. With it, a private module that was renamed is noticed, not waited for."""
     missing: bool = field(default=False, init=False)
+    """The library has been imported, and could not be patched."""
     _wanted: bool = field(default=False, init=False)
     _handle: Any = field(default=None, init=False)
 
+    @property
+    def library(self) -> str:
+        return self.module.partition(".")[0]
+
     def apply(self) -> None:
         self._wanted = True
-        wrapt.register_post_import_hook(self._patch, self.module)
+        wrapt.register_post_import_hook(self._patch, self.loaded_with or self.module)
 
     def undo(self) -> None:
-        self._wanted = False  # an import hook cannot be taken back
+        self._wanted = self.missing = False  # an import hook cannot be taken back
         if self._handle is not None:
             wrapt.unwrap_object(self.module, self.attribute, self._handle)
             self._handle = None
+
+    def exists(self) -> bool:
+        """Whether the installed library has this seam. It imports the library."""
+        try:
+            return callable(functools.reduce(getattr, self.attribute.split("."), importlib.import_module(self.module)))
+        except Exception:  # a library that cannot be imported may raise anything
+            return False
 
     def _patch(self, module: ModuleType) -> None:
         if not self._wanted or self._handle is not None:
             return
         try:
-            self._handle = wrapt.wrap_function_wrapper(module, self.attribute, self.wrapper)
+            target = self.module if self.loaded_with else module
+            self._handle = wrapt.wrap_function_wrapper(target, self.attribute, self.wrapper)
         except Exception:  # whatever is raised here would break the user's import
             self.missing = True
-            library = self.module.partition(".")[0]
-            warn_once(self, f"this version of {library} has no {self.attribute}, so {self.captures} are not recorded.")
+            warn_once(
+                self,
+                f"this version of {self.library} has no {self.attribute}, so {self.captures} are not recorded. "
+                "See `runtape-sdk doctor`.",
+            )

@@ -1,0 +1,92 @@
+"""What would be captured in this environment, and what would not."""
+
+import importlib.util
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+from pydantic import computed_field
+
+from runtape_sdk.capture.integrations import GROUP, Integration
+from runtape_sdk.capture.seams import Seam
+from runtape_sdk.core.data import Frozen
+from runtape_sdk.core.version import __version__
+from runtape_sdk.store.folder import store_root
+
+
+class Capture(Frozen):
+    """One kind of call, such as "calls on the openai client"."""
+
+    what: str
+    integration: str
+    library: str
+    version: str | None
+    status: Literal["captured", "not_captured", "not_installed"]
+    missing_seams: tuple[str, ...] = ()
+
+
+class Health(Frozen):
+    version: str
+    store: Path
+    captures: tuple[Capture, ...]
+    problems: tuple[str, ...]
+    """Each says what is wrong and what to do."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def check_health() -> Health:
+    """Imports each installed library to look for its seams. Nothing is patched, sent or written."""
+    captures: list[Capture] = []
+    problems = _store_problems()
+    distributions = dict(metadata.packages_distributions())
+    for entry in metadata.entry_points(group=GROUP):
+        try:
+            captures += _captures(entry.load(), distributions)
+        except Exception as error:
+            problems.append(f"The integration {entry.name} could not be loaded: {type(error).__name__}: {error}")
+    problems += [
+        f"{capture.library} {capture.version or ''} has no {', '.join(capture.missing_seams)}. So {capture.what} are "
+        f"not recorded, and resume refuses to run. Upgrade runtape-sdk, or change the version of {capture.library}."
+        for capture in captures
+        if capture.status == "not_captured"
+    ]
+    return Health(version=__version__, store=store_root(), captures=tuple(captures), problems=tuple(problems))
+
+
+def _captures(integration: Integration, distributions: dict[str, list[str]]) -> list[Capture]:
+    groups: dict[tuple[str, str], list[Seam]] = {}
+    for seam in integration.seams:
+        groups.setdefault((seam.library, seam.captures), []).append(seam)
+    captures = []
+    for (library, what), seams in groups.items():
+        # A folder of the user's own may share a library's name, as `agents` often does.
+        name = next(iter(distributions.get(library, ())), None)
+        installed = name is not None and importlib.util.find_spec(library) is not None
+        missing = tuple(f"{s.module}.{s.attribute}" for s in seams if not s.exists()) if installed else ()
+        captures.append(
+            Capture(
+                what=what,
+                integration=integration.name,
+                library=name or library,
+                version=metadata.version(name) if name else None,
+                status="not_captured" if missing else "captured" if installed else "not_installed",
+                missing_seams=missing,
+            )
+        )
+    return captures
+
+
+def _store_problems() -> list[str]:
+    problems = []
+    if os.environ.get("RUNTAPE_DISABLED", "").lower() in ("1", "true", "yes"):
+        problems.append("RUNTAPE_DISABLED is set, so nothing is recorded. Unset it.")
+    store = store_root().absolute()
+    nearest = next(path for path in (store, *store.parents) if os.path.exists(path))  # noqa: PTH110 (never raises)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        problems.append(f"Runs cannot be saved, because {nearest} is not a writable folder. Set RUNTAPE_DIR.")
+    return problems

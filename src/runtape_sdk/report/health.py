@@ -1,0 +1,27 @@
+"""What `doctor` prints."""
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from runtape_sdk.capture.health import Health
+from runtape_sdk.report.terminal import facts, safe
+
+_STATUS = {
+    "captured": ("captured", "green"),
+    "not_captured": ("NOT CAPTURED", "bold red"),
+    "not_installed": ("not installed", "dim"),
+}
+_NEVER_SEEN = (
+    "Never captured: WebSocket and realtime traffic, and model calls through other clients. "
+    "A tool that your own loop calls needs @runtape.tool."
+)
+
+
+def render_health(health: Health) -> RenderableType:
+    table = Table.grid(padding=(0, 2))
+    for capture in health.captures:
+        library = f"{capture.library} {capture.version or ''}".strip()
+        table.add_row(safe(*_STATUS[capture.status]), safe(library), safe(capture.what))
+    problems = [safe(problem, "red") for problem in health.problems] or [safe("No problems found.", "green")]
+    heading = facts(("runtape-sdk", health.version), ("store", health.store))
+    return Group(heading, "", table, "", safe(_NEVER_SEEN, "dim"), "", *problems)
