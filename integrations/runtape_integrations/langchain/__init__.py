@@ -1,3 +1,50 @@
-from runtape_sdk.capture.integrations import Integration
+"""LangChain and LangGraph: their tools, and the chat models that use neither vendor's client."""
 
-INTEGRATION = Integration(name="langchain", seams=[])
+import importlib
+from typing import Any
+
+from runtape_sdk.capture.integrations import Integration
+from runtape_sdk.capture.recording import current_span
+from runtape_sdk.capture.seams import Seam, Wrapper
+
+
+def _in_a_run(target: str, *leading: Any) -> Wrapper:
+    """Our wrapper named `module.function`. Its module imports LangChain, so it is loaded at its first use in a run."""
+    module, _, name = target.partition(".")
+
+    def wrapper(wrapped: Any, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if current_span() is None:
+            return wrapped(*args, **kwargs)
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)(*leading, wrapped, instance, args, kwargs)
+
+    return wrapper
+
+
+def _model_seam(method: str, wrapper: Wrapper) -> Seam:
+    return Seam("langchain_core.language_models.chat_models", f"BaseChatModel.{method}", wrapper, "LangChain models")
+
+
+_WAYS_IN = ("generate", "agenerate", "stream", "astream", "_iter_v2_events", "_aiter_v2_events")
+_CACHED = ("_generate_with_cache", "_agenerate_with_cache")
+
+INTEGRATION = Integration(
+    name="langchain",
+    seams=[
+        *(
+            Seam("langchain_core.tools.base", f"BaseTool.{method}", _in_a_run(f"tools.{method}"), "LangChain tools")
+            for method in ("run", "arun")
+        ),
+        *(_model_seam(method, _in_a_run("chat_models.model_used")) for method in _WAYS_IN),
+        *(_model_seam(method, _in_a_run("chat_models.past_the_cache", method)) for method in _CACHED),
+        *(
+            Seam("langgraph.pregel", f"Pregel.{method}", _in_a_run("declarations.graph_started"), "graphs' tool lists")
+            for method in ("stream", "astream")
+        ),
+        Seam(
+            "langchain.agents.middleware.types",
+            "ModelRequest.__init__",
+            _in_a_run("declarations.agent_request_made"),
+            "create_agent's tool lists",
+        ),
+    ],
+)

@@ -48,6 +48,11 @@ def _tool_definition(tool: Any) -> Any:
         return plain(tool)  # in a form that only its own provider knows
 
 
+def tool_names(tools: Sequence[Any]) -> set[str]:
+    definitions = (_tool_definition(tool) for tool in tools)
+    return {d["function"]["name"] for d in definitions if isinstance(d, dict) and "name" in d.get("function", ())}
+
+
 def _calls(message: AIMessage) -> list[Json]:
     calls: list[tuple[Any, str]] = [(c, json.dumps(plain(c["args"]), ensure_ascii=False)) for c in message.tool_calls]
     calls += [(call, call["args"] or "") for call in message.invalid_tool_calls]

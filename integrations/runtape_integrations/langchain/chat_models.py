@@ -1,0 +1,242 @@
+"""Chat models that use neither vendor's client, recorded as Chat Completions. The others are left to that client."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from typing import Any, Self
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.outputs import ChatResult
+
+from runtape_integrations.langchain.connection import endpoint_of, name_of, renamed, uncached
+from runtape_integrations.langchain.declarations import declare_offered
+from runtape_integrations.langchain.messages import from_messages, from_response, to_request, to_response
+from runtape_integrations.langchain.overrides import hook_overrides
+from runtape_integrations.langchain.streams import Chunks, Events
+from runtape_sdk.capture.model_calls import ModelCall, parent_for_model_call
+from runtape_sdk.capture.playback import Live, Taped, ask_playback, current_playback
+from runtape_sdk.capture.recording import Span, current_span
+from runtape_sdk.capture.scope import Within
+from runtape_sdk.capture.shield import Shield
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import CannotReplay
+
+Arguments = tuple[Any, ...]
+
+_VENDOR_PACKAGES = {"openai", "anthropic", "langchain_openai", "langchain_anthropic"}
+_PARAMETERS = ("messages", "stop", "run_manager")
+
+
+def model_used(wrapped: Any, model: BaseChatModel, args: Arguments, kwargs: Json) -> Any:
+    """On each way into a chat model."""
+    with Shield("preparing a LangChain chat model"):
+        declare_offered(kwargs)
+        hook_overrides(model, BaseChatModel, {} if _uses_vendor_client(model) else _BODIES)
+    return wrapped(*args, **kwargs)
+
+
+def past_the_cache(method: str, wrapped: Any, model: BaseChatModel, args: Arguments, kwargs: Json) -> Any:
+    """LangChain's cache would answer in place of a replay, and would keep the replay's replies for real runs."""
+    if current_playback() and (twin := uncached(model)) is not model:
+        return getattr(twin, method)(*args, **kwargs)
+    return wrapped(*args, **kwargs)
+
+
+def _uses_vendor_client(model: BaseChatModel) -> bool:
+    held = (type(vars(model).get(field)) for field in type(model).model_fields)
+    return any(kind.__module__.partition(".")[0] in _VENDOR_PACKAGES for kind in (*type(model).__mro__, *held))
+
+
+class _Turn:
+    """One model call. Its `with` block ends the step, however the call ends."""
+
+    def __init__(self, parent: Span, model: BaseChatModel, method: str, given: Json) -> None:
+        self._model, self._method, self._given = model, method, given
+        options = {key: value for key, value in given.items() if key not in ("messages", "run_manager")}
+        self._name = name_of(model, options)
+        self._request = to_request(self._name, given["messages"], options)
+        self._call = ModelCall(parent, endpoint_of(model), self._name)
+        self._call.sent(self._request)
+        self.within = Within(self._call.span)
+        self.live: Live | None = None
+        self._response: Json | None = None
+        self.result_so_far: Callable[[], ChatResult | None] = lambda: None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        with self._call.span.shield("reading a LangChain reply"):
+            if self._response is None and (result := self.result_so_far()):
+                self._response = to_response(self._name, result)
+        if isinstance(error, GeneratorExit):
+            self._call.span.note("The response was not read to its end, so the reply may be partial.")
+        self._call.end(self._response, None if isinstance(error, GeneratorExit) else error)
+
+    def ask(self) -> Taped | None:
+        answer = ask_playback(self._call.span, self._request)
+        if isinstance(answer, Taped):
+            self._response = answer.response
+            return answer
+        self.live = answer
+        return None
+
+    def start(self, wrapped: Any, args: Arguments, kwargs: Json) -> Any:
+        """Call the model's own method, with a replay's edits if there are any."""
+        if self.live is None or (request := self.live.request) == self._request:
+            return wrapped(*args, **kwargs)
+        self._call.span.request = request
+        model, given = self._model, dict(self._given)
+        if request["messages"] != self._request["messages"]:
+            given["messages"] = from_messages(request["messages"])
+        if request.get("tools") != self._request.get("tools"):
+            given["tools"] = getattr(model.bind_tools(request.get("tools", [])), "kwargs", {}).get("tools")
+        if request["model"] != self._name:
+            self._name = request["model"]
+            model, given = _renamed_or_halt(model, self._name), given | ({"model": self._name} if "model" in given else {})
+        return getattr(model, self._method)(given.pop("messages"), **given)
+
+    def accept(self) -> None:
+        """In a replay, the whole reply is vetted before the agent sees any of it."""
+        if self.live and (result := self.result_so_far()):
+            self._response = to_response(self._name, result)
+            self.live.accept(self._response)
+
+
+def _renamed_or_halt(model: BaseChatModel, name: str) -> BaseChatModel:
+    try:
+        return renamed(model, name)
+    except CannotReplay as error:
+        playback = current_playback()
+        assert playback is not None
+        playback.halt(error)
+
+
+def _begin(model: BaseChatModel, method: str, args: Arguments, kwargs: Json) -> _Turn | None:
+    with Shield("starting a LangChain model call"):
+        if current_span() is None or _uses_vendor_client(model) or not (parent := parent_for_model_call()):
+            return None
+        return _Turn(parent, model, method, dict(zip(_PARAMETERS, args, strict=False)) | kwargs)
+    if playback := current_playback():
+        playback.halt(CannotReplay(f"The messages for {type(model).__name__} could not be read, so were not sent."))
+    return None
+
+
+def _whole(taped: Taped) -> ChatResult:
+    if taped.error or taped.response is None:
+        raise taped.error or CannotReplay("The recorded model call has no reply.")
+    return from_response(taped.response)
+
+
+def _generate(wrapped: Any, model: BaseChatModel, args: Arguments, kwargs: Json) -> Any:
+    if (turn := _begin(model, "_generate", args, kwargs)) is None:
+        return wrapped(*args, **kwargs)
+    with turn:
+        if taped := turn.ask():
+            time.sleep(taped.delay)
+            return _whole(taped)
+        with turn.within:
+            result = turn.start(wrapped, args, kwargs)
+        turn.result_so_far = lambda: result
+        turn.accept()
+        return result
+
+
+async def _agenerate(wrapped: Any, model: BaseChatModel, args: Arguments, kwargs: Json) -> Any:
+    if (turn := _begin(model, "_agenerate", args, kwargs)) is None:
+        return await wrapped(*args, **kwargs)
+    with turn:
+        if taped := turn.ask():
+            await asyncio.sleep(taped.delay)
+            return _whole(taped)
+        with turn.within:
+            result = await turn.start(wrapped, args, kwargs)
+        turn.result_so_far = lambda: result
+        turn.accept()
+        return result
+
+
+def _replayed(taped: Taped, kind: Chunks) -> Iterator[Any]:
+    yield from kind.of(taped.response) if taped.response else ()
+    if taped.error:
+        raise taped.error
+
+
+_END: Any = object()
+
+
+def _stream(
+    method: str, kind: type[Chunks], wrapped: Any, model: BaseChatModel, args: Arguments, kwargs: Json
+) -> Iterator[Any]:
+    if (turn := _begin(model, method, args, kwargs)) is None:
+        yield from wrapped(*args, **kwargs)
+        return
+    seen = kind()
+    turn.result_so_far = seen.result
+    with turn:
+        if taped := turn.ask():
+            time.sleep(taped.delay)
+            yield from _replayed(taped, seen)
+            return
+        with turn.within:
+            items = iter(turn.start(wrapped, args, kwargs))
+        try:
+            while True:
+                with turn.within:
+                    item = next(items, _END)
+                if item is _END:
+                    break
+                with Shield("reading a LangChain stream"):
+                    seen.add(item)
+                if not turn.live:
+                    yield item
+        finally:
+            getattr(items, "close", lambda: None)()
+        turn.accept()
+        yield from seen.items if turn.live else ()
+
+
+async def _astream(
+    method: str, kind: type[Chunks], wrapped: Any, model: BaseChatModel, args: Arguments, kwargs: Json
+) -> AsyncIterator[Any]:
+    if (turn := _begin(model, method, args, kwargs)) is None:
+        async for item in wrapped(*args, **kwargs):
+            yield item
+        return
+    seen = kind()
+    turn.result_so_far = seen.result
+    with turn:
+        if taped := turn.ask():
+            await asyncio.sleep(taped.delay)
+            for item in _replayed(taped, seen):
+                yield item
+            return
+        with turn.within:
+            items = aiter(turn.start(wrapped, args, kwargs))
+        try:
+            while True:
+                with turn.within:
+                    item = await anext(items, _END)
+                if item is _END:
+                    break
+                with Shield("reading a LangChain stream"):
+                    seen.add(item)
+                if not turn.live:
+                    yield item
+        finally:
+            if hasattr(items, "aclose"):
+                await items.aclose()
+        turn.accept()
+        for item in seen.items if turn.live else ():
+            yield item
+
+
+_BODIES: dict[str, Any] = {
+    "_generate": _generate,
+    "_agenerate": _agenerate,
+    "_stream": partial(_stream, "_stream", Chunks),
+    "_astream": partial(_astream, "_astream", Chunks),
+    "_stream_chat_model_events": partial(_stream, "_stream_chat_model_events", Events),
+    "_astream_chat_model_events": partial(_astream, "_astream_chat_model_events", Events),
+}

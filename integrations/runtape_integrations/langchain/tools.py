@@ -1,0 +1,138 @@
+"""LangChain's tools as tool steps. `run` knows the call's id and arguments; the body is `_run`, beneath it."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
+
+from runtape_integrations.langchain.declarations import note_tool_use
+from runtape_integrations.langchain.overrides import hook_overrides
+from runtape_sdk.capture.playback import current_playback
+from runtape_sdk.capture.shield import Shield
+from runtape_sdk.capture.tools import call_tool, call_tool_async, open_tool
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import CannotReplay
+
+
+@dataclasses.dataclass
+class _Call:
+    tool: BaseTool
+    arguments: Json
+    id: str | None
+    entered: bool = False
+
+    def serve(self, result: Any) -> Any:
+        if self.tool.response_format == "content_and_artifact":
+            content, artifact = result if isinstance(result, tuple) and len(result) == 2 else (result, None)
+            return _readdressed(content, self.id), artifact
+        return _readdressed(result, self.id)
+
+
+_CALL: ContextVar[_Call | None] = ContextVar("runtape_langchain_call", default=None)
+
+
+def run(wrapped: Any, tool: BaseTool, args: tuple[Any, ...], kwargs: Json) -> Any:
+    with _calling(tool, args, kwargs) as outcome:
+        outcome.append(wrapped(*args, **kwargs))
+    return outcome[0]
+
+
+async def arun(wrapped: Any, tool: BaseTool, args: tuple[Any, ...], kwargs: Json) -> Any:
+    with _calling(tool, args, kwargs) as outcome:
+        outcome.append(await wrapped(*args, **kwargs))
+    return outcome[0]
+
+
+@contextmanager
+def _calling(tool: BaseTool, args: tuple[Any, ...], kwargs: Json) -> Iterator[list[Any]]:
+    call = None
+    with Shield("starting a LangChain tool"):
+        hook_overrides(tool, BaseTool, {"_run": _body, "_arun": _async_body})
+        note_tool_use()
+        call = _Call(tool, _arguments(tool, args[0] if args else kwargs.get("tool_input")), kwargs.get("tool_call_id"))
+    if call is None and (playback := current_playback()):
+        playback.halt(CannotReplay(f"The LangChain tool {tool.name} could not be intercepted, so it was not run."))
+    outer = _CALL.get()
+    _CALL.set(call)
+    outcome: list[Any] = []
+    try:
+        yield outcome
+    except Exception as error:
+        _record_if_turned_away(call, None, error)
+        raise
+    else:
+        _record_if_turned_away(call, getattr(outcome[0], "content", outcome[0]), None)
+    finally:
+        _CALL.set(outer)
+
+
+def _arguments(tool: BaseTool, given: Any) -> Json:
+    """Without what the framework injects, such as a graph's whole state."""
+    if isinstance(given, dict):
+        return tool._filter_injected_args(given)
+    name = "input"
+    with suppress(Exception):  # a tool whose parameters have no JSON schema
+        name = next(iter(tool.args), name)
+    return {name: given}
+
+
+def _record_if_turned_away(call: _Call | None, result: Any, error: Exception | None) -> None:
+    """Arguments that fail validation never reach the body. In a replay they fail again, so the step passes."""
+    if call and not call.entered and (span := open_tool(call.tool.name, call.arguments, call_id=call.id, passes=True)):
+        span.note("LangChain turned the call away before the tool ran.")
+        span.end(result, error)
+
+
+def _claim() -> _Call | None:
+    """Only the outermost body counts: `_arun` may lead to `_run`, and a subclass's to its parent's."""
+    call = _CALL.get()
+    if call is None or call.entered:
+        return None
+    call.entered = True
+    return call
+
+
+def _body(wrapped: Any, _tool: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+    if (call := _claim()) is None:
+        return wrapped(*args, **kwargs)
+    return call_tool(
+        call.tool.name, call.arguments, lambda: wrapped(*args, **kwargs), call_id=call.id, serve=call.serve
+    )
+
+
+def _async_body(wrapped: Any, _tool: Any, args: tuple[Any, ...], kwargs: Json) -> Any:
+    if (call := _claim()) is None:
+        return wrapped(*args, **kwargs)
+    return call_tool_async(
+        call.tool.name, call.arguments, lambda: wrapped(*args, **kwargs), call_id=call.id, serve=call.serve
+    )
+
+
+def _readdressed(result: Any, call_id: str | None) -> Any:
+    """A recorded ToolMessage, alone or in a LangGraph Command, must answer this call and not the recorded one."""
+    if call_id is None:
+        return result
+    if isinstance(result, ToolMessage):
+        return result.model_copy(update={"tool_call_id": call_id})
+    if isinstance(result, list):
+        return [_readdressed(item, call_id) for item in result]
+    update = getattr(result, "update", None)
+    if dataclasses.is_dataclass(result) and not isinstance(result, type) and isinstance(update, dict):
+        return dataclasses.replace(result, update={key: _with_answer(value, call_id) for key, value in update.items()})
+    return result
+
+
+def _with_answer(messages: Any, call_id: str) -> Any:
+    """A hand-off's update may hold the whole history, in which the last result is this call's."""
+    if not isinstance(messages, list):
+        return messages
+    for i, message in reversed(list(enumerate(messages))):
+        if isinstance(message, ToolMessage):
+            return [*messages[:i], _readdressed(message, call_id), *messages[i + 1 :]]
+        if isinstance(message, dict) and "tool_call_id" in message:
+            return [*messages[:i], message | {"tool_call_id": call_id}, *messages[i + 1 :]]
+    return messages

@@ -1,0 +1,86 @@
+"""Tools that the openai client runs itself: the Responses runner's functions, and the browser and computer toolsets."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from runtape_integrations.stainless.tool_output import as_content
+from runtape_sdk.capture.recording import current_span
+from runtape_sdk.capture.seams import Seam
+from runtape_sdk.capture.shield import Shield
+from runtape_sdk.capture.tools import call_tool, call_tool_async, declare_tools
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.reply import ToolCall
+
+Arguments = tuple[Any, ...]
+Caller = Callable[..., Any]
+
+
+def _output(item: Any, result: Any) -> Json:
+    return {"type": "function_call_output", "call_id": item.call_id, "output": as_content(result) or ""}
+
+
+def _function(caller: Caller, wrapped: Any, _runner: Any, args: Arguments, kwargs: Json) -> Any:
+    if current_span() is None:
+        return wrapped(*args, **kwargs)
+    item = kwargs.get("item") or args[1]
+    return caller(
+        item.name,
+        ToolCall.parse(item.name, item.arguments).arguments,
+        lambda: wrapped(*args, **kwargs),
+        call_id=item.call_id,
+        record=lambda output: output["output"],
+        serve=partial(_output, item),
+    )
+
+
+def _browser(caller: Caller, wrapped: Any, _toolset: Any, args: Arguments, kwargs: Json) -> Any:
+    if current_span() is None:
+        return wrapped(*args, **kwargs)
+    item = kwargs.get("call") or args[0]
+
+    def serve(result: Any) -> tuple[Json, bool]:
+        recorded = isinstance(result, dict) and result.keys() == {"output", "ok"}
+        return (_output(item, result["output"]), result["ok"]) if recorded else (_output(item, result), True)
+
+    return caller(
+        item.name,
+        ToolCall.parse(item.name, item.arguments).arguments,
+        lambda: wrapped(*args, **kwargs),
+        call_id=item.call_id,
+        record=lambda outcome: {"output": outcome[0]["output"], "ok": outcome[1]},
+        serve=serve,
+    )
+
+
+def _computer(caller: Caller, wrapped: Any, _toolset: Any, args: Arguments, kwargs: Json) -> Any:
+    if current_span() is None:
+        return wrapped(*args, **kwargs)
+    item = kwargs.get("call") or args[0]
+    return caller(
+        "computer",
+        item.model_dump(include={"action", "actions"}, exclude_none=True),
+        lambda: wrapped(*args, **kwargs),
+        call_id=item.call_id,
+        serve=lambda output: {**output, "call_id": item.call_id},
+    )
+
+
+def _started(wrapped: Any, runner: Any, args: Arguments, kwargs: Json) -> Any:
+    if current_span():
+        with Shield("reading a tool runner's tools"):
+            declare_tools([*runner._functions, *runner._browser_names, *(["computer"] if runner.computer else [])])
+    return wrapped(*args, **kwargs)
+
+
+def _seams(prefix: str, caller: Caller) -> list[Seam]:
+    runner, captures = "openai.lib.responses_tool_runner", "tools in the openai tool runner"
+    return [
+        Seam(runner, f"{prefix}ResponsesToolRunner._execute_function", partial(_function, caller), captures),
+        Seam(runner, f"{prefix}ResponsesToolRunner.iterate", _started, captures),
+        Seam("openai.lib.browser", f"{prefix}BrowserToolset._execute", partial(_browser, caller), captures),
+        Seam("openai.lib.computer", f"{prefix}ComputerToolset.execute", partial(_computer, caller), captures),
+    ]
+
+
+SEAMS = [*_seams("", call_tool), *_seams("Async", call_tool_async)]
