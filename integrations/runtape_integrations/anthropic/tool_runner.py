@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from runtape_integrations.stainless.tool_output import as_content
+from runtape_integrations.stainless.tool_values import as_content
 from runtape_sdk.capture.recording import current_span
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.capture.shield import Shield

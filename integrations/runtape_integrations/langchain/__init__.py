@@ -1,9 +1,10 @@
 """LangChain and LangGraph: their tools, and the chat models that use neither vendor's client."""
 
 import importlib
+import sys
 from typing import Any
 
-from runtape_sdk.capture.integrations import Integration
+from runtape_sdk.capture.integrations import DrivenModel, Integration
 from runtape_sdk.capture.recording import current_span
 from runtape_sdk.capture.seams import Seam, Wrapper
 
@@ -20,6 +21,14 @@ def _in_a_run(target: str, *leading: Any) -> Wrapper:
     return wrapper
 
 
+def _drive(model: Any, format_name: str) -> DrivenModel | None:
+    if "langchain_core.runnables" not in sys.modules:
+        return None
+    from runtape_integrations.langchain.model_objects import drive
+
+    return drive(model, format_name)
+
+
 def _model_seam(method: str, wrapper: Wrapper) -> Seam:
     return Seam("langchain_core.language_models.chat_models", f"BaseChatModel.{method}", wrapper, "LangChain models")
 
@@ -29,6 +38,7 @@ _CACHED = ("_generate_with_cache", "_agenerate_with_cache")
 
 INTEGRATION = Integration(
     name="langchain",
+    drive=_drive,
     seams=[
         *(
             Seam("langchain_core.tools.base", f"BaseTool.{method}", _in_a_run(f"tools.{method}"), "LangChain tools")

@@ -4,12 +4,15 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatResult
 
-from runtape_integrations.langchain.connection import endpoint_of, name_of, renamed, uncached
+from runtape_integrations.langchain.model_objects import name_of, renamed, uncached, with_tools
+from runtape_sdk.capture.clients import NO_ADDRESS, remember_client
+from runtape_sdk.core.run import Endpoint
+from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 from runtape_integrations.langchain.declarations import declare_offered
 from runtape_integrations.langchain.messages import from_messages, from_response, to_request, to_response
 from runtape_integrations.langchain.overrides import hook_overrides
@@ -56,7 +59,8 @@ class _Turn:
         options = {key: value for key, value in given.items() if key not in ("messages", "run_manager")}
         self._name = name_of(model, options)
         self._request = to_request(self._name, given["messages"], options)
-        self._call = ModelCall(parent, endpoint_of(model), self._name)
+        endpoint = Endpoint(format=OPENAI_CHAT.name, base_url=NO_ADDRESS, client=remember_client(model, id(model)))
+        self._call = ModelCall(parent, endpoint, self._name, provider="langchain")
         self._call.sent(self._request)
         self.within = Within(self._call.span)
         self.live: Live | None = None
@@ -91,10 +95,13 @@ class _Turn:
         if request["messages"] != self._request["messages"]:
             given["messages"] = from_messages(request["messages"])
         if request.get("tools") != self._request.get("tools"):
-            given["tools"] = getattr(model.bind_tools(request.get("tools", [])), "kwargs", {}).get("tools")
+            given["tools"] = getattr(with_tools(model, request.get("tools")), "kwargs", {}).get("tools")
         if request["model"] != self._name:
             self._name = request["model"]
-            model, given = _renamed_or_halt(model, self._name), given | ({"model": self._name} if "model" in given else {})
+            model = renamed(model, self._name) or _halt(
+                f"{type(model).__name__} has no model name to change. Pass another model object as model=."
+            )
+            given.pop("model", None)
         return getattr(model, self._method)(given.pop("messages"), **given)
 
     def accept(self) -> None:
@@ -104,13 +111,10 @@ class _Turn:
             self.live.accept(self._response)
 
 
-def _renamed_or_halt(model: BaseChatModel, name: str) -> BaseChatModel:
-    try:
-        return renamed(model, name)
-    except CannotReplay as error:
-        playback = current_playback()
-        assert playback is not None
-        playback.halt(error)
+def _halt(reason: str) -> NoReturn:
+    playback = current_playback()
+    assert playback is not None
+    playback.halt(CannotReplay(reason))
 
 
 def _begin(model: BaseChatModel, method: str, args: Arguments, kwargs: Json) -> _Turn | None:
@@ -118,8 +122,8 @@ def _begin(model: BaseChatModel, method: str, args: Arguments, kwargs: Json) -> 
         if current_span() is None or _uses_vendor_client(model) or not (parent := parent_for_model_call()):
             return None
         return _Turn(parent, model, method, dict(zip(_PARAMETERS, args, strict=False)) | kwargs)
-    if playback := current_playback():
-        playback.halt(CannotReplay(f"The messages for {type(model).__name__} could not be read, so were not sent."))
+    if current_playback():
+        _halt(f"The messages for {type(model).__name__} could not be read, so they were not sent.")
     return None
 
 

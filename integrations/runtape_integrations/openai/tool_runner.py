@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from runtape_integrations.stainless.tool_output import as_content
+from runtape_integrations.stainless.tool_values import action_of, as_content
 from runtape_sdk.capture.recording import current_span
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.capture.shield import Shield
@@ -59,7 +59,7 @@ def _computer(caller: Caller, wrapped: Any, _toolset: Any, args: Arguments, kwar
     item = kwargs.get("call") or args[0]
     return caller(
         "computer",
-        item.model_dump(include={"action", "actions"}, exclude_none=True),
+        action_of(item),
         lambda: wrapped(*args, **kwargs),
         call_id=item.call_id,
         serve=lambda output: {**output, "call_id": item.call_id},
@@ -79,7 +79,7 @@ def _seams(prefix: str, caller: Caller) -> list[Seam]:
         Seam(runner, f"{prefix}ResponsesToolRunner._execute_function", partial(_function, caller), captures),
         Seam(runner, f"{prefix}ResponsesToolRunner.iterate", _started, captures),
         Seam("openai.lib.browser", f"{prefix}BrowserToolset._execute", partial(_browser, caller), captures),
-        Seam("openai.lib.computer", f"{prefix}ComputerToolset.execute", partial(_computer, caller), captures),
+        Seam("openai.lib.computer", f"{prefix}ComputerToolset._dispatch", partial(_computer, caller), captures),
     ]
 
 

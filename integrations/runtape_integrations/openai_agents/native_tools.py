@@ -6,6 +6,7 @@ import inspect
 from functools import partial
 from typing import Any, NoReturn
 
+from runtape_integrations.stainless.tool_values import action_of
 from runtape_sdk.capture.playback import current_playback
 from runtape_sdk.capture.recording import current_span
 from runtape_sdk.capture.seams import Seam
@@ -35,19 +36,15 @@ async def _acting(name: str, wrapped: Any, _action: Any, args: tuple[Any, ...], 
     """The SDK acts, asks for approval and keeps its books in one function, so a recorded result cannot be put in."""
     if current_span() is None:
         return await wrapped(*args, **kwargs)
-    item = _fields((kwargs.get("call") or kwargs["action"]).tool_call)
+    item = (kwargs.get("call") or kwargs["action"]).tool_call
     return await call_tool_async(
         name,
-        {key: value for key, value in item.items() if key in ("action", "actions", "operation", "operations")},
+        action_of(item),
         lambda: wrapped(*args, **kwargs),
-        call_id=item.get("call_id"),
+        call_id=item.get("call_id") if isinstance(item, dict) else getattr(item, "call_id", None),
         record=lambda outcome: getattr(outcome, "output", None),
         serve=partial(_refuse, name),
     )
-
-
-def _fields(item: Any) -> Json:
-    return dict(item if isinstance(item, dict) else item.model_dump(exclude_none=True))
 
 
 def _refuse(name: str, _result: Any) -> NoReturn:
