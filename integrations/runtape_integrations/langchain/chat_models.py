@@ -9,14 +9,12 @@ from typing import Any, NoReturn, Self
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatResult
 
-from runtape_integrations.langchain.model_objects import name_of, renamed, uncached, with_tools
-from runtape_sdk.capture.clients import NO_ADDRESS, remember_client
-from runtape_sdk.core.run import Endpoint
-from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 from runtape_integrations.langchain.declarations import declare_offered
 from runtape_integrations.langchain.messages import from_messages, from_response, to_request, to_response
+from runtape_integrations.langchain.model_objects import name_of, renamed, uncached, with_tools
 from runtape_integrations.langchain.overrides import hook_overrides
 from runtape_integrations.langchain.streams import Chunks, Events
+from runtape_sdk.capture.clients import NO_ADDRESS, remember_client
 from runtape_sdk.capture.model_calls import ModelCall, parent_for_model_call
 from runtape_sdk.capture.playback import Live, Taped, ask_playback, current_playback
 from runtape_sdk.capture.recording import Span, current_span
@@ -24,6 +22,8 @@ from runtape_sdk.capture.scope import Within
 from runtape_sdk.capture.shield import Shield
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.core.run import Endpoint
+from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 
 Arguments = tuple[Any, ...]
 

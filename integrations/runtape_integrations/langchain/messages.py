@@ -92,7 +92,7 @@ def _ai_message(message: Json, **fields: Any) -> AIMessage:
 
 def to_response(model_name: str, result: ChatResult) -> Json:
     choices = [{"index": i} | _choice(generation) for i, generation in enumerate(result.generations)]
-    response = {"object": "chat.completion", "model": model_name, "choices": choices}
+    response: Json = {"object": "chat.completion", "model": model_name, "choices": choices}
     if result.llm_output:
         response[_EXTRAS] = plain(result.llm_output)
     if result.generations and (usage := getattr(result.generations[0].message, "usage_metadata", None)):
@@ -139,7 +139,9 @@ def from_response(response: Json) -> ChatResult:
 def as_chunk(response: Json) -> ChatGenerationChunk:
     """A whole reply as a stream's only chunk."""
     generation = from_response(response).generations[0]
-    fields = {key: value for key, value in generation.message if key not in ("type", "tool_calls", "invalid_tool_calls")}
+    fields = {
+        key: value for key, value in generation.message if key not in ("type", "tool_calls", "invalid_tool_calls")
+    }
     calls = response["choices"][0]["message"].get("tool_calls") or ()
     chunks: list[Any] = [
         {"name": call["function"]["name"], "args": call["function"]["arguments"], "id": call.get("id"), "index": i}

@@ -24,7 +24,7 @@ _NAME_FIELDS = ("model_name", "model", "model_id")
 def drive(given: Any, format_name: str) -> DrivenModel | None:
     model, bound = given, dict[str, Any]()
     while isinstance(model, RunnableBinding):
-        model, bound = model.bound, dict(model.kwargs) | bound
+        bound, model = dict(model.kwargs) | bound, model.bound
     if not isinstance(model, BaseChatModel):
         if isinstance(given, Runnable):
             raise BadOption(f"model must be the chat model itself, not a {type(given).__name__} that holds it.")

@@ -11,7 +11,9 @@ def action_of(call: Any) -> Json:
     """The arguments of a shell, patch or computer call."""
     fields = plain(call.model_dump(exclude_unset=True) if hasattr(call, "model_dump") else call)
     action = fields.get("action") or fields.get("operation")
-    return action if isinstance(action, dict) else {key: fields[key] for key in ("actions", "operations") if key in fields}
+    return (
+        action if isinstance(action, dict) else {key: fields[key] for key in ("actions", "operations") if key in fields}
+    )
 
 
 def as_content(result: Any) -> Any:
