@@ -12,7 +12,7 @@ from runtape_sdk.api.diffing import diff
 from runtape_sdk.testing import call_reply, text_reply
 from tests.support.chat_server import ChatServer
 from tests.support.paths import DATA
-from tests.support.shop import call, conversed, playing, scripted
+from tests.support.shop import Shop, call, conversed, playing, scripted
 
 LOOK, CANCEL = call("get_order", order="A-1"), call("cancel", order="A-1")
 
@@ -96,6 +96,17 @@ def test_tools_that_are_not_decorated_are_read_from_the_requests():
     assert "writes: cancel, refund; reads: get_order" in result.warnings[0]
 
 
+@pytest.mark.parametrize(("failure", "edit"), [(TWICE, "delete"), (NO_CANCEL, "insert"), (MORE, "replace")])
+def test_the_named_step_leads_to_a_patch_there(failure, edit):
+    def grader(environment):
+        return environment.data["refunded"] == {"A-1": 40} and environment.data["cancelled"] == {"A-1"}
+
+    result = diff(scripted(*GOOD[1:]), scripted(*failure[1:]))
+    report = result.patch(Shop(), grader)
+    assert [each.kind for each in report.patch.edits] == [edit]
+    assert result.step in (report.step, None)
+
+
 def test_a_missing_call_leads_to_the_sentence_that_kept_it_from_being_made():
     def rule(request):
         said = json.dumps(request["messages"])
@@ -138,6 +149,7 @@ def test_a_hook_that_fails_does_not_harm_the_agent(caplog):
     ("result", "text", "failed"),
     [
         ("Error: order not found", "error", True),
+        ("Order B-2 not found.", "error", True),
         ("KeyError: 'x'", "error", True),
         ("Error rates fell by 3% last week.", "ok", False),
         ('{"status_code": 503, "body": "later"}', "status_code 503", True),

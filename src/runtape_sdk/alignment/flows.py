@@ -6,8 +6,9 @@ from typing import Any
 
 from runtape_sdk.alignment.actions import as_number, canonical, named_scalars, token, words
 from runtape_sdk.alignment.moves import Move, Origin, Track
-from runtape_sdk.alignment.observations import parsed, values_in
+from runtape_sdk.alignment.observations import values_in
 from runtape_sdk.core.state_hash import CONSUMES
+from runtape_sdk.patches.calls import parsed
 
 _ID_NAME = re.compile(r"ids?|uuid|ref|reference|key")
 _HANDLE_NAME = re.compile(r"token|cursor|session|handle")

@@ -1,15 +1,16 @@
 """A tool's result, reduced to a code and to the values in it."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from runtape_sdk.core.data import JsonPath
+from runtape_sdk.patches.calls import parsed
 
 _ERROR_TEXT = re.compile(
     r"\s*((?i:error|failed|failure|exception)\s*([:!.-]|$)|(?i:error|failed) (?i:executing|while|calling|to|code)\b"
-    r"|(?i:an error occurred)|ERROR\b|[A-Z]\w*(Error|Exception)[:(]|Traceback \()"
+    r"|(?i:an error occurred)|ERROR\b|[A-Z]\w*(Error|Exception)[:(]|Traceback \("
+    r"|(?i:(\S+ ){0,3}(not found|timed out)|timeout|rate limit(ed| exceeded))\W*$)"
 )
 _CODE_KEYS = ("status_code", "statusCode", "error_code", "exit_code", "returncode", "status", "code", "outcome")
 _FAILED = re.compile(r"(?i)error|failed|failure|timeout|timed_out|rate_limited|[45]\d\d")
@@ -20,15 +21,6 @@ _TOKEN = re.compile(r"[\w#/][\w@.#/:+-]*\w|\w")
 class Code(NamedTuple):
     text: str
     failed: bool = False
-
-
-def parsed(result: Any) -> Any:
-    if isinstance(result, str) and result.lstrip()[:1] in ("{", "["):
-        try:
-            return json.loads(result)
-        except (ValueError, RecursionError):
-            pass
-    return result
 
 
 def code_of(result: Any, error: str | None = None) -> Code:

@@ -1,6 +1,5 @@
 """The state before and after each call, from a hook's record or from a replay in an environment."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,7 +9,7 @@ from runtape_sdk.alignment.observations import Code, code_of
 from runtape_sdk.capture.scope import Within
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.state_hash import STATE_AFTER, STATE_BEFORE, state_hash
-from runtape_sdk.core.values import plain
+from runtape_sdk.patches.calls import Call, perform
 from runtape_sdk.patches.environment import Environment, fingerprint_of, state_of
 
 
@@ -79,10 +78,7 @@ def _borrowed(environment: Environment) -> Iterator[None]:
 
 
 def _call(environment: Environment, move: Move) -> Code:
-    try:
-        return code_of(plain(environment.call(move.tool, copy.deepcopy(move.call.arguments))))
-    except Exception as error:
-        return code_of(None, type(error).__name__)
+    return code_of(*perform(environment, Call(move.tool, move.call.arguments)))
 
 
 def _hash(environment: Environment) -> str:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.alignment.result import Comparison, DiffData, Key
 from runtape_sdk.alignment.verdicts import diff_runs
+from runtape_sdk.api.ablating import Report
 from runtape_sdk.api.handle import Result
 from runtape_sdk.api.loading import load, runs
+from runtape_sdk.api.patching import PatchReport
 from runtape_sdk.api.replays import Replay
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.checks import never_called
@@ -17,6 +19,7 @@ from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.point import Point
 from runtape_sdk.patches.environment import Environment, checked
+from runtape_sdk.patches.graders import Grader
 from runtape_sdk.report.diffs import render_diff
 from runtape_sdk.store.catalog import Source, is_path
 
@@ -56,16 +59,15 @@ class Diff(Result[DiffData]):
         named = next((call for call in calls if found.bad and call == found.bad.action), None)
         return Replay(Point(self._runs[self._pair.bad_run], step, named))
 
-    def patch(self, environment: Environment, grader: Any, **options: Any) -> Any:
+    def patch(self, environment: Environment, grader: Grader, **options: Any) -> PatchReport:
         """Search for a patch at the named step alone, with the good run to take from. Options are `Replay.patch`'s."""
         pair = self._pair
         bad = self._runs[pair.bad_run]
         places = [found.span_id or "end" for found in (pair.divergence, pair.leads_to) if found]
-        confined = {"good": [self._runs[pair.good_run]], "only": places}
-        point: Any = Replay(Point(bad, self.step or bad.steps[0]))
-        return point.patch(environment, grader, **confined | options)
+        confined: dict[str, Any] = {"good": [self._runs[pair.good_run]], "only": places}
+        return Replay(Point(bad, self.step or bad.steps[0])).patch(environment, grader, **confined | options)
 
-    def ablate(self, **options: Any) -> Any:
+    def ablate(self, **options: Any) -> Report:
         """Find the sentence behind the decision at the named step. Options are `Replay.ablate`'s."""
         found = self._pair.decision
         check: dict[str, Any] = {"check": never_called(found.tool)} if found and found.bad is None else {}
