@@ -1,7 +1,138 @@
-"""A Replay's methods for resuming."""
+"""`Replay.resume`."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from runtape_sdk.api.handle import AtPoint
+from runtape_sdk.core.budget import Budget, as_budget
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.interventions import SetOption
+from runtape_sdk.core.resumed import Resumed
+from runtape_sdk.core.run import Run
+from runtape_sdk.core.run_interventions import ReplaceResult, RunEdit, SetPrompt
+from runtape_sdk.engine.agent_call import CALLERS_LOOP, Agent
+from runtape_sdk.engine.awaiting import awaitable
+from runtape_sdk.engine.engine import Progress
+from runtape_sdk.engine.resuming import resume_run
+from runtape_sdk.engine.script import Script
+from runtape_sdk.report.resumed import render_resumed
+from runtape_sdk.report.terminal import plain_text
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_SPARE_SAMPLES = 25
+_SHORTEST_ID = 4
+
+
+class ResumedRun(Resumed):
+    """A Run that names its `origin`, with the agent's `value` or `exception`, and a `bill`."""
+
+    def __rich__(self) -> "RenderableType":
+        return render_resumed(self)
+
+    def __repr__(self) -> str:
+        return plain_text(self.__rich__())
+
+    __str__ = __repr__
+
+
+def _on_callers_loop(twin: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutine[Any, Any, R]]:
+    @functools.wraps(twin)
+    async def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        token = CALLERS_LOOP.set(asyncio.get_running_loop())
+        try:
+            return await twin(*args, **kwargs)
+        finally:
+            CALLERS_LOOP.reset(token)
+
+    return run
 
 
 class Resuming(AtPoint):
-    pass
+    def resume(
+        self,
+        agent: Agent,
+        *,
+        live: bool = True,
+        args: Mapping[str, Any] | None = None,
+        results: Mapping[str, Any] | None = None,
+        prompt: str | None = None,
+        model: str | None = None,
+        interventions: Sequence[RunEdit | Json] = (),
+        stubs: Mapping[str, Any] | None = None,
+        live_tools: Collection[str] = (),
+        strict: bool | None = None,
+        allow_hosted_tools: bool = False,
+        budget: Budget | int | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> ResumedRun:
+        """Run the agent's code again: on the tape up to this step, then with a live model and recorded tools.
+
+        A model step is itself the first live call. With `live=False` the whole run comes from the tape.
+        `args` supplies the agent's arguments that could not be stored, by name.
+        `results` (by tool name or span id), `prompt` and `model` are short forms of `interventions`.
+        A tool call that is not on the tape raises ReplayMiss, unless the tool is in `stubs` or `live_tools`.
+        With `strict`, the default offline, so does a request that has changed. An integer `budget` counts live replies.
+        """
+        run = self._point.run
+        if not callable(agent):
+            raise BadOption(f"resume takes the agent's function, not {agent!r:.80}.")
+        for name, given in (("args", args), ("results", results), ("stubs", stubs)):
+            if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+                raise BadOption(f"{name} must be a dict with names as its keys, not {given!r:.80}.")
+        named = [live_tools] if isinstance(live_tools, str) else live_tools
+        if not (isinstance(named, Collection) and all(isinstance(name, str) for name in named)):
+            raise BadOption(f"live_tools must be the names of tools, not {live_tools!r:.80}.")
+        edits = [*_read(interventions), *_short_forms(run, results or {}, prompt, model)]
+        if not live and not all(isinstance(edit, ReplaceResult) for edit in edits):
+            raise BadOption("With live=False no request is sent, so another prompt or model would change nothing.")
+        script = Script(
+            start=self._point.step,
+            live=live,
+            strict=not live if strict is None else strict,
+            args=args or {},
+            interventions=edits,
+            stubs=stubs or {},
+            live_tools=frozenset(named),
+            allow_hosted_tools=allow_hosted_tools,
+        )
+        # A live agent may never stop, so there is always a limit.
+        usual = 2 * sum(step.kind == "model" for step in run.steps) + _SPARE_SAMPLES
+        limit = as_budget(usual if budget is None else budget, "samples")
+        if limit.samples is None and limit.tokens is None and limit.money is None:
+            limit = limit.model_copy(update={"samples": usual})
+        return ResumedRun(**dict(resume_run(self._point, agent, script, limit, dry_run=dry_run, progress=progress)))
+
+    resume_async = _on_callers_loop(awaitable(resume))
+
+
+def _read(interventions: Sequence[RunEdit | Json]) -> list[RunEdit]:
+    try:
+        return TypeAdapter(list[RunEdit]).validate_python(interventions)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise BadOption(f"interventions{f'[{where}]' if where else ''} cannot be used: {problem['msg']}.") from None
+
+
+def _short_forms(run: Run, results: Mapping[str, Any], prompt: str | None, model: str | None) -> list[RunEdit]:
+    for name, text in (("prompt", prompt), ("model", model)):
+        if text is not None and not (isinstance(text, str) and text.strip()):
+            raise BadOption(f"{name} must be text that is not empty, not {text!r:.80}.")
+    edits: list[RunEdit] = []
+    for key, value in results.items():
+        is_id = len(key) >= _SHORTEST_ID and any(step.span_id.startswith(key) for step in run.steps)
+        is_id = is_id and all(step.name != key for step in run.steps)
+        edits.append(ReplaceResult(step=key, value=value) if is_id else ReplaceResult(tool=key, value=value))
+    edits += [SetPrompt(text=prompt)] if prompt else []
+    return [*edits, SetOption(name="model", value=model)] if model else edits

@@ -1,0 +1,107 @@
+"""`resume`."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from runtape_sdk.api.resuming import ResumedRun
+from runtape_sdk.cli import options
+from runtape_sdk.cli.options import import_object, name_and_value
+from runtape_sdk.cli.output import Exit, complain, show, show_json
+from runtape_sdk.core.budget import Budget
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.interventions import AddRule
+from runtape_sdk.core.resumed import ReplayMiss
+
+
+def _flag(flag: str, text: str, metavar: str | None, panel: str | None = None) -> Any:
+    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)
+
+
+_CHANGES, _MISSES = "Interventions", "Calls that are not on the tape"
+_PAIR = "NAME=VALUE"
+Many = list[str] | None
+
+
+def resume(
+    reference: options.Reference,
+    agent: Annotated[str, _flag("--agent", "The agent's function.", "MODULE:FUNCTION")],
+    live: Annotated[bool, _flag("--live/--offline", "Offline, the whole run comes from the tape.", None)] = True,
+    args: Annotated[Many, _flag("--arg", "An argument: JSON, text, or @module:object.", _PAIR)] = None,
+    results: Annotated[Many, _flag("--result", "Another result for a tool or a step.", _PAIR, _CHANGES)] = None,
+    prompt: Annotated[str | None, _flag("--prompt", "Another system prompt.", "TEXT", _CHANGES)] = None,
+    rules: Annotated[Many, _flag("--rule", "A rule to add to the system prompt.", "TEXT", _CHANGES)] = None,
+    model: Annotated[str | None, _flag("--model", "Another model.", "NAME", _CHANGES)] = None,
+    saved: Annotated[Path | None, _flag("--interventions", "A JSON list of interventions.", "FILE", _CHANGES)] = None,
+    stubs: Annotated[Many, _flag("--stub", "A tool's answer: JSON, text, or @module:function.", _PAIR, _MISSES)] = None,
+    live_tools: Annotated[Many, _flag("--live-tool", "Let this tool really run.", "NAME", _MISSES)] = None,
+    strict: Annotated[
+        bool | None, _flag("--strict/--no-strict", "Stop at a changed request. Offline, the default.", None, _MISSES)
+    ] = None,
+    budget: Annotated[int | None, _flag("--budget", "The most live replies to pay for.", "N", "Spending")] = None,
+    max_tokens: options.MaxTokens = None,
+    max_money: options.MaxMoney = None,
+    dry_run: options.DryRun = False,
+    allow_hosted_tools: options.AllowHosted = False,
+    redact: options.Redact = None,
+    source: options.From = None,
+    run: options.InRun = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run the agent again: on the tape up to a step, then with a live model and recorded tools.
+
+    Exits 1 if the agent raises or makes a call that is not on the tape, and 3 if the replay is cut short.
+    """
+    options.apply_redactions(redact)
+    point = options.find_replay(reference, source, run, None, None)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # what the agent prints must not spoil the result
+            resumed = point.resume(
+                import_object(agent),
+                live=live,
+                args=_values(args),
+                results=_values(results),
+                prompt=prompt,
+                model=model,
+                interventions=[*_saved(saved), *(AddRule(text=rule) for rule in rules or ())],
+                stubs=_values(stubs),
+                live_tools=live_tools or (),
+                strict=strict,
+                allow_hosted_tools=allow_hosted_tools,
+                budget=Budget(samples=budget, tokens=max_tokens, money=max_money),
+                dry_run=dry_run,
+            )
+    except ReplayMiss as miss:
+        complain("\n".join([str(miss), *getattr(miss, "__notes__", ())]))
+        if as_json:
+            show_json({"miss": str(miss), "nearest": miss.nearest, "differences": miss.differences, "run": miss.run})
+        raise typer.Exit(Exit.GATE_FAILED) from None
+    show_json(resumed) if as_json else show(resumed)
+    raise typer.Exit(_exit_code(resumed))
+
+
+def _exit_code(resumed: ResumedRun) -> Exit:
+    return Exit.COULD_NOT_TELL if resumed.stopped else Exit.DONE if resumed.exception is None else Exit.GATE_FAILED
+
+
+def _values(pairs: Many) -> dict[str, Any]:
+    values = {}
+    for pair in pairs or ():
+        name, value = name_and_value(pair)
+        values[name] = import_object(value[1:]) if pair.startswith(f"{name}=@") else value
+    return values
+
+
+def _saved(path: Path | None) -> list[Any]:
+    try:
+        loaded = json.loads(path.read_bytes()) if path else []  # from bytes, JSON is read in UTF-8, -16 or -32
+    except (OSError, ValueError, RecursionError) as error:
+        raise BadOption(f"Cannot read interventions from {path}: {error}") from None
+    return loaded if isinstance(loaded, list) else [loaded]
+
+
+COMMANDS = {"resume": resume}

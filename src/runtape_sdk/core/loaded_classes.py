@@ -1,0 +1,50 @@
+"""Finds a class that a run file names, among those that this process has already. Nothing is ever imported."""
+
+import sys
+from collections.abc import Iterable, Iterator
+
+
+class LoadedClasses:
+    def __init__(self, preferred: Iterable[type] = ()) -> None:
+        """`preferred` are the classes that the agent's code is known to use. They settle a tie between namesakes."""
+        self._preferred = list(preferred)
+        self._found: dict[tuple[str, type], type] = {}
+
+    def find(self, name: str, base: type) -> type | None:
+        if (name, base) not in self._found:
+            if (found := self._search(name, base)) is None:
+                return None
+            self._found[name, base] = found
+        return self._found[name, base]
+
+    def _search(self, name: str, base: type) -> type | None:
+        module, _, qualname = name.partition(":")
+        holder: object = sys.modules.get(module)
+        for part in qualname.split("."):
+            holder = getattr(holder, "__dict__", {}).get(part)  # getattr on a module could start a lazy import
+        if isinstance(holder, type) and issubclass(holder, base):
+            return holder
+
+        def fits(kind: type) -> bool:
+            # A script is `__main__` when it is run, and has its own name when it is imported.
+            near = kind.__module__ == module or "__main__" in (module, kind.__module__)
+            return kind.__qualname__ == qualname and near and issubclass(kind, base)
+
+        if preferred := next(filter(fits, self._preferred), None):
+            return preferred
+        # A class that is defined in a function exists once for each call. The last one is the latest.
+        matches = [kind for kind in _subclasses(base) if fits(kind)]
+        matches = [kind for kind in matches if kind.__module__ == module] or matches
+        return matches[-1] if len({kind.__module__ for kind in matches}) == 1 else None
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    seen, waiting = set(), [base]
+    while waiting:
+        children: list[type] = type.__subclasses__(waiting.pop())
+        for kind in children:
+            if id(kind) not in seen:
+                seen.add(id(kind))
+                waiting.append(kind)
+                if isinstance(vars(kind).get("__module__"), str):
+                    yield kind

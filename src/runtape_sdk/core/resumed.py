@@ -1,0 +1,44 @@
+"""What a replay of a whole run gives: a new run, or the call at which it had to stop."""
+
+from typing import Any
+
+from pydantic import Field
+
+from runtape_sdk.core.budget import Bill, StopReason
+from runtape_sdk.core.data import Frozen
+from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.run_interventions import RunEdit
+
+ORIGIN = "origin"
+"""The key under which a resumed run's metadata names its origin."""
+
+
+class Origin(Frozen):
+    run_id: str
+    span_id: str
+    live: bool
+    interventions: tuple[RunEdit, ...] = ()
+
+
+class Resumed(Run):
+    origin: Origin
+    value: Any = Field(default=None, exclude=True, repr=False)
+    """What the agent returned, as the object itself. For a generator, the list of what it yielded."""
+    exception: Any = Field(default=None, exclude=True, repr=False)
+    """What the agent raised."""
+    bill: Bill = Bill()
+    """For a dry run, an estimate."""
+    dry_run: bool = False
+    stopped: StopReason | None = None
+    notes: tuple[str, ...] = ()
+
+
+class ReplayMiss(CannotReplay):
+    """The agent made a call that is not on the tape."""
+
+    def __init__(self, message: str, nearest: Step | None = None, differences: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.nearest, self.differences = nearest, differences
+        self.run: Run | None = None
+        """The replay, as far as it got."""

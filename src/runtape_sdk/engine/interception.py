@@ -1,0 +1,85 @@
+"""Whether a tool that a model asks for would come through the tool seam. If that is not known, it must not be asked."""
+
+from collections.abc import Collection, Iterable
+
+from runtape_sdk.capture.integrations import install, integrations
+from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.core.linking import link_tools
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.engine.reach import Reach
+from runtape_sdk.engine.tape import Tape
+from runtape_sdk.store import names
+from runtape_sdk.wire.formats import FORMATS
+
+
+def refuse_missing_seams() -> None:
+    install()
+    for integration in integrations():
+        for seam in integration.seams:
+            if seam.missing:
+                raise CannotReplay(
+                    f"The installed {seam.module.partition('.')[0]} has no {seam.attribute}, so {seam.captures} "
+                    "could really happen in a replay. Upgrade runtape-sdk, or use a version of that library that "
+                    "`runtape-sdk doctor` accepts."
+                )
+
+
+class Interception:
+    def __init__(self, run: Run, reach: Reach, live_tools: Collection[str]) -> None:
+        self._run, self._reach, self._live = run, reach, live_tools
+        self._links = link_tools(run)
+        self._declared = {name for step in run.steps for name in step.attributes.get(names.DECLARED_TOOLS, ())}
+        # An imported tool step shows only that a tool ran, and nothing about this agent's code.
+        native = any(names.MODEL_CALLS in step.attributes or names.FUNCTION in step.attributes for step in run.steps)
+        self._steps: dict[str, Step] = {}
+        """By the name that the model uses, a step that shows the tool coming through the seam."""
+        for step in run.steps:
+            if step.kind == "tool" and (native or step.attributes.get(names.DECORATED)):
+                asked = self._links.get(step.span_id)
+                self._steps |= {step.name: step} | ({asked.call.name: step} if asked else {})
+
+    def refuse_unseen_tools(self, tape: Tape) -> None:
+        """Before the start: every tool that the recorded model asked for must be one that we can stand in for."""
+        for step in tape.around_start:
+            if step.name not in self._live:
+                raise CannotReplay(
+                    f"This step lies inside the tool {step.name}, whose body would have to run to reach it. Allow "
+                    f"that with live_tools=[{step.name!r}] (--live-tool), or resume from step {step.span_id}."
+                )
+        inside = {step.span_id for step in tape.tools if step.name not in self._live}
+        unsafe: list[str] = []
+        for step in tape.models:
+            called = [call.name for call in step.reply.calls] if step.reply else []
+            # Whether a decorator is still there is judged at each reply, since the agent's code may yet apply it.
+            unknown = [name for name in called if name not in self._steps and name not in self._declared]
+            if unknown and inside.isdisjoint(tape.ancestors(step)):
+                unsafe += self.unsafe(unknown, _offered(step), ())
+        if unsafe:
+            raise CannotReplay(self.refusal("The recorded run used", unsafe, " Then record the run again."))
+
+    def unsafe(self, called: Iterable[str], offered: Collection[str], declared: Collection[str]) -> list[str]:
+        return [name for name in called if not (name in declared or self._is_safe(name, offered))]
+
+    def _is_safe(self, name: str, offered: Collection[str]) -> bool:
+        step, reach = self._steps.get(name), self._reach
+        known_as = {name, step.name} if step else {name}
+        if known_as & {*self._live, *reach.decorated}:
+            return True
+        if step:
+            return not (step.attributes.get(names.DECORATED) and step.name in reach.bare)
+        # A name that the model made up has no code behind it.
+        return name not in reach.bare and bool(offered) and name not in offered
+
+    def refusal(self, who: str, tools: list[str], then: str = "") -> str:
+        tools = list(dict.fromkeys(tools))
+        where = [f"{name} ({self._reach.bare[name]})" if name in self._reach.bare else name for name in tools]
+        return (
+            f"{who} {' and '.join(tools)}, which a replay cannot intercept, so the real code would run. "
+            f"Decorate {' and '.join(where)} with @runtape.tool.{then} "
+            f"If it is safe to run, or is no function at all, say so with live_tools={tools!r} (--live-tool)."
+        )
+
+
+def _offered(step: Step) -> Collection[str]:
+    wire, request = FORMATS.get(step.endpoint.format) if step.endpoint else None, step.arguments
+    return wire.tool_schemas(request) if wire and isinstance(request, dict) else ()

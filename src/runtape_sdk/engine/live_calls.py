@@ -1,0 +1,84 @@
+"""The model calls that a replayed agent really makes: what is sent, and what it costs."""
+
+import json
+
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.core.reply import Usage
+from runtape_sdk.core.run import Endpoint
+from runtape_sdk.engine.ledger import Amounts, Ledger, amounts
+from runtape_sdk.engine.live_edits import LiveEdits
+from runtape_sdk.engine.prices import Prices
+from runtape_sdk.engine.resend import _CHARACTERS_PER_TOKEN, _USUAL_REPLY_TOKENS, _size
+from runtape_sdk.engine.script import Script
+from runtape_sdk.engine.trial import Cost
+from runtape_sdk.wire.base import WireFormat
+from runtape_sdk.wire.formats import wire_format
+
+_AGENTS_CHOICE = ("stream", "stream_options", "n")
+
+
+class OutOfBudget(Exception):
+    """The next live call would cost more than is left."""
+
+
+def refuse_hosted_tools(wire: WireFormat, request: Json) -> None:
+    if hosted := wire.hosted_tools(request):
+        raise CannotReplay(
+            f"A live request would let the provider really run {', '.join(hosted)}. "
+            "To allow that, pass allow_hosted_tools=True (--allow-hosted-tools on the command line)."
+        )
+
+
+def cost_of(endpoint: Endpoint, request: Json, usage: Usage | None) -> Cost:
+    """An estimate, where the usage is not known."""
+    estimated = not (usage and usage.tokens)
+    if usage is None or estimated:
+        tokens = _size(request, json.dumps(request)) // _CHARACTERS_PER_TOKEN
+        usage = Usage(input_tokens=tokens, output_tokens=_USUAL_REPLY_TOKENS)
+    prices = Prices(str(request.get("model")), endpoint.base_url or "", wire_format(endpoint.format).provider)
+    return Cost(usage, prices.of(usage), estimated)
+
+
+class LiveCalls:
+    def __init__(self, script: Script, edits: LiveEdits, ledger: Ledger) -> None:
+        self._script, self._edits, self._ledger = script, edits, ledger
+        self._held: dict[str, Amounts] = {}
+        self.history: list[tuple[Json, Json]] = []
+        """Each request as the agent built it, with the response that it got."""
+        self.begun = 0
+
+    def begin(self, span_id: str, endpoint: Endpoint, asked: Json) -> Json:
+        """The request to send. It stands alone and leaves nothing at the provider, as any resend does."""
+        wire = wire_format(endpoint.format)
+        request = self._edits.apply(wire, wire.for_resend(asked))
+        request = request | {key: asked[key] for key in _AGENTS_CHOICE if key in asked}
+        if not self._script.allow_hosted_tools:
+            refuse_hosted_tools(wire, request)
+        if self._script.before_live:
+            self._script.before_live(endpoint.format, request)
+        if span_id not in self._held:
+            cost = cost_of(endpoint, request, None)
+            wanted = amounts("samples", request.get("n") or 1, cost)
+            if not self._ledger.hold(wanted, cost.money is not None):
+                raise OutOfBudget(f"The budget of {self._ledger.budget} has no room for the next model call.")
+            self._held[span_id] = wanted
+            self.begun += 1
+        return request
+
+    def pay(self, span_id: str, endpoint: Endpoint, request: Json, response: Json) -> None:
+        wire = wire_format(endpoint.format)
+        self._ledger.pay("samples", len(wire.replies(response)) or 1, cost_of(endpoint, request, wire.usage(response)))
+        if held := self._held.pop(span_id, None):
+            self._ledger.release(held)
+
+    def abandon(self, span_id: str) -> bool:
+        """Whether this was a live call that had not been answered."""
+        if held := self._held.pop(span_id, None):
+            self._ledger.release(held)
+            self._ledger.count(errors=1, requests=1)
+        return held is not None
+
+    def close(self) -> None:
+        for span_id in list(self._held):
+            self.abandon(span_id)

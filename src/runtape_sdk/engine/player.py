@@ -1,0 +1,232 @@
+"""The playback of one replay: it decides how each model call and each tool call is answered."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NoReturn
+
+from runtape_sdk.capture.playback import Halt, Live, Substitute, Taped
+from runtape_sdk.capture.recording import Span
+from runtape_sdk.core.data import Json, compact, shorten
+from runtape_sdk.core.errors import CannotReplay, ProviderError
+from runtape_sdk.core.loaded_classes import LoadedClasses
+from runtape_sdk.core.redaction import PLACEHOLDER, redact_text
+from runtape_sdk.core.run import Endpoint, Step
+from runtape_sdk.core.run_interventions import ReplaceResult
+from runtape_sdk.core.values import plain
+from runtape_sdk.engine.interception import Interception
+from runtape_sdk.engine.live_calls import LiveCalls
+from runtape_sdk.engine.misses import in_doubt, model_miss, tool_miss
+from runtape_sdk.engine.recorded_values import RecordedValues, has_no_end, wait_of
+from runtape_sdk.engine.script import Script
+from runtape_sdk.engine.tape import Tape, as_stored
+from runtape_sdk.store import names
+from runtape_sdk.wire.formats import wire_format
+
+
+class Player:
+    def __init__(
+        self,
+        script: Script,
+        tape: Tape,
+        interception: Interception,
+        live: LiveCalls,
+        classes: LoadedClasses,
+        cancel: threading.Event,
+    ) -> None:
+        self._script, self._tape, self._interception, self._live = script, tape, interception, live
+        self._values = RecordedValues(classes, self.halt)
+        self._taped: dict[str, Taped] = {}
+        self._lock = threading.RLock()
+        self.failure: BaseException | None = None
+        """Why the replay stopped."""
+        self.provider_error: ProviderError | None = None
+        """Set while the latest live call is one that failed."""
+        self.notes: dict[str, str] = {}
+        """By topic, so that each is said once."""
+        self.replaced: list[ReplaceResult] = []
+        self._closed, self._cancel = False, cancel
+
+    def has_stopped(self) -> bool:
+        if self._cancel.is_set():
+            self.stop(KeyboardInterrupt("The replay was cancelled."))
+        return self.failure is not None
+
+    def stop(self, reason: BaseException) -> None:
+        with self._lock:
+            self.failure = self.failure or reason
+
+    def halt(self, reason: BaseException) -> NoReturn:
+        self.stop(reason)
+        raise Halt(str(self.failure).partition("\n")[0])
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._live.close()
+
+    @contextmanager
+    def _deciding(self) -> Iterator[None]:
+        """Nothing is answered after a stop, and any fault of ours is a stop: the agent must not handle it."""
+        with self._lock:
+            if self.has_stopped() and self.failure:
+                self.halt(self.failure)
+            if self._closed:
+                raise Halt("This work was started by a replay, which has ended.")
+            try:
+                yield
+            except Exception as error:
+                self.halt(error)
+
+    def tool(self, span: Span, arguments: Any, function: Callable[..., Any] | None) -> Substitute | None:
+        with self._deciding():
+            name, script, stored = span.name, self._script, as_stored(arguments)
+            same = self._tape.same_calls(name, stored, function, _tools_above(span))
+            step = self._claim(same, span.attributes.get(names.TOOL_CALL_ID))
+            awaited = any(s.attributes.get(names.AWAITED) for s in self._tape.tools if s.name == name)
+
+            def instead(source: str, produce: Callable[[], Any], **how: Any) -> Substitute:
+                span.attributes[names.SOURCE] = source
+                return Substitute(produce, awaited=awaited, **how)
+
+            if step:
+                span.attributes[names.SOURCE_STEP] = step.span_id
+            if edit := self._replacement(name, step):
+                value = self._values.replacement(name, edit)
+                return instead("intervention", partial(_raise_or_return, value))
+            if script.tools:
+                return instead("environment", partial(script.tools, name, plain(arguments)))
+            if step and not has_no_end(step) and all(step is not outer for outer in self._tape.around_start):
+                error, result = self._values.error(step), self._values.result(step)
+                yielded = tuple(result) if error is not None and isinstance(result, list) else ()
+                outcome = partial(_raise, error) if error is not None else lambda: result
+                return instead("tape", outcome, delay=wait_of(step), yielded=yielded)
+            if name in script.stubs:
+                return instead("stub", partial(_from_stub, script.stubs[name], arguments))
+            if name not in script.live_tools:
+                raise in_doubt(step) if step else tool_miss(name, stored, self._tape.nearest_call(name, stored))
+            if found := PLACEHOLDER.search(compact(plain(arguments))):
+                raise CannotReplay(
+                    f"{name} was about to run with {found[0]} in its arguments, which stands for a secret that was "
+                    f"not recorded. Give the real value with args= or results=, or use stubs={{{name!r}: ...}}."
+                )
+            span.attributes[names.SOURCE] = "live"
+            return None
+
+    def _claim(self, same: list[Step], call_id: str | None) -> Step | None:
+        unused = [step for step in same if not self._tape.is_used(step)]
+        if step := next((s for s in unused if call_id and s.call_id == call_id), unused[0] if unused else None):
+            self._tape.use(step)
+            return step
+        # A live model may look something up once more than the recorded one did. A write is never taken as repeated.
+        last = same[-1] if same else None
+        if last and self._live.begun and not last.mutates and last.name not in self._script.live_tools:
+            self.notes[last.span_id] = f"The result of step {last.span_id} ({last.name}) was given more than once."
+            return last
+        return None
+
+    def _replacement(self, name: str, step: Step | None) -> ReplaceResult | None:
+        edits = [edit for edit in reversed(self._script.interventions) if isinstance(edit, ReplaceResult)]
+        by_step = (edit for edit in edits if step and edit.step and step.span_id.startswith(edit.step))
+        found = next(by_step, None) or next((edit for edit in edits if edit.tool == name), None)
+        self.replaced += [found] if found else []
+        return found
+
+    def model(self, span: Span, request: Json) -> Taped | Live:
+        with self._deciding():
+            if span.id in self._taped:
+                return self._taped[span.id]
+            endpoint = Endpoint.model_validate_json(span.attributes[names.ENDPOINT])
+            if names.SOURCE not in span.attributes and (step := self._taped_step(span, endpoint.format, request)):
+                span.attributes |= {names.SOURCE: "tape", names.SOURCE_STEP: step.span_id}
+                response = self._script.responses.get(step.span_id, step.result) or None
+                if response:
+                    self._admit(span, endpoint, request, request, response, "The recorded reply asks for")
+                self._taped[span.id] = Taped(as_stored(response), self._values.error(step), wait_of(step))
+                return self._taped[span.id]
+            span.attributes[names.SOURCE] = "live"
+            sent = self._live.begin(span.id, endpoint, request)
+            if sent.get("model") != request.get("model"):
+                span.attributes[names.REQUEST_MODEL] = redact_text(str(sent.get("model")))
+            return Live(sent, partial(self._accept, span, endpoint, request, sent))
+
+    def _taped_step(self, span: Span, format_name: str, request: Json) -> Step | None:
+        """None when the call is to be live."""
+        tape, script, stored, above = self._tape, self._script, as_stored(request), _tools_above(span)
+        step = tape.same_request(format_name, stored, above)
+        if step is None:
+            nearest = tape.next_request(format_name, stored, above)
+            due = nearest is not None and tape.is_before_start(nearest.step)
+            if (due and script.strict) or not (due or script.live):
+                raise model_miss(nearest, live=script.live)
+            if nearest is None:
+                return None
+            step = nearest.step
+            if due and nearest.differences and not (self.replaced or script.tools or script.responses):
+                what = f"Step {step.span_id} gave its recorded reply to a request that has changed"
+                self.notes.setdefault("changed", f"{what} ({nearest.differences[0]}).")
+        tape.use(step)
+        if not tape.is_before_start(step):
+            return None
+        if not step.result and (step.error is None or has_no_end(step)):
+            raise in_doubt(step)
+        return step
+
+    def _accept(self, span: Span, endpoint: Endpoint, asked: Json, sent: Json, response: Json) -> None:
+        with self._lock:
+            self._live.pay(span.id, endpoint, sent, response)
+            self.provider_error = (
+                ProviderError(compact(as_stored(response["error"]))) if response.get("error") else None
+            )
+        try:
+            with self._deciding():
+                self._admit(span, endpoint, asked, sent, response, "The model's live reply asks for")
+        except Halt:
+            span.set_content(names.RESPONSE, response)  # it was paid for, though the agent never sees it
+            raise
+
+    def _admit(self, span: Span, endpoint: Endpoint, asked: Json, sent: Json, response: Json, who: str) -> None:
+        wire = wire_format(endpoint.format)
+        called = [call.name for reply in wire.replies(response) for call in reply.calls]
+        if unsafe := self._interception.unsafe(called, wire.tool_schemas(sent), span.recording.declared):
+            raise CannotReplay(self._interception.refusal(who, unsafe))
+        self._live.history.append((asked, response))
+
+    def other_request(self, what: str, *, harmless: bool) -> None:
+        with self._deciding():
+            if not (harmless and self._script.live):
+                raise CannotReplay(
+                    f"The agent was about to send {what}, which is not a model call and so is not on the tape. "
+                    "Make that request in a function with @runtape.tool, and record the run again."
+                )
+
+    def ended(self, span: Span, error: BaseException | None) -> None:
+        with self._lock:
+            if self._live.abandon(span.id) and error and not isinstance(error, Halt | asyncio.CancelledError):
+                status = getattr(error, "status_code", None)
+                message = f"A live model call failed. {type(error).__name__}: {shorten(redact_text(str(error)), 400)}"
+                self.provider_error = ProviderError(message, status if isinstance(status, int) else None)
+
+
+def _tools_above(span: Span) -> tuple[str, ...]:
+    above = _tools_above(span.parent) if span.parent else ()
+    inside = span.parent and span.parent.kind == "tool" and not span.parent.attributes.get(names.PASSES)
+    return (*above, span.parent.name) if span.parent and inside else above
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error
+
+
+def _raise_or_return(value: Any) -> Any:
+    return _raise(value) if isinstance(value, BaseException) else value
+
+
+def _from_stub(stub: Any, arguments: Any) -> Any:
+    if isinstance(stub, type) and issubclass(stub, BaseException):
+        raise stub
+    if callable(stub):
+        return stub(**arguments) if isinstance(arguments, dict) else stub(arguments)
+    return _raise_or_return(stub)

@@ -1,0 +1,105 @@
+"""The functions and classes that an agent's code refers to, found by reading it. None of it is run."""
+
+import functools
+import inspect
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from runtape_sdk.capture.decorators import TOOL_MARK
+
+_MOST_OBJECTS = 20_000
+_MOST_ITEMS = 500
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_OURS = ("runtape_sdk", "runtape_integrations")
+
+
+@dataclass
+class Reach:
+    decorated: set[str] = field(default_factory=set)
+    """The names of tools that have `runtape.tool`."""
+    bare: dict[str, str] = field(default_factory=dict)
+    """By name, where each function without it is defined."""
+    classes: list[type] = field(default_factory=list)
+
+
+def reach_of(agent: Any, others: Iterable[Any] = ()) -> Reach:
+    reach, seen, waiting = Reach(), dict[int, Any](), deque([agent, *others])
+    # The agent's own package is the user's code, even where it is installed like a library.
+    own = str(getattr(agent, "__module__", None) or "").partition(".")[0]
+    own = own if own not in (*_OURS, "functools") and inspect.isroutine(agent) else ""
+    tool_bodies: set[int] = set()
+    while waiting and len(seen) < _MOST_OBJECTS:
+        item = waiting.popleft()
+        if id(item) in seen or type(item) in (str, int, float, bytes, bool, type(None)):
+            continue
+        seen[id(item)] = item
+        if type(item) is FunctionType:
+            if isinstance(name := vars(item).get(TOOL_MARK), str):
+                reach.decorated.add(name)
+                tool_bodies.add(id(inspect.unwrap(item)))
+            elif id(item) not in tool_bodies and "__wrapped__" not in vars(item) and _is_users(item.__module__, own):
+                reach.bare.setdefault(item.__name__, f"{item.__code__.co_filename}:{item.__code__.co_firstlineno}")
+        elif issubclass(type(item), type):
+            reach.classes.append(item)
+        waiting.extend(_referred_to(item, own))
+    return reach
+
+
+def _referred_to(item: Any, own: str) -> list[Any]:
+    kind = type(item)  # not isinstance, which asks a proxy for its class
+    if kind is FunctionType:
+        if "__wrapped__" in vars(item):
+            return [item.__wrapped__]
+        if not _is_users(item.__module__, own):
+            return []
+        cells = (cell for cell in item.__closure__ or () if not repr(cell).endswith(": empty>"))
+        mentioned = set(_names(item.__code__))
+        # A name may be a global, or a module that is imported in the body. With globals(), any global is in reach.
+        used = [value for name, value in list(item.__globals__.items()) if {name, "globals"} & mentioned]
+        used += [sys.modules[name] for name in mentioned if name in sys.modules]
+        return [
+            *(cell.cell_contents for cell in cells),
+            *used,
+            *(item.__defaults__ or ()),
+            *item.__annotations__.values(),
+        ]
+    if kind is MethodType:
+        return [item.__func__, item.__self__]
+    if kind in (staticmethod, classmethod):
+        return [item.__func__]
+    if issubclass(kind, functools.partial):
+        return [item.func, *item.args, *item.keywords.values()]
+    if issubclass(kind, dict):
+        return list(dict.values(item))[:_MOST_ITEMS]
+    if kind in (list, tuple, set, frozenset):
+        return list(item)[:_MOST_ITEMS]
+    if issubclass(kind, ModuleType):
+        return list(vars(item).values()) if _is_users(vars(item).get("__name__"), own) else []
+    if issubclass(kind, type):
+        return [*vars(item).values(), *item.__bases__] if _is_users(item.__module__, own) else []
+    if kind.__module__ != "types" and not _is_users(kind.__module__, own):
+        return []
+    try:
+        return [kind, *object.__getattribute__(item, "__dict__").values()]
+    except AttributeError:
+        return [kind]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _is_users(module: object, own: str) -> bool:
+    package = str(module).partition(".")[0]
+    if package in _OURS or package in sys.stdlib_module_names:
+        return package == own
+    file = getattr(sys.modules.get(str(module)), "__dict__", {}).get("__file__") or ""
+    return package == own or not (file.startswith(_LIBRARIES) or "site-packages" in file)

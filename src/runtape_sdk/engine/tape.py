@@ -1,0 +1,175 @@
+"""The recorded calls of a run, each handed out once."""
+
+import difflib
+import hashlib
+import inspect
+import json
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.differences import differences
+from runtape_sdk.core.matching import same_value
+from runtape_sdk.core.redaction import redact_text, redact_value
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.values import plain
+from runtape_sdk.store import names
+from runtape_sdk.store.blobs import is_blob
+
+_DELIVERY = ("stream", "stream_options")
+_COMPARED_LENGTH = 2000
+
+
+class Nearest(NamedTuple):
+    step: Step
+    differences: tuple[str, ...]
+
+
+def as_stored(value: Any) -> Any:
+    """As the recorder would have written it, so that like is compared with like."""
+    return redact_value(plain(value), lambda text: text if is_blob(text) else redact_text(text))
+
+
+class Tape:
+    """Not safe between threads: the player holds a lock."""
+
+    def __init__(self, run: Run, top: Step, start: Step | None) -> None:
+        """It holds the steps inside `top`. With no `start`, all of them are before the start."""
+        self.steps: list[Step] = []
+        self._parents = {step.span_id: step.parent_id for step in run.steps}
+        self._tools_above: dict[str | None, tuple[str, ...]] = {top.span_id: ()}
+        for step in run.steps:
+            # An imported run may have several roots, or none that is an agent.
+            above = self._tools_above.get(step.parent_id, () if top is run.steps[0] else None)
+            if above is not None and not (step is top and step.kind == "agent"):
+                self._tools_above[step.span_id] = (*above, step.name) if is_real_tool(step) else above
+                self.steps.append(step)
+        order = {step.span_id: position for position, step in enumerate(run.steps)}
+        limit = order[start.span_id] if start else len(order)
+        self._before = {step.span_id for step in self.steps if order[step.span_id] < limit}
+        self.models = [step for step in self.steps if step.kind == "model"]
+        self.tools = [step for step in self.steps if is_real_tool(step)]
+        around = self.ancestors(start) if start else []
+        self.around_start = [step for step in self.tools if step.span_id in around]
+        """Tools whose bodies must run for the start to be reached."""
+        self._used: set[str] = set()
+        self._latest_ns = 0
+        self._fingerprints: dict[str, bytes] = {}
+
+    def ancestors(self, step: Step) -> list[str]:
+        found: list[str] = []
+        parent = step.parent_id
+        while parent and parent not in found:
+            found.append(parent)
+            parent = self._parents.get(parent)
+        return found
+
+    def is_before_start(self, step: Step) -> bool:
+        return step.span_id in self._before
+
+    def use(self, step: Step) -> None:
+        self._used.add(step.span_id)
+        if step.kind == "model":
+            self._latest_ns = max(self._latest_ns, step.started_ns)
+
+    def is_used(self, step: Step) -> bool:
+        return step.span_id in self._used
+
+    def unplayed(self) -> list[Step]:
+        """Calls before the start that the agent did not make. Those inside a tool were never its to make."""
+        own = (s for s in (*self.models, *self.tools) if not self._tools_above.get(s.parent_id))
+        return [step for step in own if self.is_before_start(step) and not self.is_used(step)]
+
+    def same_request(self, format_name: str, request: Json, tools_above: tuple[str, ...]) -> Step | None:
+        wanted = _fingerprint(request)
+        for step in self._unused_models(format_name, tools_above):
+            if step.span_id not in self._fingerprints:
+                self._fingerprints[step.span_id] = _fingerprint(step.arguments)
+            if self._fingerprints[step.span_id] == wanted:
+                return step
+        return None
+
+    def next_request(self, format_name: str, request: Json, tools_above: tuple[str, ...]) -> Nearest | None:
+        """Of the model calls that could come next, which are several only if they overlapped, the most alike."""
+        waiting = self._unused_models(format_name, tools_above)
+        waiting = [step for step in waiting if (step.ended_ns or self._latest_ns) >= self._latest_ns]
+        if not waiting:
+            return None
+        first = waiting[0]
+        due = [first, *(step for step in waiting[1:] if step.started_ns < (first.ended_ns or 0))]
+        return _nearest(((step, _comparable(step.arguments)) for step in due), _comparable(request), _equal)
+
+    def _unused_models(self, format_name: str, tools_above: tuple[str, ...]) -> list[Step]:
+        return [
+            step
+            for step in self.models
+            if not self.is_used(step)
+            and self._tools_above[step.span_id] == tools_above
+            and step.endpoint
+            and step.endpoint.format == format_name
+        ]
+
+    def same_calls(
+        self, name: str, arguments: Any, function: Callable[..., Any] | None, tools_above: tuple[str, ...]
+    ) -> list[Step]:
+        """Used or not, in order. An argument that is left out has its default."""
+        defaults = _defaults(function)
+
+        def filled(given: Any) -> Any:
+            return defaults | given if isinstance(given, dict) else given
+
+        named = [s for s in self.tools if s.name == name and self._tools_above[s.span_id][:-1] == tools_above]
+        # Whitespace and the spelling of a number can matter to a tool, so exact matches come first.
+        exact = [step for step in named if filled(step.arguments) == filled(arguments)]
+        return exact or [step for step in named if _same_arguments(filled(step.arguments), filled(arguments))]
+
+    def nearest_call(self, name: str, arguments: Any) -> Nearest | None:
+        called = [step.name for step in self.tools]
+        closest = next(iter(difflib.get_close_matches(name, called, 1, 0)), None)
+        candidates = sorted((step for step in self.tools if step.name == closest), key=self.is_used)
+        nearest = _nearest(((step, step.arguments) for step in candidates), arguments, _same_arguments)
+        if nearest and closest != name:
+            return Nearest(nearest.step, (f"the tool: recorded {closest}, now {name}", *nearest.differences))
+        return nearest
+
+
+def is_real_tool(step: Step) -> bool:
+    return step.kind == "tool" and not step.attributes.get(names.PASSES)
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return bool(one == other)
+
+
+def _same_arguments(one: Any, other: Any) -> bool:
+    """40 and "40.00" are one amount, but two texts are the same only letter for letter."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(_same_arguments(one[key], other[key]) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_same_arguments, one, other))
+    return one == other if isinstance(one, str) and isinstance(other, str) else same_value(one, other)
+
+
+def _nearest(candidates: Iterable[tuple[Step, Any]], now: Any, same: Callable[[Any, Any], bool]) -> Nearest | None:
+    def distance(candidate: tuple[Nearest, Any]) -> tuple[int, float]:
+        old, new = (compact(value)[-_COMPARED_LENGTH:] for value in (candidate[1], now))
+        return len(candidate[0].differences), -difflib.SequenceMatcher(None, old, new).ratio()
+
+    found = [(Nearest(step, tuple(differences(recorded, now, same))), recorded) for step, recorded in candidates]
+    return min(found, key=distance)[0] if len(found) > 1 else found[0][0] if found else None
+
+
+def _comparable(request: Any) -> Json:
+    return {key: value for key, value in request.items() if key not in _DELIVERY} if isinstance(request, dict) else {}
+
+
+def _fingerprint(request: Any) -> bytes:
+    return hashlib.sha256(json.dumps(_comparable(request), sort_keys=True).encode()).digest()
+
+
+def _defaults(function: Callable[..., Any] | None) -> Json:
+    with suppress(TypeError, ValueError):
+        parameters = inspect.signature(function).parameters.values() if function else ()
+        return dict(as_stored({p.name: p.default for p in parameters if p.default is not p.empty}))
+    return {}

@@ -1,0 +1,32 @@
+"""A resumed run: where it came from, and what answered each step."""
+
+from rich.console import Group, RenderableType
+
+from runtape_sdk.core.data import compact, shorten
+from runtape_sdk.core.resumed import Resumed
+from runtape_sdk.report.listings import _line, _table
+from runtape_sdk.report.terminal import bill_text, facts, safe
+from runtape_sdk.store import names
+
+
+def render_resumed(run: Resumed) -> RenderableType:
+    origin, root = run.origin, run.steps[0] if run.steps else None
+    finished = root if root and not run.stopped else None
+    how = f"live from step {origin.span_id}" if origin.live else "offline"
+    heading = facts(
+        ("Run", f"{run.id}  {run.name}" if root else None),
+        ("Origin", f"{origin.run_id}, {how}"),
+        *(("Changed", shorten(compact(edit.model_dump(exclude_none=True)), 200)) for edit in origin.interventions),
+        ("Returned", shorten(compact(finished.result), 400) if finished and not finished.error else None),
+        ("Raised", finished and finished.error),
+        ("Stopped", run.stopped),
+        *(("Note", note) for note in run.notes),
+        ("Dry run, about" if run.dry_run else "Bill", bill_text(run.bill)),
+    )
+    table = _table("Span", "Kind", "From", "Step")
+    for step in run.steps[1:]:
+        source = step.attributes.get(names.SOURCE, "")
+        table.add_row(
+            safe(step.span_id), step.kind, safe(source, "dim" if source == "tape" else "bold"), safe(_line(step))
+        )
+    return Group(heading, "", table) if table.rows else heading
