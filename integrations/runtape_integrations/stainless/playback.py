@@ -7,21 +7,25 @@ out where the HTTP client would touch the network.
 import copy
 import datetime
 import json
+import re
 import sys
 import time
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from runtape_integrations.stainless.connection import _with_own_pools
+from runtape_integrations.stainless.held_playback import local_answer
+from runtape_integrations.stainless.platforms import logical_request
 from runtape_sdk.capture.playback import Live, Playback, Taped
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.store import names
+from runtape_sdk.wire import aws_frames, sse
+from runtape_sdk.wire.base import without
 from runtape_sdk.wire.formats import wire_format
-from runtape_sdk.wire.sse import json_events
-from runtape_sdk.wire.streaming import event_stream
 
 Arguments = tuple[Any, ...]
 
@@ -45,24 +49,37 @@ def playback_seams(package: str) -> list[Seam]:
 def _build_request(wrapped: Any, _client: Any, args: Arguments, kwargs: Json) -> Any:
     request = wrapped(*args, **kwargs)
     span = CURRENT.get()
-    if span is None or (playback := span.recording.playback) is None:
+    if span is None or (playback := span.recording.playback) is None or span.asked:
         return request
-    if span.kind != "model":
-        if span.kind != "tool":  # a tool whose body is running was allowed to
-            harmless = request.method == "GET" or request.url.path.endswith(_CHANGES_NOTHING)
-            playback.other_request(f"{request.method} {request.url.path}", harmless=harmless)
-        return request
-    if span.asked:
-        return request
-    endpoint = json.loads(span.attributes[names.ENDPOINT])
-    body = json.loads(request.content)
-    answer = playback.model(span, body)
-    if isinstance(answer, Live) and answer.request != body:
-        options = copy.copy(args[0] if args else kwargs["options"])
-        options.json_data, options.extra_json = answer.request, None
-        request = wrapped(options, **{key: value for key, value in kwargs.items() if key != "options"})
-    request.extensions[_PLAN] = _Plan(playback, endpoint["format"], body, answer)
+    if span.kind == "model":
+        body = logical_request(request)
+        answer = playback.model(span, body)
+        if isinstance(answer, Live) and answer.request != body:
+            options = _edited(args[0] if args else kwargs["options"], json.loads(request.content), body, answer.request)
+            attempts = span.attributes.get(names.ATTEMPTS, 1)
+            request = wrapped(options, **without(kwargs, "options"))
+            span.attributes[names.ATTEMPTS] = attempts  # building it again is no retry
+        request.extensions[_PLAN] = _Plan(playback, json.loads(span.attributes[names.ENDPOINT])["format"], body, answer)
+    elif span.attributes.get(names.SOURCE) == "live":
+        pass  # a tool that was allowed to run
+    elif (local := local_answer(playback, request)) is not None:
+        streamed = {"stream": request.url.params.get("stream") == "true"}
+        request.extensions[_PLAN] = _Plan(playback, "openai.responses", streamed, Taped(local))
+    else:
+        harmless = request.method == "GET" or request.url.path.endswith(_CHANGES_NOTHING)
+        playback.other_request(f"{request.method} {request.url.path}", harmless=harmless)
     return request
+
+
+def _edited(options: Any, built: Json, logical: Json, wanted: Json) -> Any:
+    """A cloud platform's client has by now moved the model into the URL, and added fields of its own."""
+    options = copy.copy(options)
+    options.json_data = without(wanted, *(logical.keys() - built.keys())) | without(built, *logical)
+    options.extra_json = None
+    if (old := str(logical.get("model"))) != (new := str(wanted.get("model"))):
+        named = rf"(/(?:models?|deployments)/)(?:{re.escape(old)}|{re.escape(quote(old, safe=':'))})(?=[/:])"
+        options.url = re.sub(named, lambda found: found[1] + quote(new, safe=":@"), str(options.url))
+    return options
 
 
 def _send(wrapped: Any, _http: Any, args: Arguments, kwargs: Json) -> Any:
@@ -109,9 +126,8 @@ async def _planned_async(plan: _Plan, send: Any, http: Any, request: Any) -> Any
 
 def _from_tape(plan: _Plan, taped: Taped, request: Any) -> Any:
     if taped.response:
-        if plan.request.get("stream") or request.url.path.endswith("-with-response-stream"):
-            stream = event_stream(plan.format, plan.request, taped.response)
-            return _response(request, 200, {"content-type": "text/event-stream"}, stream)
+        if plan.request.get("stream"):
+            return _streamed(plan, taped.response, request)
         return _response(request, 200, {"content-type": "application/json"}, json.dumps(taped.response).encode())
     held = vars(taped.error) if taped.error else {}
     if isinstance(status := held.get("status_code"), int):
@@ -124,13 +140,23 @@ def _from_tape(plan: _Plan, taped: Taped, request: Any) -> Any:
     raise (http.ReadTimeout if "Timeout" in type(taped.error).__name__ else http.ConnectError)("As on the tape.")
 
 
+def _streamed(plan: _Plan, response: Json, request: Any) -> Any:
+    events = list(wire_format(plan.format).events(response))
+    if request.url.path.endswith("-with-response-stream"):
+        return _response(request, 200, {"content-type": aws_frames.CONTENT_TYPE}, aws_frames.encode(events))
+    if not (plan.request.get("stream_options") or {}).get("include_usage"):
+        # A chunk without choices breaks an agent that did not ask for one.
+        events = [event for event in events if event.get("choices") != []]
+    return _response(request, 200, {"content-type": "text/event-stream"}, sse.encode(events, plan.format))
+
+
 def _accepted(plan: _Plan, live: Live, response: Any) -> Any:
     """A live stream is held back until it is whole, since its last event could ask for a tool that must not run."""
     content = response.content
     if response.is_success:
         if content.lstrip().startswith(b"{"):
             live.accept(json.loads(content))
-        elif events := list(json_events(content)):
+        elif events := list((aws_frames if aws_frames.is_framed(content) else sse).json_events(content)):
             live.accept(wire_format(plan.format).assemble(events)[0])
         else:
             plan.playback.halt(CannotReplay("The model's live reply could not be read, so the agent was not given it."))

@@ -3,12 +3,13 @@
 A playback belongs to a recording, so it goes wherever the current span goes: into tasks and threads.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.core.data import Json
+from runtape_sdk.core.run import Step
 
 if TYPE_CHECKING:
     from runtape_sdk.capture.recording import Span
@@ -65,6 +66,12 @@ class Playback(Protocol):
 
     def other_request(self, what: str, *, harmless: bool) -> None:
         """A vendor's client is about to send something that is not a model call. Returning allows it."""
+
+    def answered(self) -> Sequence[Step]:
+        """This replay's model calls so far, each with the request that the agent built and the response that it got."""
+
+    def upcoming(self) -> Sequence[Step]:
+        """The recorded model calls that the agent has not come to."""
 
     def ended(self, span: "Span", error: BaseException | None) -> None: ...
 

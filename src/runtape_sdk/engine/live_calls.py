@@ -2,10 +2,12 @@
 
 import json
 
+from runtape_sdk.capture.recording import Span
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.reply import Usage
-from runtape_sdk.core.run import Endpoint
+from runtape_sdk.core.run import Endpoint, Run, Step
+from runtape_sdk.engine.held import rebuild
 from runtape_sdk.engine.ledger import Amounts, Ledger, amounts
 from runtape_sdk.engine.live_edits import LiveEdits
 from runtape_sdk.engine.prices import Prices
@@ -14,6 +16,7 @@ from runtape_sdk.engine.script import Script
 from runtape_sdk.engine.trial import Cost
 from runtape_sdk.wire.base import WireFormat
 from runtape_sdk.wire.formats import wire_format
+from runtape_sdk.wire.history import ADDED, added_before
 
 _AGENTS_CHOICE = ("stream", "stream_options", "n")
 
@@ -41,17 +44,35 @@ def cost_of(endpoint: Endpoint, request: Json, usage: Usage | None) -> Cost:
 
 
 class LiveCalls:
-    def __init__(self, script: Script, edits: LiveEdits, ledger: Ledger) -> None:
+    def __init__(self, run: Run, script: Script, edits: LiveEdits, ledger: Ledger) -> None:
+        self._run = run
         self._script, self._edits, self._ledger = script, edits, ledger
         self._held: dict[str, Amounts] = {}
-        self.history: list[tuple[Json, Json]] = []
+        self.history: list[Step] = []
         """Each request as the agent built it, with the response that it got."""
+        self.doubts: dict[str, None] = {}
         self.begun = 0
+        self._calls: dict[str, Step] = {}
+
+    def note(self, span: Span, asked: Json, recorded: Step | None) -> None:
+        """Every model call, taped or live, is part of the history that a provider would be holding."""
+        # The calls are dated to the recorded run's start, so that only the runs before it can add to their history.
+        call = Step(span_id=span.id, kind="model", name=span.name, given=asked, attributes=dict(span.attributes))
+        if recorded and (added_before(recorded) or {}).get("created") and not (added_before(call) or {}).get("created"):
+            call.attributes[ADDED] = recorded.attributes[ADDED]  # the conversation was set up before the run began
+        self._calls[span.id] = call.model_copy(update={"started_ns": self._run.steps[0].started_ns + len(self._calls)})
+
+    def answer(self, span_id: str, response: Json) -> None:
+        self.history.append(self._calls[span_id].model_copy(update={"result": response}))
 
     def begin(self, span_id: str, endpoint: Endpoint, asked: Json) -> Json:
         """The request to send. It stands alone and leaves nothing at the provider, as any resend does."""
         wire = wire_format(endpoint.format)
-        request = self._edits.apply(wire, wire.for_resend(asked))
+        whole = rebuild(wire, asked, self._run.model_copy(update={"steps": self.history}), self._calls[span_id])
+        if whole.missing:
+            raise CannotReplay(f"The agent's next request cannot be sent: it lacks {' and '.join(whole.missing)}.")
+        self.doubts |= dict.fromkeys(whole.doubts)
+        request = self._edits.apply(wire, wire.for_resend(whole.request))
         request = request | {key: asked[key] for key in _AGENTS_CHOICE if key in asked}
         if not self._script.allow_hosted_tools:
             refuse_hosted_tools(wire, request)

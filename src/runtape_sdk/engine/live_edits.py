@@ -33,7 +33,8 @@ class LiveEdits:
             if isinstance(edit, SetPrompt):
                 request = _with_prompt(wire, request, edit.text)
         last = [edit for edit in self._edits if isinstance(edit, AddRule | SetOption)]
-        return Context(wire, request).edit(last) if last else request
+        request = Context(wire, request).edit(last) if last else request
+        return wire.tidy(request) if self._edits else request
 
     def never_found(self) -> list[str]:
         return [shorten(piece.text, 80) for piece, _ in self._pieces if piece.id not in self._found]

@@ -135,25 +135,31 @@ class Player:
         return found
 
     def model(self, span: Span, request: Json) -> Taped | Live:
+        if span.request is None:  # so that a call which is stopped is on record too
+            span.request = request
         with self._deciding():
             if span.id in self._taped:
                 return self._taped[span.id]
             endpoint = Endpoint.model_validate_json(span.attributes[names.ENDPOINT])
-            if names.SOURCE not in span.attributes and (step := self._taped_step(span, endpoint.format, request)):
+            step = None
+            if names.SOURCE not in span.attributes:  # else it is a live call's retry
+                step = self._recorded_call(span, endpoint.format, request)
+                self._live.note(span, request, step)
+            if step and self._tape.is_before_start(step):
+                if not step.result and (step.error is None or has_no_end(step)):
+                    raise in_doubt(step)
                 span.attributes |= {names.SOURCE: "tape", names.SOURCE_STEP: step.span_id}
                 response = self._script.responses.get(step.span_id, step.result) or None
                 if response:
-                    self._admit(span, endpoint, request, request, response, "The recorded reply asks for")
-                self._taped[span.id] = Taped(as_stored(response), self._values.error(step), wait_of(step))
+                    self._admit(span, endpoint, request, response, "The recorded reply asks for")
+                self._taped[span.id] = Taped(response, self._values.error(step), wait_of(step))
                 return self._taped[span.id]
             span.attributes[names.SOURCE] = "live"
             sent = self._live.begin(span.id, endpoint, request)
-            if sent.get("model") != request.get("model"):
-                span.attributes[names.REQUEST_MODEL] = redact_text(str(sent.get("model")))
-            return Live(sent, partial(self._accept, span, endpoint, request, sent))
+            return Live(sent, partial(self._accept, span, endpoint, sent))
 
-    def _taped_step(self, span: Span, format_name: str, request: Json) -> Step | None:
-        """None when the call is to be live."""
+    def _recorded_call(self, span: Span, format_name: str, request: Json) -> Step | None:
+        """The step that this call stands for, if any."""
         tape, script, stored, above = self._tape, self._script, as_stored(request), _tools_above(span)
         step = tape.same_request(format_name, stored, above)
         if step is None:
@@ -168,13 +174,9 @@ class Player:
                 what = f"Step {step.span_id} gave its recorded reply to a request that has changed"
                 self.notes.setdefault("changed", f"{what} ({nearest.differences[0]}).")
         tape.use(step)
-        if not tape.is_before_start(step):
-            return None
-        if not step.result and (step.error is None or has_no_end(step)):
-            raise in_doubt(step)
         return step
 
-    def _accept(self, span: Span, endpoint: Endpoint, asked: Json, sent: Json, response: Json) -> None:
+    def _accept(self, span: Span, endpoint: Endpoint, sent: Json, response: Json) -> None:
         with self._lock:
             self._live.pay(span.id, endpoint, sent, response)
             self.provider_error = (
@@ -182,17 +184,23 @@ class Player:
             )
         try:
             with self._deciding():
-                self._admit(span, endpoint, asked, sent, response, "The model's live reply asks for")
+                self._admit(span, endpoint, sent, response, "The model's live reply asks for")
         except Halt:
             span.set_content(names.RESPONSE, response)  # it was paid for, though the agent never sees it
             raise
 
-    def _admit(self, span: Span, endpoint: Endpoint, asked: Json, sent: Json, response: Json, who: str) -> None:
+    def _admit(self, span: Span, endpoint: Endpoint, sent: Json, response: Json, who: str) -> None:
         wire = wire_format(endpoint.format)
         called = [call.name for reply in wire.replies(response) for call in reply.calls]
         if unsafe := self._interception.unsafe(called, wire.tool_schemas(sent), span.recording.declared):
             raise CannotReplay(self._interception.refusal(who, unsafe))
-        self._live.history.append((asked, response))
+        self._live.answer(span.id, response)
+
+    def answered(self) -> list[Step]:
+        return list(self._live.history)
+
+    def upcoming(self) -> list[Step]:
+        return self._tape.upcoming()
 
     def other_request(self, what: str, *, harmless: bool) -> None:
         with self._deciding():

@@ -120,7 +120,7 @@ class Rerun:
         script, tape, classes = self._script, self._new_tape(), LoadedClasses(self.reach.classes)
         arguments = arguments_for(self._agent, self._top, script.args, classes)
         edits = LiveEdits(script.interventions, Point(self._run, self._start))
-        live = LiveCalls(script, edits, self._ledger)
+        live = LiveCalls(self._run, script, edits, self._ledger)
         player = Player(script, tape, self._interception, live, classes, self._cancel)
         root = self._open_root(dict(arguments.arguments))
         root.recording.playback = player
@@ -153,7 +153,7 @@ class Rerun:
         return root
 
     def _notes(self, tape: Tape, player: Player, edits: LiveEdits, live: LiveCalls) -> list[str]:
-        notes = []
+        notes = list(live.doubts)
         if unplayed := tape.unplayed():
             notes.append(f"The agent left out {len(unplayed)} of the recorded calls, such as: {unplayed[0]}")
         if self._script.live and not live.begun:

@@ -76,6 +76,9 @@ class Tape:
     def is_used(self, step: Step) -> bool:
         return step.span_id in self._used
 
+    def upcoming(self) -> list[Step]:
+        return [step for step in self.models if not self.is_used(step)]
+
     def unplayed(self) -> list[Step]:
         """Calls before the start that the agent did not make. Those inside a tool were never its to make."""
         own = (s for s in (*self.models, *self.tools) if not self._tools_above.get(s.parent_id))
@@ -103,11 +106,8 @@ class Tape:
     def _unused_models(self, format_name: str, tools_above: tuple[str, ...]) -> list[Step]:
         return [
             step
-            for step in self.models
-            if not self.is_used(step)
-            and self._tools_above[step.span_id] == tools_above
-            and step.endpoint
-            and step.endpoint.format == format_name
+            for step in self.upcoming()
+            if self._tools_above[step.span_id] == tools_above and step.endpoint and step.endpoint.format == format_name
         ]
 
     def same_calls(
