@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import json
+import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.pool import ThreadPool
@@ -188,6 +189,42 @@ def after_the_traced_block(work):
 def test_work_does_not_escape_the_replay(shop, way):
     with pytest.raises(ReplayMiss):
         runtape.replay(shop.record()).resume(lambda: way(lambda: shop.tools["refund"]("B2", 1)), live=False)
+    assert shop.ran == []
+
+
+def test_a_worker_that_was_running_before_the_replay_does_not_escape_it(shop):
+    jobs, results, refund = queue.Queue(), queue.Queue(), shop.tools["refund"]
+
+    def work():
+        while arguments := jobs.get():
+            try:
+                results.put(refund(**arguments))
+            except BaseException as error:
+                results.put(str(error))
+
+    worker = threading.Thread(target=work)
+    worker.start()
+    shop.tools["refund"], shop.refund = lambda **arguments: (jobs.put(arguments), results.get())[1], refund
+    try:
+        with pytest.raises(ReplayMiss, match="called refund"):
+            runtape.replay(shop.record()).resume(shop.agent, live=False)
+    finally:
+        jobs.put(None)
+        worker.join()
+    assert shop.ran == []
+
+
+def test_a_state_hook_does_not_reach_the_real_world_in_a_replay(shop):
+    agent = runtape.trace(lambda: shop.agent("Refund A1."), state=lambda: shop.tools["get_order"]("A1"))
+    agent()
+    runtape.replay(shop.forget()).resume(agent, live=False)
+    assert shop.ran == []
+
+
+def test_an_undecorated_tool_that_may_run_is_not_given_a_placeholder(shop):
+    shop.server.rule = lambda r: text_reply("Sent.") if len(r["messages"]) > 2 else call_reply("send_email", to=SECRET)
+    with pytest.raises(CannotReplay, match="send_email was about to run with"):
+        runtape.replay(shop.record()).resume(shop.agent, live=False, live_tools=["send_email"])
     assert shop.ran == []
 
 

@@ -171,8 +171,8 @@ def test_self_and_thread_bound_arguments_are_supplied_by_name(shop):
 
 def test_a_run_from_a_with_block_resumes_with_the_agent_that_was_called_in_it(shop):
     with runtape.trace("nightly"):
-        shop.agent("Refund A1.")
-    assert runtape.replay(shop.forget()).resume(shop.agent, live=False).value == shop.answer
+        answer = shop.agent("Refund A1.")
+    assert runtape.replay(shop.forget()).resume(shop.agent, live=False).value == answer
 
 
 def test_a_budget_stops_an_agent_that_never_does_and_keeps_what_was_paid_for(shop):

@@ -1,4 +1,4 @@
-"""In a replay, calls about what the provider holds are answered here: the user's real conversations stay as they are."""
+"""In a replay, calls about what the provider holds are answered here, so real conversations stay as they are."""
 
 import json
 from typing import Any

@@ -10,6 +10,7 @@ import json
 import re
 import sys
 import time
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -30,6 +31,7 @@ from runtape_sdk.wire.formats import wire_format
 Arguments = tuple[Any, ...]
 
 _PLAN = "runtape_plan"
+_LAST_EVENT = b"\ndata: [DONE]"  # the client reads no further, so a server may never end what follows
 _CHANGES_NOTHING = ("/embeddings", "/moderations", "/count_tokens", "/input_tokens")
 
 
@@ -90,12 +92,15 @@ def _send(wrapped: Any, _http: Any, args: Arguments, kwargs: Json) -> Any:
     if isinstance(plan.answer, Taped):
         time.sleep(plan.answer.delay)
         return _from_tape(plan, plan.answer, request)
-    response = wrapped(*args, **kwargs)
+    response, content = wrapped(*args, **kwargs), bytearray()
     try:
-        response.read()
+        for chunk in response.iter_bytes():
+            content += chunk
+            if content[-32:].rstrip().endswith(_LAST_EVENT):
+                break
     finally:
         response.close()
-    return _accepted(plan, plan.answer, response)
+    return _accepted(plan, plan.answer, response, bytes(content))
 
 
 def _send_async(wrapped: Any, http: Any, args: Arguments, kwargs: Json) -> Any:
@@ -113,15 +118,19 @@ async def _planned_async(plan: _Plan, send: Any, http: Any, request: Any) -> Any
     # The client's connections belong to the loop in which the run was recorded, and ours would outlive this one.
     twin, pools = _with_own_pools(http)
     try:
-        response = await send(twin, request)
+        response, content = await send(twin, request), bytearray()
         try:
-            await response.aread()
+            async with aclosing(response.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    content += chunk
+                    if content[-32:].rstrip().endswith(_LAST_EVENT):
+                        break
         finally:
             await response.aclose()
     finally:
         for pool in pools:
             await pool.aclose()
-    return _accepted(plan, plan.answer, response)
+    return _accepted(plan, plan.answer, response, bytes(content))
 
 
 def _from_tape(plan: _Plan, taped: Taped, request: Any) -> Any:
@@ -150,9 +159,8 @@ def _streamed(plan: _Plan, response: Json, request: Any) -> Any:
     return _response(request, 200, {"content-type": "text/event-stream"}, sse.encode(events, plan.format))
 
 
-def _accepted(plan: _Plan, live: Live, response: Any) -> Any:
+def _accepted(plan: _Plan, live: Live, response: Any, content: bytes) -> Any:
     """A live stream is held back until it is whole, since its last event could ask for a tool that must not run."""
-    content = response.content
     if response.is_success:
         if content.lstrip().startswith(b"{"):
             live.accept(json.loads(content))

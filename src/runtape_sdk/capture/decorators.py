@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
+from runtape_sdk.capture.playback import current_playback
 from runtape_sdk.capture.recording import Span
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.capture.state import StateHook, checked_hook, checked_sources, consuming, watching
@@ -48,6 +49,11 @@ class Trace:
         self._name, self._metadata, self._state = name, metadata, checked_hook(state)
         self._blocks: dict[Span | None, LiveRun] = {}
 
+    @property
+    def _watched(self) -> StateHook | None:
+        """Not in a replay: the hook reads the real world, perhaps through a real tool."""
+        return None if current_playback() else self._state
+
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         def wrap(body: Function) -> Function:
             name, named = self._name or _name_of(body), _argument_namer(body)
@@ -62,7 +68,7 @@ class Trace:
         return cast("Callable[P, R]", _decorate(function, wrap))
 
     def __enter__(self) -> LiveRun:
-        span = watching(open_agent(self._name or "run", {}, self._metadata), self._state)
+        span = watching(open_agent(self._name or "run", {}, self._metadata), self._watched)
         run = LiveRun(span, dict(self._metadata or {}))
         if span:
             span.outside = CURRENT.get()

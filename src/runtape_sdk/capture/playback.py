@@ -67,6 +67,9 @@ class Playback(Protocol):
     def other_request(self, what: str, *, harmless: bool) -> None:
         """A vendor's client is about to send something that is not a model call. Returning allows it."""
 
+    def expects(self, name: str, arguments: Any) -> bool:
+        """Whether the model has asked for this very call, and the agent is yet to make it."""
+
     def answered(self) -> Sequence[Step]:
         """This replay's model calls so far, each with the request that the agent built and the response that it got."""
 
@@ -77,6 +80,10 @@ class Playback(Protocol):
 
     def halt(self, reason: BaseException) -> NoReturn:
         """Stop the replay. Whoever started it gets `reason`."""
+
+
+REPLAYS: list["Span"] = []
+"""The root of each replay that is going on in this process."""
 
 
 def current_playback() -> Playback | None:

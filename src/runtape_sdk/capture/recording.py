@@ -12,6 +12,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Span as OtelSpan
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
+from runtape_sdk.capture.exporting import export_run
 from runtape_sdk.capture.playback import Halt, Playback, Substitute
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.capture.shield import Shield, warn_once
@@ -133,6 +134,8 @@ class Span:
                 self.attributes[names.ERROR_TYPE] = type(error).__qualname__
                 self._otel.set_status(StatusCode.ERROR, _describe(error))
             self._write(self._otel, {names.OPERATION: names.OPERATIONS[self.kind]}, time.time_ns(), durable=False)
+            if self.recording.ended and not self.recording.playback:
+                export_run(self.recording.writer.path)
 
     def _end_run(self) -> None:
         recording = self.recording

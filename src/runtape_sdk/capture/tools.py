@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from runtape_sdk.capture.playback import current_playback
+from runtape_sdk.capture.playback import REPLAYS, current_playback
 from runtape_sdk.capture.recording import Span, current_span
 from runtape_sdk.capture.scope import CURRENT, Within
 from runtape_sdk.capture.shield import Shield
@@ -89,6 +89,11 @@ def open_tool(
 
     None outside a run, and for a decorated `function` whose call a framework's hook has already opened.
     """
+    # A worker that was running before the replay began is in no run, and yet may be handed the replay's calls.
+    for root in list(REPLAYS) if REPLAYS and CURRENT.get() is None else ():
+        if root.recording.playback and root.recording.playback.expects(name, arguments):
+            with Within(root):
+                return open_tool(name, arguments, mutates=mutates, call_id=call_id, function=function, passes=passes)
     span = None
     with Shield("starting a tool step"):
         parent = current_span()

@@ -3,6 +3,9 @@
 import sys
 from collections.abc import Iterable, Iterator
 
+NAMESAKE = "__runtape_namesake__"
+"""Marks a class that a replay made to stand for another."""
+
 
 class LoadedClasses:
     def __init__(self, preferred: Iterable[type] = ()) -> None:
@@ -46,5 +49,5 @@ def _subclasses(base: type) -> Iterator[type]:
             if id(kind) not in seen:
                 seen.add(id(kind))
                 waiting.append(kind)
-                if isinstance(vars(kind).get("__module__"), str):
+                if isinstance(vars(kind).get("__module__"), str) and NAMESAKE not in vars(kind):
                     yield kind

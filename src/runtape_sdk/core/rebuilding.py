@@ -21,7 +21,7 @@ from pydantic import AnyUrl, BaseModel
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import CannotReplay
-from runtape_sdk.core.loaded_classes import LoadedClasses
+from runtape_sdk.core.loaded_classes import NAMESAKE, LoadedClasses
 from runtape_sdk.core.shapes import FACTORIES, Shape
 
 Converter = Callable[[Any], Any]
@@ -91,7 +91,7 @@ class Rebuilder:
             case "model":
                 fields = self._mapping(stored, shape)
                 given = {name for i, name in enumerate(fields) if i not in shape["unset"]}
-                return self._class(shape, BaseModel).model_construct(given, **fields)
+                return self._class(shape, BaseModel).model_construct(_fields_set=given, **fields)
             case "dataclass":
                 return _dataclass(self._class(shape, object), self._mapping(stored, shape))
             case "unrecorded":
@@ -130,7 +130,7 @@ class Rebuilder:
             "__repr__": lambda _: f"<{module}.{qualname}>",
             "__bool__": lambda _: True,
         }
-        return type("Unrecorded", (), members | {"__module__": module, "__qualname__": qualname})()
+        return type("Unrecorded", (), members | _namesake(module, qualname))()
 
     def _error(self, described: Json, text: str | None) -> BaseException:
         held = Rebuilder(self._classes, self._on_use, printable=True)._build(described["held"], described["shape"])
@@ -142,10 +142,14 @@ class Rebuilder:
             with suppress(TypeError):  # a class written in C may allow neither an empty instance nor a subclass
                 if position == 0 and _says(error := _exception(kind, held, inner), text):
                     return error
-                members: Json = {"__module__": module, "__qualname__": qualname}
+                members: Json = _namesake(module, qualname)
                 members |= {} if text is None else {"__str__": lambda _: text}
                 return _exception(type(qualname.rpartition(".")[2], (kind,), members), held, inner)
         raise TypeError(qualname)
+
+
+def _namesake(module: str, qualname: str) -> Json:
+    return {"__module__": module, "__qualname__": qualname, NAMESAKE: True}
 
 
 def _datetime(stored: str, zone: str | None) -> datetime.datetime:

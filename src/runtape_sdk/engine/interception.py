@@ -1,11 +1,16 @@
 """Whether a tool that a model asks for would come through the tool seam. If that is not known, it must not be asked."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from runtape_sdk.capture.integrations import install, integrations
+from runtape_sdk.core.data import compact
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.linking import link_tools
+from runtape_sdk.core.redaction import PLACEHOLDER
+from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.values import plain
 from runtape_sdk.engine.reach import Reach
 from runtape_sdk.engine.tape import Tape
 from runtape_sdk.store import names
@@ -24,9 +29,17 @@ def refuse_missing_seams() -> None:
                 )
 
 
+def refuse_placeholders(tool: str, arguments: Any) -> None:
+    if found := PLACEHOLDER.search(compact(plain(arguments))):
+        raise CannotReplay(
+            f"{tool} was about to run with {found[0]} in its arguments, which stands for a secret that was not "
+            f"recorded. Give the real value with args= or results=, or use stubs={{{tool!r}: ...}}."
+        )
+
+
 class Interception:
     def __init__(self, run: Run, reach: Reach, live_tools: Collection[str]) -> None:
-        self._run, self._reach, self._live = run, reach, live_tools
+        self._reach, self._live = reach, live_tools
         self._links = link_tools(run)
         self._declared = {name for step in run.steps for name in step.attributes.get(names.DECLARED_TOOLS, ())}
         # An imported tool step shows only that a tool ran, and nothing about this agent's code.
@@ -53,24 +66,31 @@ class Interception:
             # Whether a decorator is still there is judged at each reply, since the agent's code may yet apply it.
             unknown = [name for name in called if name not in self._steps and name not in self._declared]
             if unknown and inside.isdisjoint(tape.ancestors(step)):
-                unsafe += self.unsafe(unknown, _offered(step), ())
+                unsafe += [
+                    name for name in unknown if name not in self._live and not self._is_safe(name, _offered(step))
+                ]
         if unsafe:
-            raise CannotReplay(self.refusal("The recorded run used", unsafe, " Then record the run again."))
+            raise CannotReplay(self._refusal("The recorded run used", unsafe, " Then record the run again."))
 
-    def unsafe(self, called: Iterable[str], offered: Collection[str], declared: Collection[str]) -> list[str]:
-        return [name for name in called if not (name in declared or self._is_safe(name, offered))]
+    def admit(self, who: str, calls: Sequence[ToolCall], offered: Collection[str], declared: Collection[str]) -> None:
+        """Before the agent is given a reply. `declared` are the names that were vouched for during this replay."""
+        unseen = [call for call in calls if not (call.name in declared or self._is_safe(call.name, offered))]
+        if unsafe := [call.name for call in unseen if call.name not in self._live]:
+            raise CannotReplay(self._refusal(who, unsafe))
+        for call in unseen:  # it will run without our seeing it again
+            refuse_placeholders(call.name, call.arguments)
 
     def _is_safe(self, name: str, offered: Collection[str]) -> bool:
         step, reach = self._steps.get(name), self._reach
         known_as = {name, step.name} if step else {name}
-        if known_as & {*self._live, *reach.decorated}:
+        if known_as & reach.decorated:
             return True
         if step:
             return not (step.attributes.get(names.DECORATED) and step.name in reach.bare)
         # A name that the model made up has no code behind it.
         return name not in reach.bare and bool(offered) and name not in offered
 
-    def refusal(self, who: str, tools: list[str], then: str = "") -> str:
+    def _refusal(self, who: str, tools: list[str], then: str = "") -> str:
         tools = list(dict.fromkeys(tools))
         where = [f"{name} ({self._reach.bare[name]})" if name in self._reach.bare else name for name in tools]
         return (

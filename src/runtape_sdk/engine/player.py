@@ -12,11 +12,13 @@ from runtape_sdk.capture.recording import Span
 from runtape_sdk.core.data import Json, compact, shorten
 from runtape_sdk.core.errors import CannotReplay, ProviderError
 from runtape_sdk.core.loaded_classes import LoadedClasses
-from runtape_sdk.core.redaction import PLACEHOLDER, redact_text
+from runtape_sdk.core.matching import same_value
+from runtape_sdk.core.redaction import redact_text
+from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Endpoint, Step
 from runtape_sdk.core.run_interventions import ReplaceResult
 from runtape_sdk.core.values import plain
-from runtape_sdk.engine.interception import Interception
+from runtape_sdk.engine.interception import Interception, refuse_placeholders
 from runtape_sdk.engine.live_calls import LiveCalls
 from runtape_sdk.engine.misses import in_doubt, model_miss, tool_miss
 from runtape_sdk.engine.recorded_values import RecordedValues, has_no_end, wait_of
@@ -39,6 +41,7 @@ class Player:
         self._script, self._tape, self._interception, self._live = script, tape, interception, live
         self._values = RecordedValues(classes, self.halt)
         self._taped: dict[str, Taped] = {}
+        self._asked_for: list[ToolCall] = []
         self._lock = threading.RLock()
         self.failure: BaseException | None = None
         """Why the replay stopped."""
@@ -83,6 +86,8 @@ class Player:
     def tool(self, span: Span, arguments: Any, function: Callable[..., Any] | None) -> Substitute | None:
         with self._deciding():
             name, script, stored = span.name, self._script, as_stored(arguments)
+            if made := self._asking(name, stored):
+                self._asked_for.remove(made)
             same = self._tape.same_calls(name, stored, function, _tools_above(span))
             step = self._claim(same, span.attributes.get(names.TOOL_CALL_ID))
             awaited = any(s.attributes.get(names.AWAITED) for s in self._tape.tools if s.name == name)
@@ -107,13 +112,18 @@ class Player:
                 return instead("stub", partial(_from_stub, script.stubs[name], arguments))
             if name not in script.live_tools:
                 raise in_doubt(step) if step else tool_miss(name, stored, self._tape.nearest_call(name, stored))
-            if found := PLACEHOLDER.search(compact(plain(arguments))):
-                raise CannotReplay(
-                    f"{name} was about to run with {found[0]} in its arguments, which stands for a secret that was "
-                    f"not recorded. Give the real value with args= or results=, or use stubs={{{name!r}: ...}}."
-                )
+            refuse_placeholders(name, arguments)
             span.attributes[names.SOURCE] = "live"
             return None
+
+    def expects(self, name: str, arguments: Any) -> bool:
+        with self._lock:
+            return self._asking(name, as_stored(arguments)) is not None
+
+    def _asking(self, name: str, stored: Any) -> ToolCall | None:
+        given = stored if isinstance(stored, dict) else {}
+        named = (call for call in self._asked_for if call.name == name)
+        return next((c for c in named if same_value(c.arguments, {key: given.get(key) for key in c.arguments})), None)
 
     def _claim(self, same: list[Step], call_id: str | None) -> Step | None:
         unused = [step for step in same if not self._tape.is_used(step)]
@@ -191,9 +201,9 @@ class Player:
 
     def _admit(self, span: Span, endpoint: Endpoint, sent: Json, response: Json, who: str) -> None:
         wire = wire_format(endpoint.format)
-        called = [call.name for reply in wire.replies(response) for call in reply.calls]
-        if unsafe := self._interception.unsafe(called, wire.tool_schemas(sent), span.recording.declared):
-            raise CannotReplay(self._interception.refusal(who, unsafe))
+        calls = [call for reply in wire.replies(response) for call in reply.calls]
+        self._interception.admit(who, calls, wire.tool_schemas(sent), span.recording.declared)
+        self._asked_for += calls
         self._live.answer(span.id, response)
 
     def answered(self) -> list[Step]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from runtape_sdk.capture.playback import REPLAYS
 from runtape_sdk.capture.recording import NO_RESULT, Span
 from runtape_sdk.core.data import compact
 from runtape_sdk.core.errors import CannotReplay
@@ -125,12 +126,14 @@ class Rerun:
         root = self._open_root(dict(arguments.arguments))
         root.recording.playback = player
         value, raised = NO_RESULT, None
+        REPLAYS.append(root)
         try:
             value = call_agent(self._agent, arguments, root, player.has_stopped)
         except BaseException as error:
             raised = error
             if isinstance(error, KeyboardInterrupt):
                 player.stop(error)
+        REPLAYS.remove(root)
         player.close()
         failure = player.failure or player.provider_error
         root.finish(NO_RESULT if failure else value, failure or raised)
