@@ -50,8 +50,9 @@ class LiveCalls:
         self._held: dict[str, Amounts] = {}
         self.history: list[Step] = []
         """Each request as the agent built it, with the response that it got."""
-        self.doubts: dict[str, None] = {}
         self.begun = 0
+        self.partly_known: set[str] = set()
+        """Conversations that began before any recording did."""
         self._calls: dict[str, Step] = {}
 
     def note(self, span: Span, asked: Json, recorded: Step | None) -> None:
@@ -71,7 +72,7 @@ class LiveCalls:
         whole = rebuild(wire, asked, self._run.model_copy(update={"steps": self.history}), self._calls[span_id])
         if whole.missing:
             raise CannotReplay(f"The agent's next request cannot be sent: it lacks {' and '.join(whole.missing)}.")
-        self.doubts |= dict.fromkeys(whole.doubts)
+        self.partly_known |= {whole.unseen_start} if whole.unseen_start else set()
         request = self._edits.apply(wire, wire.for_resend(whole.request))
         request = request | {key: asked[key] for key in _AGENTS_CHOICE if key in asked}
         if not self._script.allow_hosted_tools:

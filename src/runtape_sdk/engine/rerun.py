@@ -156,7 +156,7 @@ class Rerun:
         return root
 
     def _notes(self, tape: Tape, player: Player, edits: LiveEdits, live: LiveCalls) -> list[str]:
-        notes = list(live.doubts)
+        notes = [f"What conversation {name} held before recording began was not sent." for name in live.partly_known]
         if unplayed := tape.unplayed():
             notes.append(f"The agent left out {len(unplayed)} of the recorded calls, such as: {unplayed[0]}")
         if self._script.live and not live.begun:
