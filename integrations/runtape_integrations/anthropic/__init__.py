@@ -4,6 +4,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from runtape_integrations.anthropic import tool_runner
 from runtape_integrations.stainless.connection import ClientConnection, drive_client, through_client
 from runtape_integrations.stainless.platforms import BEDROCK, VERTEX, VERTEX_PLACE
 from runtape_integrations.stainless.playback import playback_seams
@@ -82,7 +83,11 @@ _CONNECTOR = Connector(
 )
 INTEGRATION = Integration(
     name="anthropic",
-    seams=[*Recorder("anthropic", _FORMATS, has_middleware=True).seams(), *playback_seams("anthropic")],
+    seams=[
+        *Recorder("anthropic", _FORMATS, has_middleware=True).seams(),
+        *playback_seams("anthropic"),
+        *tool_runner.SEAMS,
+    ],
     connectors={ANTHROPIC_MESSAGES.name: _CONNECTOR},
     drive=partial(drive_client, "anthropic", _FORMATS.values()),
 )

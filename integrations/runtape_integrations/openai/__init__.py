@@ -4,6 +4,7 @@ import os
 from functools import partial
 from typing import Any
 
+from runtape_integrations.openai import tool_runner
 from runtape_integrations.stainless.connection import ClientConnection, drive_client, through_client
 from runtape_integrations.stainless.platforms import AZURE
 from runtape_integrations.stainless.playback import playback_seams
@@ -66,7 +67,7 @@ _CONNECTOR = Connector(
 )
 INTEGRATION = Integration(
     name="openai",
-    seams=[*Recorder("openai", _FORMATS).seams(), *playback_seams("openai")],
+    seams=[*Recorder("openai", _FORMATS).seams(), *playback_seams("openai"), *tool_runner.SEAMS],
     connectors=dict.fromkeys(_FORMATS.values(), _CONNECTOR),
     drive=partial(drive_client, "openai", _FORMATS.values()),
 )
