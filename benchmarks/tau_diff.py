@@ -10,8 +10,8 @@ from typing import Any
 
 from tau_envs import Case, DatabaseOnly, Domain
 
+import runtape_sdk as runtape
 from runtape_sdk.alignment.result import Divergence
-from runtape_sdk.api.diffing import diff
 
 Calls = list[tuple[str, dict[str, Any]]]
 
@@ -23,11 +23,11 @@ def diff_benchmark(data: Path, domain: str, runs_file: Path | None) -> dict[str,
     keys = ("named", "confirmed", "spliceable", "unaligned", "same_state", "same_state_blamed")
     counts = Counter(dict.fromkeys((*keys, "confirmed_by_state_key", "confirmed_without_state"), 0))
     for good, bad in pairs:
-        result = diff(good.run, bad.run, environment=DatabaseOnly(world.environment()))
+        result = runtape.diff(good.run, bad.run, environment=DatabaseOnly(world.environment()))
         found = result.divergence
         confirmed = _confirms(found, bad)
         same_state = _final_database(good) == _final_database(bad)
-        by_state = diff(good.run, bad.run, key="state", environment=DatabaseOnly(world.environment()))
+        by_state = runtape.diff(good.run, bad.run, key="state", environment=DatabaseOnly(world.environment()))
         counts.update(
             named=found is not None,
             confirmed=confirmed,
@@ -36,7 +36,7 @@ def diff_benchmark(data: Path, domain: str, runs_file: Path | None) -> dict[str,
             same_state=same_state,
             same_state_blamed=same_state and found is not None,
             confirmed_by_state_key=_confirms(by_state.divergence, bad),
-            confirmed_without_state=_confirms(diff(good.run, bad.run).divergence, bad),
+            confirmed_without_state=_confirms(runtape.diff(good.run, bad.run).divergence, bad),
         )
         outcome = "confirmed" if confirmed else "not confirmed" if found else "same state" if same_state else ""
         print(f"{bad!s:<26} against trial {good.record['trial']}  {outcome:<14} {found or result.verdict}")

@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import runtape_sdk as runtape
-from runtape_sdk.api.diffing import diff
 from tests.support.shop import Shop, call, scripted
 
 LOOK, LOOK_B = call("get_order", order="A-1"), call("get_order", order="B-2")
@@ -20,7 +19,9 @@ def compare(request):
 
     def run(good, bad, **faults):
         environment = Shop() if request.param == "environment" else None
-        return diff(scripted(*good, **options), scripted(*bad, faults=faults, **options), environment=environment)
+        return runtape.diff(
+            scripted(*good, **options), scripted(*bad, faults=faults, **options), environment=environment
+        )
 
     return run
 
@@ -30,7 +31,7 @@ def with_state(request):
     def run(good, bad, **options):
         hook = request.param == "hook"
         runs = (scripted(*calls, state=hook) for calls in (good, bad))
-        return diff(*runs, environment=None if hook else Shop(), **options)
+        return runtape.diff(*runs, environment=None if hook else Shop(), **options)
 
     return run
 
@@ -135,7 +136,7 @@ def test_unrelated_runs_are_not_forced_together(compare):
 @pytest.mark.parametrize("state", [False, True])
 def test_ids_that_a_run_creates_do_not_hide_the_divergence(state):
     ticket = [call("open_ticket"), lambda results: call("close_ticket", **results[0])]
-    result = diff(scripted(*ticket, REFUND, state=state), scripted(*ticket, REFUND, REFUND, state=state))
+    result = runtape.diff(scripted(*ticket, REFUND, state=state), scripted(*ticket, REFUND, REFUND, state=state))
     assert str(result.divergence) == "refund: extra"
 
 
@@ -157,7 +158,7 @@ def test_a_mistake_that_is_undone_heals_and_the_lasting_one_is_named(with_state)
 def test_an_environment_shows_that_a_write_was_overwritten_after_the_fault():
     wrong, right = call("set_address", address="2 Oak St"), call("set_address", address="3 Ash St")
     shop = Shop()
-    result = diff(scripted(LOOK, right), scripted(LOOK, wrong, REFUND, right), environment=shop)
+    result = runtape.diff(scripted(LOOK, right), scripted(LOOK, wrong, REFUND, right), environment=shop)
     assert str(result.divergence) == "refund: extra"
     assert shop.data == Shop().data
 
@@ -168,12 +169,14 @@ def test_the_state_key_pairs_different_tools_that_have_one_effect(with_state):
     assert (str(result.divergence), result.coverage, result.key) == ("hold: extra", 0.8, "state")
     assert with_state(good, bad).coverage < 0.8
     with pytest.raises(runtape.RuntapeError, match="needs the state"):
-        diff(scripted(*good), scripted(*bad), key="state")
+        runtape.diff(scripted(*good), scripted(*bad), key="state")
 
 
 def test_only_a_state_shows_that_a_timed_out_refund_went_through():
     def result(state):
-        return diff(scripted(REFUND, state=state), scripted(REFUND, REFUND, state=state, faults={"refund": ["after"]}))
+        return runtape.diff(
+            scripted(REFUND, state=state), scripted(REFUND, REFUND, state=state, faults={"refund": ["after"]})
+        )
 
     assert (result(True).divergence.kind, result(True).divergence.bad.number) == ("extra", 2)
     assert any("only a state can show it" in warning for warning in result(False).warnings)
@@ -186,9 +189,11 @@ def test_a_declared_write_outside_the_state_persists(with_state):
 
 def test_a_declaration_shows_what_no_argument_does():
     receipt, consumes = call("send_receipt"), {"send_receipt": "get_order"}
-    pair = diff(scripted(LOOK, receipt, consumes=consumes), scripted(LOOK, LOOK_B, receipt, consumes=consumes)).pairs[0]
+    pair = runtape.diff(
+        scripted(LOOK, receipt, consumes=consumes), scripted(LOOK, LOOK_B, receipt, consumes=consumes)
+    ).pairs[0]
     assert (str(pair.divergence), str(pair.leads_to)) == ("get_order: extra", "send_receipt: other results consumed")
-    assert diff(scripted(LOOK, receipt), scripted(LOOK, LOOK_B, receipt)).verdict == "no_divergence"
+    assert runtape.diff(scripted(LOOK, receipt), scripted(LOOK, LOOK_B, receipt)).verdict == "no_divergence"
 
 
 def logged(name, calls):
@@ -206,6 +211,6 @@ ANY_CALL = st.sampled_from(
 @settings(max_examples=150)
 @given(st.lists(ANY_CALL, max_size=7), st.lists(ANY_CALL, max_size=7), st.sampled_from(["landmark", "state"]))
 def test_a_step_is_named_exactly_when_the_final_states_differ(good, bad, key):
-    result = diff(logged("g", good), logged("b", bad), key=key, coverage=0, environment=Shop())
+    result = runtape.diff(logged("g", good), logged("b", bad), key=key, coverage=0, environment=Shop())
     assert (result.divergence is None) == result.pairs[0].same_final_state
     assert repr(result).startswith(result.verdict)

@@ -8,7 +8,6 @@ import runtape_sdk as runtape
 from runtape_sdk.alignment.actions import named_like_a_read
 from runtape_sdk.alignment.observations import code_of
 from runtape_sdk.alignment.result import DiffData
-from runtape_sdk.api.diffing import diff
 from runtape_sdk.testing import call_reply, text_reply
 from tests.support.chat_server import ChatServer
 from tests.support.paths import DATA
@@ -41,7 +40,7 @@ UNRELATED = [call("hold", order="B-2")]
     ],
 )
 def test_the_verdict_says_whether_the_pairs_agree(failures, verdict, named):
-    result = diff([scripted(*GOOD) for _ in failures], [scripted(*calls) for calls in failures])
+    result = runtape.diff([scripted(*GOOD) for _ in failures], [scripted(*calls) for calls in failures])
     assert (result.verdict, str(result.divergence), len(result.pairs)) == (verdict, named, len(failures))
     assert repr(result).startswith(verdict)
 
@@ -49,7 +48,7 @@ def test_the_verdict_says_whether_the_pairs_agree(failures, verdict, named):
 def test_one_tool_at_different_places_is_not_one_step():
     good = [call("cancel", order=order) for order in "ABC"]
     failures = [[call("cancel", order=order) for order in orders] for orders in ("XBC", "AXC", "ABX")]
-    assert diff(scripted(*good), [scripted(*calls) for calls in failures]).verdict == "drift"
+    assert runtape.diff(scripted(*good), [scripted(*calls) for calls in failures]).verdict == "drift"
 
 
 def test_runs_are_paired_by_their_task():
@@ -57,19 +56,19 @@ def test_runs_are_paired_by_their_task():
         with ChatServer(playing(*[call("refund", order=order, amount=40)] * refunds)) as server:
             return conversed(server, task=f"Refund {order}.")
 
-    result = diff([run("A-1", 1), run("B-2", 1)], [run("B-2", 2), run("A-1", 2)])
+    result = runtape.diff([run("A-1", 1), run("B-2", 1)], [run("B-2", 2), run("A-1", 2)])
     assert ([str(pair.divergence) for pair in result.pairs], result.warnings) == (["refund: extra"] * 2, ())
 
 
 def test_what_was_fixed_beforehand_is_printed_and_the_prediction_is_marked():
     good, bad = scripted(*GOOD), scripted(*TWICE)
-    result = diff(good, bad, coverage=0.7, predicted="cancel")
+    result = runtape.diff(good, bad, coverage=0.7, predicted="cancel")
     assert "key landmark, coverage at least 70%, predicted step: cancel" in repr(result)
     assert (result.prediction_held, result.divergence.tool) == (False, "refund")
     for right in ("tool:refund", bad.steps[3], bad.steps[3].span_id[:8]):
-        assert diff(good, bad, predicted=right).prediction_held is True
-    assert diff(good, bad, predicted=bad.steps[2]).prediction_held is False
-    strict = diff(good, bad, coverage=0.9, predicted="refund")
+        assert runtape.diff(good, bad, predicted=right).prediction_held is True
+    assert runtape.diff(good, bad, predicted=bad.steps[2]).prediction_held is False
+    strict = runtape.diff(good, bad, coverage=0.9, predicted="refund")
     assert (strict.verdict, strict.prediction_held) == ("unaligned", None)
 
 
@@ -84,13 +83,13 @@ def test_what_was_fixed_beforehand_is_printed_and_the_prediction_is_marked():
 )
 def test_it_warns_when_the_runs_were_not_given_the_same(change, warning):
     with ChatServer(playing(LOOK)) as server:
-        (only,) = diff(conversed(server), conversed(server, **change)).warnings
+        (only,) = runtape.diff(conversed(server), conversed(server, **change)).warnings
     assert warning in only
 
 
 def test_tools_that_are_not_decorated_are_read_from_the_requests():
     with ChatServer(playing(*GOOD)) as one, ChatServer(playing(*TWICE)) as other:
-        result = diff(conversed(one, decorated=False), conversed(other, decorated=False))
+        result = runtape.diff(conversed(one, decorated=False), conversed(other, decorated=False))
     assert (str(result.divergence), result.divergence.bad.code) == ("refund: extra", "status done")
     assert result.step.kind == "model"
     assert "writes: cancel, refund; reads: get_order" in result.warnings[0]
@@ -101,7 +100,7 @@ def test_the_named_step_leads_to_a_patch_there(failure, edit):
     def grader(environment):
         return environment.data["refunded"] == {"A-1": 40} and environment.data["cancelled"] == {"A-1"}
 
-    result = diff(scripted(*GOOD[1:]), scripted(*failure[1:]))
+    result = runtape.diff(scripted(*GOOD[1:]), scripted(*failure[1:]))
     report = result.patch(Shop(), grader)
     assert [each.kind for each in report.patch.edits] == [edit]
     assert result.step in (report.step, None)
@@ -116,7 +115,7 @@ def test_a_missing_call_leads_to_the_sentence_that_kept_it_from_being_made():
 
     with ChatServer(rule) as server:
         good, bad = (conversed(server, prompt=f"You help.{more} Be kind.") for more in ("", " Never cancel an order."))
-        report = diff(good, bad).ablate(seed=1)
+        report = runtape.diff(good, bad).ablate(seed=1)
     assert report.causes[0].pieces[0].text.strip() == "Never cancel an order."
 
 
@@ -135,14 +134,14 @@ def test_a_missing_call_leads_to_the_sentence_that_kept_it_from_being_made():
 def test_bad_input_is_named(options, message):
     run = scripted(*GOOD)
     with pytest.raises(runtape.RuntapeError, match=message):
-        diff(**{"good": run, "bad": run} | options)
+        runtape.diff(**{"good": run, "bad": run} | options)
 
 
 def test_a_hook_that_fails_does_not_harm_the_agent(caplog):
     with runtape.trace("support", state=lambda: {"connection": object()}) as run:
         assert runtape.tool("add")(lambda a, b: a + b)(1, 2) == 3
     assert "holds a <builtins.object>" in run.steps[1].notes[0]
-    assert "No state is compared" in diff(scripted(*GOOD, state=True), run).warnings[0]
+    assert "No state is compared" in runtape.diff(scripted(*GOOD, state=True), run).warnings[0]
 
 
 @pytest.mark.parametrize(
