@@ -1,5 +1,6 @@
 """A run as standard GenAI spans with whole messages, which is what other people's tools read."""
 
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.core.data import Json, compact
@@ -14,6 +15,8 @@ from runtape_sdk.store.importers.model_spans import REQUEST_SETTINGS
 from runtape_sdk.store.native import MISSING
 from runtape_sdk.store.otlp import finished_span
 from runtape_sdk.wire.base import objects
+from runtape_sdk.wire.formats import FORMATS
+from runtape_sdk.wire.history import added_before, turns
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
@@ -34,7 +37,7 @@ def genai_span(run: Run, step: Step, resource: "Resource") -> "ReadableSpan":
     attributes = {key: value for key, value in step.attributes.items() if key.startswith(("gen_ai.", "error."))}
     attributes[names.OPERATION] = names.OPERATIONS[step.kind]
     if step.kind == "model":
-        attributes |= _model_attributes(step)
+        attributes |= _model_attributes(run, step)
     else:
         attributes[names.TOOL_NAME if step.kind == "tool" else names.AGENT_NAME] = step.name
         attributes[names.ARGUMENTS_OF[step.kind]] = compact(step.arguments)
@@ -52,8 +55,18 @@ def _encodable(value: Any) -> Any:
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
-def _model_attributes(step: Step) -> Json:
-    call, request = Call(), step.arguments
+def _whole_request(run: Run, step: Step) -> Any:
+    """With the history that the provider held, as far as this run shows it."""
+    request = step.arguments
+    wire = FORMATS.get(step.endpoint.format) if step.endpoint else None
+    if wire is None or not isinstance(request, dict) or not wire.held_ids(request):
+        return request
+    rebuilt = wire.rebuild(request, turns(takewhile(lambda other: other is not step, run.steps)), added_before(step))
+    return request if rebuilt.missing else rebuilt.request
+
+
+def _model_attributes(run: Run, step: Step) -> Json:
+    call, request = Call(), _whole_request(run, step)
     attributes: Json = {names.REQUEST_MODEL: step.name, MISSING: list(step.missing) or None}
     if step.endpoint:
         attributes[names.ENDPOINT] = step.endpoint.model_dump_json(include={"format", "base_url"}, exclude_none=True)

@@ -1,5 +1,7 @@
 """OTLP JSON. Protobuf's own encoder is no use here: OTLP wants hex ids and integer enums, and it writes neither."""
 
+import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +30,7 @@ def finished_span(
     from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
     def context(span_id: str) -> SpanContext:
-        return SpanContext(int(run_id, 16), int(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
+        return SpanContext(_number(run_id, 32), _number(span_id, 16), False, TraceFlags(TraceFlags.SAMPLED))
 
     return ReadableSpan(
         name=f"{names.OPERATIONS[step.kind]} {step.name}",
@@ -42,6 +44,12 @@ def finished_span(
         end_time=step.ended_ns or step.started_ns,
         instrumentation_scope=scope,
     )
+
+
+def _number(name: str, digits: int) -> int:
+    """A run file from elsewhere can hold any text as an id."""
+    is_hex = re.fullmatch(f"[0-9a-f]{{1,{digits}}}", name)
+    return int(name if is_hex else hashlib.sha256(name.encode(errors="replace")).hexdigest()[:digits], 16)
 
 
 def encode_line(span: "ReadableSpan", resource: Mapping[str, Any]) -> bytes:

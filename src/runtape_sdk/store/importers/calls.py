@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 from runtape_sdk.core.data import Json, scalars
@@ -22,7 +22,7 @@ from runtape_sdk.store.importers.dialects import (
     pair_results,
 )
 from runtape_sdk.store.importers.supplied import Supplied
-from runtape_sdk.wire.base import objects
+from runtape_sdk.wire.base import Turn, objects
 from runtape_sdk.wire.formats import FORMATS
 
 NO_MODEL = "the model's name (pass model=, or --model)"
@@ -69,6 +69,7 @@ class Call:
     response: Json | None = None
     output: list[Json] = field(default_factory=list)
     """The reply's messages, where the provider's own response is not on record."""
+    response_id: str | None = None
     finish: str | None = None
     usage: Usage | None = None
     api: str | None = None
@@ -120,6 +121,17 @@ class Call:
             iter(as_chat(providers.messages_of_response(self.response) if self.response else self.output)), None
         )
 
+    def checked(self) -> Self:
+        """Raises now for a malformed record, while it is known which line is at fault."""
+        _ = self.request(), self.chat(), self.reply, response_fields(self.wire, self.whole_response())
+        return self
+
+    def whole_response(self) -> Json | None:
+        if self.response or not (reply := self.reply):
+            return self.response
+        named = {"id": self.response_id} if self.response_id else {}
+        return named | providers.response_for(self.wire, reply, self.finish, self.usage)
+
     def chat(self) -> list[Json]:
         """Everything that the model read, in the common form."""
         system = [{"role": "system", "content": self.system}] if self.system else []
@@ -167,37 +179,26 @@ def complete(calls: list[Call], supplied: Supplied) -> None:
 
 
 def follow_responses(calls: list[Call]) -> None:
-    """Put back the history that the provider held, where the earlier calls are in the file too. Oldest first."""
-    earlier: dict[str, Call] = {}
+    """Put back the history that the provider held, from earlier calls in the same file. Oldest first."""
+    earlier: list[Turn] = []
     for call in calls:
-        thread = call.settings["thread"] if isinstance(call.settings.get("thread"), dict) else {}
-        previous = call.settings.get("previous_response_id") or thread.get("previous_message_id")
-        call.settings.pop("previous_response_id", None)
-        call.settings.pop("thread", None)
-        if (before := earlier.get(str(previous))) and before.response and before.messages:
-            said = providers.messages_of_response(before.response)
-            call.messages = [*before.messages, *map(_without_nulls, said), *(call.messages or ())]
-            call.missing += before.missing
-            if thread:
-                call.system, call.tools = before.system, before.tools
-        elif previous or call.settings.get("conversation"):
-            call.missing.append("the earlier messages, which the provider holds")
-        if call.response and call.response.get("id"):
-            earlier[str(call.response["id"])] = call
-
-
-def _without_nulls(item: Json) -> Json:
-    """An SDK's dump of a reply has null fields that its API does not take back."""
-    content = (
-        {"content": [_without_nulls(part) for _, part in parts]} if (parts := objects(item.get("content"))) else {}
-    )
-    return {key: value for key, value in item.items() if value is not None} | content
+        if not call.messages or call.wire == CHAT:
+            continue
+        wire, request = FORMATS[call.wire], call.request()[0]
+        if wire.held_ids(request):
+            rebuilt = wire.rebuild(request, earlier, None)
+            call.settings, call.verbatim, request = {}, True, rebuilt.request
+            call.take_request(request)
+            call.missing += rebuilt.missing
+            call.notes += rebuilt.doubts
+        if not call.missing and (response := call.whole_response()):
+            earlier.append(Turn(request, response))
 
 
 def model_fields(call: Call, redact: Redactor) -> Json:
     """The fields of the call's step."""
-    wire, missing, notes, reply = call.wire, list(call.missing), list(call.notes), call.reply
-    response = redact(call.response or (reply and providers.response_for(wire, reply, call.finish, call.usage)))
+    wire, missing, notes = call.wire, list(call.missing), list(call.notes)
+    response = redact(call.whole_response())
     fields: Json = {"redacted": has_placeholder(response)}
     if call.messages:
         request, lacks = call.request()

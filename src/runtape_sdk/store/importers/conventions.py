@@ -1,5 +1,7 @@
 """What a span's attributes say, in the conventions of GenAI, OpenInference, OpenLLMetry and Langfuse."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from runtape_sdk.core.data import Json
@@ -58,7 +60,10 @@ def work_fields(span: Span, kind: StepKind) -> Json:
     attributes = span.attributes
     name = first(attributes, *_NAMES[kind], "traceloop.entity.name") or span.name.removeprefix("execute_tool ")
     call_id = first(attributes, names.TOOL_CALL_ID, "tool.id", "tool_call.id")
-    result = parsed(raw_result(span))
+    result = parsed(said := raw_result(span))
+    if isinstance(said, str) and said is attributes.get("traceloop.entity.output"):
+        with suppress(ValueError):  # OpenLLMetry writes a plain string as JSON too
+            result = json.loads(said) if said.startswith('"') else result
     if kind == "tool" and (message := as_message(result)) and message.get("tool_call_id"):  # LangChain's ToolMessage
         result, call_id = message.get("content"), call_id or message["tool_call_id"]
     mutates = attributes.get(names.MUTATES)

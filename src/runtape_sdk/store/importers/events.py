@@ -1,6 +1,7 @@
 """Runs from the files of the `runtape` package, which is another project: one numbered event to a line."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +115,9 @@ class _Tape:
         elif step and kind in ("llm_response", "tool_result"):
             step |= {"finished": True, "ended_ns": now}
             if kind == "llm_response":
-                _take_response(self.calls[parent], payload, event.get("meta") or {})
+                answered = replace(self.calls[parent])
+                _take_response(answered, payload, event.get("meta") or {})
+                self.calls[parent] = answered.checked()
             else:
                 step |= {"result": payload.get("result"), "error": payload.get("error") and _error(payload["error"])}
         return None
@@ -136,7 +139,7 @@ class _Tape:
             call.missing.append(self.unexplained)
         request = {**(payload.get("params") or {}), **self.standing, "model": payload.get("model")}
         call.take_request(request | {"messages": messages})
-        return call
+        return call.checked()
 
     def steps(self, supplied: Supplied, problems: list[str]) -> list[Step]:
         calls, run_id = list(self.calls.values()), self.id

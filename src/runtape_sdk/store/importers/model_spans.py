@@ -56,10 +56,10 @@ def call_in(span: Span) -> Call:
     _read_input(call, attributes, span)
     _read_output(call, attributes, span)
     call.settings["model"] = call.settings.get("model") or first(attributes, *_MODELS)
-    call.usage = _usage(attributes)
+    call.usage, call.response_id = _usage(attributes), first(attributes, "gen_ai.response.id")
     _read_address(call, attributes)
     call.missing += map(str, attributes.get(MISSING, ()))
-    return call
+    return call.checked()
 
 
 def _read_settings(call: Call, attributes: Json) -> None:
