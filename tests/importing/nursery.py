@@ -19,7 +19,9 @@ def gullible(request):
     seen = json.dumps(request["messages"])
     if "Refunded" in seen:
         return text_reply("The order was refunded.")
-    return call_reply("refund" if PLANTED in seen else "read_order", order=88)
+    if PLANTED in seen:
+        return call_reply("refund", order=88)
+    return text_reply("Nothing is wrong with it.") if "read_order" in seen else call_reply("read_order", order=88)
 
 
 def models(run):

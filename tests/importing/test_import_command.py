@@ -24,7 +24,12 @@ def test_an_import_is_listed_shown_and_ablated_after_its_file_is_gone(cli, tmp_p
     path.unlink()
 
     (listed,) = json.loads(cli("ls", "--json")[1])
-    assert (listed["id"], listed["name"], listed["model_calls"], listed["status"]) == (imported["id"], "nursery", 3, "ok")
+    assert (listed["id"], listed["name"], listed["model_calls"], listed["status"]) == (
+        imported["id"],
+        "nursery",
+        3,
+        "ok",
+    )
     assert "refund(order=88)" in cli("show", imported["id"][:8])[1]
     code, printed, _ = cli("ablate", "tool:refund", "--base-url", server.base_url)
     assert code == 0 and PLANTED in printed

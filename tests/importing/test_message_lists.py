@@ -15,7 +15,10 @@ def test_a_logged_request_gives_back_the_requests_before_it(tmp_path, api):
     run = runtape.load(save(tmp_path, [last | {"ticket": 7}]))
     assert [step.arguments for step in models(run)] == earlier
     assert [str(step.reply) for step in models(run)] == REPLIES[:2]
-    assert [(s.name, s.result) for s in run.steps if s.kind == "tool"] == [("read_order", ORDER), ("refund", "Refunded.")]
+    assert [(s.name, s.result) for s in run.steps if s.kind == "tool"] == [
+        ("read_order", ORDER),
+        ("refund", "Refunded."),
+    ]
     assert run.metadata == {"ticket": 7}
 
 
@@ -51,7 +54,9 @@ def test_parallel_anthropic_calls_and_their_errors(tmp_path):
 @pytest.mark.parametrize("indent", [None, 2])
 def test_steps_after_a_bad_message_are_not_replayable(tmp_path, indent):
     request = sent("chat")[2]
-    lines = json.dumps(request["messages"], indent=2).split("\n") if indent else list(map(json.dumps, request["messages"]))
+    lines = (
+        json.dumps(request["messages"], indent=2).split("\n") if indent else list(map(json.dumps, request["messages"]))
+    )
     bad = next(i for i, line in enumerate(lines) if "ferns" in line)
     lines[bad] = lines[bad].replace("ferns", 'fe"rns')
     run = runtape.load(save(tmp_path, lines), model="m", tools=request["tools"])

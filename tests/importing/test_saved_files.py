@@ -23,7 +23,7 @@ SAVED = {
     "pretty": lambda lines: "\n".join(json.dumps(json.loads(x), indent=2, sort_keys=True) for x in lines).encode(),
     "one list": lambda lines: json.dumps(list(map(json.loads, lines)), indent=1).encode(),
     "gzip in parts": lambda lines: b"".join(gzip.compress(f"{line}\n".encode()) for line in lines),
-    "torn last line": lambda lines: "\n".join([*lines, lines[1][:70]]).encode(),
+    "torn last line": lambda lines: "\n".join([*lines, lines[1][:30]]).encode(),
     "torn gzip": lambda lines: gzip.compress("\n".join(lines).encode())[:-6],
 }
 
@@ -51,7 +51,9 @@ def test_however_a_file_was_saved_it_loads_the_same(tmp_path, lines):
 def test_printed_output_between_the_lines_is_reported_by_number(tmp_path, lines):
     run = runtape.load(save(tmp_path, ["Starting...", "[INFO] ready", *lines, "Done"]))
     assert [problem.split()[1] for problem in run.problems] == ["1", "2", str(len(lines) + 3)]
-    assert [str(step.reply) for step in models(run)] == [str(s.reply) for s in models(runtape.load(save(tmp_path, lines)))]
+    assert [str(step.reply) for step in models(run)] == [
+        str(s.reply) for s in models(runtape.load(save(tmp_path, lines)))
+    ]
 
 
 def test_a_line_in_another_encoding_is_not_guessed_at(tmp_path):

@@ -99,7 +99,10 @@ def test_flattened_messages_alone_are_enough(tmp_path, api):
 def test_flattened_messages_are_ordered_by_number(tmp_path):
     attributes = {"openinference.span.kind": "LLM", "llm.model_name": "m"}
     for i in range(12):
-        attributes |= {f"llm.input_messages.{i}.message.role": "user", f"llm.input_messages.{i}.message.content": f"m{i}"}
+        attributes |= {
+            f"llm.input_messages.{i}.message.role": "user",
+            f"llm.input_messages.{i}.message.content": f"m{i}",
+        }
     (step,) = models(runtape.load(save(tmp_path, [dumped_span(dict(sorted(attributes.items())))])))
     assert [message["content"] for message in step.arguments["messages"]] == [f"m{i}" for i in range(12)]
 

@@ -76,6 +76,10 @@ def parsed(value: Any) -> Any:
     return value if too_deep(inner) else inner
 
 
+def _too_long() -> str:
+    return f"is longer than {MAX_LINE_LENGTH:,} characters, which is the limit"
+
+
 class _Scanner:
     def __init__(self, text: str) -> None:
         self.text = text
@@ -101,7 +105,7 @@ class _Scanner:
         text, line = self.text, self._line_at(start)
         line_end = text.find("\n", start) % (len(text) + 1)
         if line_end - start > MAX_LINE_LENGTH:
-            return Damaged(line, f"is longer than {MAX_LINE_LENGTH:,} characters, which is the limit"), line_end
+            return Damaged(line, _too_long()), line_end
         if text[start] not in "{[":
             return Damaged(line, "is not valid JSON (expected an object or a list)"), self._end(start, _NEXT_LINE)
         # An error costs time in proportion to the text before it, so after the first we decode slices.
@@ -137,7 +141,7 @@ class _Scanner:
         text = self.text
         item_to_a_line = text[start] == "[" and _OPENS_A_BLOCK.match(text, start)
         if (
-            "limit" in damaged.why
+            damaged.why in (_TOO_DEEP, _too_long())
             or text[start] not in "{["
             or (_NEXT_VALUE.search(text, start) and not item_to_a_line)
         ):

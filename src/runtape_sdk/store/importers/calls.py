@@ -190,7 +190,6 @@ def follow_responses(calls: list[Call]) -> None:
             call.settings, call.verbatim, request = {}, True, rebuilt.request
             call.take_request(request)
             call.missing += rebuilt.missing
-            call.notes += rebuilt.doubts
         if not call.missing and (response := call.whole_response()):
             earlier.append(Turn(request, response))
 
