@@ -62,7 +62,7 @@ def _whole_request(run: Run, step: Step) -> Any:
     if wire is None or not isinstance(request, dict) or not wire.held_ids(request):
         return request
     rebuilt = wire.rebuild(request, turns(takewhile(lambda other: other is not step, run.steps)), added_before(step))
-    return request if rebuilt.missing else rebuilt.request
+    return request if rebuilt.missing or rebuilt.unseen_start else rebuilt.request
 
 
 def _model_attributes(run: Run, step: Step) -> Json:

@@ -190,6 +190,8 @@ def follow_responses(calls: list[Call]) -> None:
             call.settings, call.verbatim, request = {}, True, rebuilt.request
             call.take_request(request)
             call.missing += rebuilt.missing
+            if rebuilt.unseen_start:
+                call.missing.append(f"the start of conversation {rebuilt.unseen_start}, which the provider holds")
         if not call.missing and (response := call.whole_response()):
             earlier.append(Turn(request, response))
 
