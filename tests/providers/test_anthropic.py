@@ -208,3 +208,13 @@ def test_the_text_of_a_document_is_in_pieces(claude):
     with runtape.trace("document"):
         claude.client().messages.create(**HELLO | {"messages": [{"role": "user", "content": [document]}]})
     assert " ".join(piece.text for piece in runtape.replay(runtape.load()).pieces) == MAIL["2"]
+
+
+def test_writing_to_the_cache_is_billed_at_its_own_price(claude):
+    recorded(messages_agent, claude.client().messages, model="claude-sonnet-4-5")
+
+    def bill(**usage):
+        claude.interfere = lambda request: (200, {"content": [], "stop_reason": "end_turn", "usage": usage})
+        return runtape.replay("tool:forward").sample(1, cache=False).data.bill.money
+
+    assert bill(cache_creation_input_tokens=1000) > bill(input_tokens=1000) > bill(cache_read_input_tokens=1000) > 0

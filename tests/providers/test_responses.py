@@ -145,9 +145,12 @@ def test_a_background_response_may_be_fetched_as_a_stream_or_never(responses):
     responses.rule = lambda request: text_reply("Noted.")
     client = responses.client()
     with runtape.trace("background") as run:
-        first, _ = (client.responses.create(model="stand-in", input="Go.", background=True) for _ in range(2))
+        first, second = (client.responses.create(model="stand-in", input="Go.", background=True) for _ in range(2))
         list(client.responses.retrieve(first.id, stream=True))
-    fetched, left = model_steps(run.load())
+        client.responses.create(model="stand-in", input="Go on.", previous_response_id=second.id)
+    fetched, left, after = model_steps(run.load())
+    with pytest.raises(CannotReplay, match="which the agent never read"):
+        runtape.replay(after).sample(1)
     assert (fetched.reply.text, left.reply, left.finished) == ("Noted.", None, False)
     assert len(runtape.replay(left).sample(1)) == 1
 

@@ -6,6 +6,7 @@ from typing import Any
 from runtape_sdk.core.data import Json
 from runtape_sdk.wire.base import Rebuilt, Turn, objects, without, without_nulls
 from runtape_sdk.wire.chains import follow
+from runtape_sdk.wire.openai_responses_stream import UNFINISHED
 
 _UNSEEN = "which the provider holds and no recorded call shows"
 
@@ -32,6 +33,8 @@ def rebuild(request: Json, earlier: Sequence[Turn], added: Json | None) -> Rebui
         return Rebuilt(request)
     links, lost = follow(request, earlier, _previous)
     missing = [] if lost is None else [f"the history up to response {lost}, {_UNSEEN}"]
+    unread = [link.response for link in links if link.response.get("status") in UNFINISHED]
+    missing += [f"the answer in response {r['id']}, which the agent never read" for r in unread if not _output(r)]
     items: list[Json] = []
     created = True
     if name := conversation_of(links[0].request if links else request):

@@ -8,7 +8,7 @@ from runtape_sdk.wire.base import objects, without
 
 UNFINISHED = ("queued", "in_progress")
 _CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
-_PART_FIELDS = {"output_text": "text", "refusal": "refusal"}
+_PART_FIELDS = {"output_text": "text", "summary_text": "text", "refusal": "refusal"}
 _DELTAS = ("output_text", "refusal", "function_call_arguments", "custom_tool_call_input")
 _DELTA_EVENTS = frozenset(f"response.{name}.delta" for name in _DELTAS)
 
@@ -64,13 +64,14 @@ def _named_events(response: Json) -> Iterator[tuple[str, Json]]:
     for index, item in objects(response.get("output")):
         kind, at = item.get("type"), {"output_index": index, "item_id": item.get("id")}
         key = _CALL_FIELDS.get(str(kind))
-        blank: dict[str, Any] = {key: ""} if key else {"content": []} if kind == "message" else {}
+        parts = {"message": "content", "reasoning": "summary"}.get(str(kind))
+        blank: dict[str, Any] = {key: ""} if key else {parts: []} if parts else {}
         yield "output_item.added", {"output_index": index, "item": item | blank}
         if key:
             yield f"{kind}_{key}.delta", at | {"delta": item.get(key)}
             yield f"{kind}_{key}.done", at | {key: item.get(key), "name": item.get("name")}
-        for position, part in objects(item.get("content") if kind == "message" else None):
-            yield from _part_events(part, at | {"content_index": position})
+        for position, part in objects(item.get(parts) if parts else None):
+            yield from _part_events(part, at | {f"{parts}_index": position})
         yield "output_item.done", {"output_index": index, "item": item}
     status = response.get("status")
     yield status if status in ("failed", "incomplete") else "completed", {"response": response}
@@ -79,8 +80,11 @@ def _named_events(response: Json) -> Iterator[tuple[str, Json]]:
 def _part_events(part: Json, at: Json) -> Iterator[tuple[str, Json]]:
     kind = str(part.get("type"))
     key = _PART_FIELDS.get(kind)
-    yield "content_part.added", at | {"part": part | ({key: ""} if key else {})}
+    of_part, of_text = (
+        ("reasoning_summary_part", f"reasoning_{kind}") if "summary_index" in at else ("content_part", kind)
+    )
+    yield f"{of_part}.added", at | {"part": part | ({key: ""} if key else {})}
     if key:
-        yield f"{kind}.delta", at | {"delta": part.get(key), "logprobs": []}
-        yield f"{kind}.done", at | {key: part.get(key), "logprobs": []}
-    yield "content_part.done", at | {"part": part}
+        yield f"{of_text}.delta", at | {"delta": part.get(key), "logprobs": []}
+        yield f"{of_text}.done", at | {key: part.get(key), "logprobs": []}
+    yield f"{of_part}.done", at | {"part": part}

@@ -1,0 +1,120 @@
+"""Gets a step's edited requests answered: by the recorded endpoint, by another, or by a model of the user's."""
+
+import threading
+
+from runtape_sdk.capture.clients import NO_ADDRESS, recall_client
+from runtape_sdk.capture.integrations import Connection
+from runtape_sdk.capture.shield import warn_once
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import BadOption, CannotReplay, ProviderError
+from runtape_sdk.engine.held import read_start
+from runtape_sdk.engine.models import ModelLike, OwnModel, drive
+from runtape_sdk.engine.point import Point
+from runtape_sdk.engine.routing import route
+from runtape_sdk.store import names
+
+_LARGEST_BATCH = 16
+
+
+class Delivery:
+    """It connects when the first request is sent, so a dry run needs no key."""
+
+    def __init__(self, point: Point, model: ModelLike | None, base_url: str | None) -> None:
+        self._point, self._wire, endpoint = point, point.wire, point.endpoint
+        self.own = _own_model(point, model, base_url)
+        self.identity: list[object] | None
+        """Equal where answers are interchangeable. None keeps them out of the cache."""
+        if self.own:
+            self.url = ""
+            self.identity = [self.own.identity, self._wire.name] if self.own.identity else None
+        else:
+            self.url, self._connect = route(endpoint, base_url, point.model_step.attributes.get(names.PROVIDER))
+            self.identity = [self.url, self._wire.name, endpoint.headers, endpoint.query]
+            self.identity += [point.unseen_start] if point.unseen_start else []
+        if "/deployments/" in self.url and base_url is None and model not in (None, point.model_step.name):
+            raise BadOption(
+                "This call went to one Azure deployment, which answers whatever model is named. To ask another, "
+                f"also pass base_url={self.url.partition('/deployments/')[0]!r}."
+            )
+        self.batch_limit = _LARGEST_BATCH if self._wire.batch_field and not self.own else 1
+        self.notes: list[str] = []
+        self._start: list[Json] | None = None if point.unseen_start else []
+        self._complaint = ""
+        self._connection: Connection | None = None
+        self._lock = threading.RLock()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        if self.own:
+            self.own.close()
+
+    def send(self, request: Json, count: int) -> tuple[Json, int]:
+        """The response, and how many samples were asked for in the end."""
+        # Once a refusal has been mended in one arm it is mended in all, so that they differ by their edits alone.
+        request = self._wire.after_refusal(self._with_start(request), self._complaint)
+        try:
+            return self._send_batch(request, count)
+        except ProviderError as error:
+            mended = self._wire.after_refusal(request, str(error))
+            if error.transient or mended == request:
+                raise
+            self._complaint = str(error)
+            self._note("The provider refused the recorded thinking or reasoning, so the reruns go without it.")
+        return self._send_batch(mended, count)
+
+    def _note(self, text: str) -> None:
+        with self._lock:
+            if text not in self.notes:
+                self.notes.append(text)
+                warn_once(text, text)
+
+    def _connected(self) -> Connection:
+        with self._lock:
+            self._connection = self._connection or self._connect()
+            return self._connection
+
+    def _with_start(self, request: Json) -> Json:
+        """What a conversation held before recording began goes first in every arm. Reading it changes nothing."""
+        with self._lock:
+            if self._start is None:
+                point, name = self._point, str(self._point.unseen_start)
+                items = read_start(None if self.own else self._connected(), name, point.request, point.model_step)
+                self._start = self._wire.for_resend({"input": items or []})["input"]
+                if items != []:
+                    fate = "was read from the provider, and is sent but not examined" if items else "is left out"
+                    self._note(f"Conversation {name} began before recording did. What it held by then {fate}.")
+        return request | {"input": [*self._start, *request["input"]]} if self._start else request
+
+    def _send_batch(self, request: Json, count: int) -> tuple[Json, int]:
+        if self.own:
+            return self.own.respond(request), 1
+        connection, refused = self._connected(), False
+        while count > 1 and self._wire.batch_field:
+            try:
+                response = connection.send(request | {self._wire.batch_field: count})
+                break
+            except ProviderError as error:
+                if error.status not in (400, 422, 500, 501):
+                    raise
+                refused, count = True, min(count // 2, self.batch_limit)
+        else:
+            response = connection.send(request)  # without the field: some models refuse even n=1
+        if refused:  # only now is it known that the batch was at fault, and not the request
+            self.batch_limit = min(self.batch_limit, count)
+        return response, count
+
+
+def _own_model(point: Point, model: ModelLike | None, base_url: str | None) -> OwnModel | None:
+    if model is not None and not isinstance(model, str):
+        if base_url is not None:
+            raise BadOption("base_url has no use when model is a function or an object. Give one or the other.")
+        return drive(model, point.wire)
+    if point.endpoint.base_url != NO_ADDRESS or base_url is not None:
+        return None
+    if model is None and (recorded := recall_client(point.endpoint.client)) is not None:
+        return drive(recorded, point.wire)
+    raise CannotReplay(
+        f"Step {point.model_step.span_id} was answered by a model object ({point.model_step.name}), not at an address "
+        "that we know. Pass that object as model=, or a model's name together with base_url=."
+    )
