@@ -1,6 +1,7 @@
 """Going on from a step, with and without changes."""
 
 import asyncio
+import inspect
 import json
 import sqlite3
 
@@ -9,8 +10,11 @@ import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk.core.errors import BadOption, CannotReplay, ProviderError
+from runtape_sdk.engine.engine import Engine
+from runtape_sdk.engine.rerun import Rerun
+from runtape_sdk.engine.script import Script
 from runtape_sdk.playback import AddRule, Remove, ReplayMiss
-from runtape_sdk.testing import call_reply
+from runtape_sdk.testing import call_reply, text_reply
 
 
 def sources(run):
@@ -245,3 +249,41 @@ def test_cancelling_stops_the_spending(shop):
 def test_bad_options_are_named(shop, options, message):
     with pytest.raises(BadOption, match=message):
         runtape.replay(shop.record()).resume(shop.agent, **options)
+
+
+def test_a_secret_in_a_result_does_not_make_the_next_request_a_miss(shop):
+    shop.tools["get_order"] = runtape.tool("get_order")(lambda order: {"password": "abc", "total": 40})
+    assert runtape.replay(shop.record()).resume(shop.agent, live=False).value == shop.answer
+
+
+def test_tools_that_are_decorated_only_when_they_are_called_are_accepted(shop):
+    refund = inspect.unwrap(shop.tools["refund"])
+    shop.tools["refund"] = lambda **arguments: runtape.tool(refund)(**arguments)
+    assert (runtape.replay(shop.record()).resume(shop.agent, live=False).value, shop.ran) == (shop.answer, [])
+
+
+def test_parallel_branches_get_their_own_replies_in_any_order(shop):
+    client = shop.server.client(openai.AsyncOpenAI)
+    shop.server.rule = lambda request: text_reply(request["messages"][0]["content"].upper())
+
+    async def ask(text):
+        reply = await client.chat.completions.create(model="clerk", messages=[{"role": "user", "content": text}])
+        return reply.choices[0].message.content
+
+    @runtape.trace
+    async def agent(words):
+        return await ask(" ".join(await asyncio.gather(*map(ask, words))))
+
+    asyncio.run(agent(["one", "two", "three"]))
+    point = runtape.replay(shop.forget().steps[-1])
+    again = point.resume(agent, args={"words": ["three", "two!", "one"]})
+    assert (again.value, again.bill.samples) == ("THREE TWO ONE", 1)
+
+
+def test_the_engine_runs_many_replays_at_once_within_one_budget(shop):
+    run = shop.record()
+    with Engine(runtape.Budget(replays=6)) as engine:
+        script = Script(start=run.steps[2], tools=lambda name, arguments: {"total": 7} if name == "get_order" else name)
+        played = engine.sample([(Rerun(run, shop.agent, script, engine.ledger), 10)])[0]
+    assert [each.value for each in played] == ['Done: "refund"'] * 6
+    assert (engine.bill.replays, engine.bill.samples, len({each.run.id for each in played})) == (6, 12, 6)

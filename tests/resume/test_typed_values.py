@@ -267,3 +267,15 @@ def test_equal_calls_get_their_results_in_order_and_parallel_ones_by_their_argum
     asyncio.run(agent("aab"))
     again = runtape.replay(runtape.load()).resume(agent, live=False, args={"names": "baa", "fresh": False})
     assert again.value == [("b", 2), ("a", 0), ("a", 1)]
+
+
+def test_a_stored_run_still_gives_its_types_back():
+    look = runtape.tool("look")(lambda name: pytest.fail("It ran."))
+
+    def agent(day):
+        with pytest.raises(FileNotFoundError) as error:
+            look("absent")
+        return day, look("totals"), error.value.errno
+
+    point = runtape.replay(Path(__file__).parents[1] / "data" / "run-typed-values-1.jsonl")
+    assert point.resume(agent, live=False).value == (datetime.date(2024, 2, 29), {1: (Decimal("1.10"), b"\xff")}, 2)

@@ -4,6 +4,7 @@ The decision is taken when the request is built, where it can still be edited be
 out where the HTTP client would touch the network.
 """
 
+import asyncio
 import copy
 import datetime
 import json
@@ -110,8 +111,6 @@ def _send_async(wrapped: Any, http: Any, args: Arguments, kwargs: Json) -> Any:
 
 
 async def _planned_async(plan: _Plan, send: Any, http: Any, request: Any) -> Any:
-    import asyncio
-
     if isinstance(plan.answer, Taped):
         await asyncio.sleep(plan.answer.delay)
         return _from_tape(plan, plan.answer, request)

@@ -61,7 +61,7 @@ class Trace:
             return in_span(
                 body,
                 lambda args, kwargs: watching(
-                    open_agent(name, named(args, kwargs), self._metadata, where), self._state
+                    open_agent(name, named(args, kwargs), self._metadata, where), self._watched
                 ),
             )
 

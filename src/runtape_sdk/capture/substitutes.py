@@ -1,5 +1,6 @@
 """A substitute, in the form of the function that it stands in for: plain, async or a generator."""
 
+import asyncio
 import inspect
 import time
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
@@ -20,8 +21,6 @@ def result_of(substitute: Substitute) -> Any:
 
 
 async def result_of_async(substitute: Substitute) -> Any:
-    import asyncio
-
     await asyncio.sleep(substitute.delay)
     result = substitute.produce()
     return await result if inspect.iscoroutine(result) else result

@@ -86,7 +86,7 @@ class Interception:
         if known_as & reach.decorated:
             return True
         if step:
-            return not (step.attributes.get(names.DECORATED) and step.name in reach.bare)
+            return reach.decorates or not (step.attributes.get(names.DECORATED) and step.name in reach.bare)
         # A name that the model made up has no code behind it.
         return name not in reach.bare and bool(offered) and name not in offered
 

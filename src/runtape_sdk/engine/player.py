@@ -175,12 +175,13 @@ class Player:
         if step is None:
             nearest = tape.next_request(format_name, stored, above)
             due = nearest is not None and tape.is_before_start(nearest.step)
-            if (due and script.strict) or not (due or script.live):
+            changed = nearest is not None and nearest.differences
+            if (due and changed and script.strict) or not (due or script.live):
                 raise model_miss(nearest, live=script.live)
             if nearest is None:
                 return None
             step = nearest.step
-            if due and nearest.differences and not (self.replaced or script.tools or script.responses):
+            if due and changed and not (self.replaced or script.tools or script.responses):
                 what = f"Step {step.span_id} gave its recorded reply to a request that has changed"
                 self.notes.setdefault("changed", f"{what} ({nearest.differences[0]}).")
         tape.use(step)

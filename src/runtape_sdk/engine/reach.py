@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from runtape_sdk.capture.decorators import TOOL_MARK
+from runtape_sdk.capture.decorators import TOOL_MARK, tool
 
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 500
@@ -25,6 +25,8 @@ class Reach:
     bare: dict[str, str] = field(default_factory=dict)
     """By name, where each function without it is defined."""
     classes: list[type] = field(default_factory=list)
+    decorates: bool = False
+    """Whether the code applies `runtape.tool` as it runs, so that a bare function may yet become a tool."""
 
 
 def reach_of(agent: Any, others: Iterable[Any] = ()) -> Reach:
@@ -38,7 +40,9 @@ def reach_of(agent: Any, others: Iterable[Any] = ()) -> Reach:
         if id(item) in seen or type(item) in (str, int, float, bytes, bool, type(None)):
             continue
         seen[id(item)] = item
-        if type(item) is FunctionType:
+        if item is tool:
+            reach.decorates = True
+        elif type(item) is FunctionType:
             if isinstance(name := vars(item).get(TOOL_MARK), str):
                 reach.decorated.add(name)
                 tool_bodies.add(id(inspect.unwrap(item)))
@@ -61,6 +65,7 @@ def _referred_to(item: Any, own: str) -> list[Any]:
         mentioned = set(_names(item.__code__))
         # A name may be a global, or a module that is imported in the body. With globals(), any global is in reach.
         used = [value for name, value in list(item.__globals__.items()) if {name, "globals"} & mentioned]
+        used += [tool] if "tool" in mentioned and any(value is sys.modules["runtape_sdk"] for value in used) else []
         used += [sys.modules[name] for name in mentioned if name in sys.modules]
         return [
             *(cell.cell_contents for cell in cells),

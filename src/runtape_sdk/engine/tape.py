@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.differences import differences
 from runtape_sdk.core.matching import same_value
-from runtape_sdk.core.redaction import redact_text, redact_value
+from runtape_sdk.core.redaction import PLACEHOLDER, redact_text, redact_value
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.core.values import plain
 from runtape_sdk.store import names
@@ -101,7 +101,9 @@ class Tape:
             return None
         first = waiting[0]
         due = [first, *(step for step in waiting[1:] if step.started_ns < (first.ended_ns or 0))]
-        return _nearest(((step, _comparable(step.arguments)) for step in due), _comparable(request), _equal)
+        return _nearest(
+            ((step, _comparable(step.arguments)) for step in due), _comparable(request), _same_but_for_secrets
+        )
 
     def _unused_models(self, format_name: str, tools_above: tuple[str, ...]) -> list[Step]:
         return [
@@ -138,8 +140,17 @@ def is_real_tool(step: Step) -> bool:
     return step.kind == "tool" and not step.attributes.get(names.PASSES)
 
 
-def _equal(one: Any, other: Any) -> bool:
-    return bool(one == other)
+def _same_but_for_secrets(one: Any, other: Any) -> bool:
+    """A secret may be redacted in a tool's result and not in the text that the agent made of it."""
+    if not (isinstance(one, str) and isinstance(other, str) and PLACEHOLDER.search(other)):
+        return bool(one == other)
+    first, *between, last = PLACEHOLDER.split(other)
+    position = len(first)
+    for part in between:
+        if (position := one.find(part, position)) < 0:
+            return False
+        position += len(part)
+    return one.startswith(first) and one.endswith(last) and position <= len(one) - len(last)
 
 
 def _same_arguments(one: Any, other: Any) -> bool:
