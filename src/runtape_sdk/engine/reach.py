@@ -40,9 +40,8 @@ def reach_of(agent: Any, others: Iterable[Any] = ()) -> Reach:
         if id(item) in seen or type(item) in (str, int, float, bytes, bool, type(None)):
             continue
         seen[id(item)] = item
-        if item is tool:
-            reach.decorates = True
-        elif type(item) is FunctionType:
+        if type(item) is FunctionType:
+            reach.decorates |= _applies_tool(item) and _is_users(item.__module__, own)
             if isinstance(name := vars(item).get(TOOL_MARK), str):
                 reach.decorated.add(name)
                 tool_bodies.add(id(inspect.unwrap(item)))
@@ -65,7 +64,6 @@ def _referred_to(item: Any, own: str) -> list[Any]:
         mentioned = set(_names(item.__code__))
         # A name may be a global, or a module that is imported in the body. With globals(), any global is in reach.
         used = [value for name, value in list(item.__globals__.items()) if {name, "globals"} & mentioned]
-        used += [tool] if "tool" in mentioned and any(value is sys.modules["runtape_sdk"] for value in used) else []
         used += [sys.modules[name] for name in mentioned if name in sys.modules]
         return [
             *(cell.cell_contents for cell in cells),
@@ -93,6 +91,16 @@ def _referred_to(item: Any, own: str) -> list[Any]:
         return [kind, *object.__getattribute__(item, "__dict__").values()]
     except AttributeError:
         return [kind]
+
+
+def _applies_tool(function: FunctionType) -> bool:
+    """To a function from elsewhere, that is. One that defines its own tools, or only sets up, does not count."""
+    code = function.__code__
+    inner = (constant.co_name for constant in code.co_consts if isinstance(constant, CodeType))
+    if "tool" not in code.co_names or code.co_name == "__init__" or any(name.isidentifier() for name in inner):
+        return False
+    ours = (tool, sys.modules["runtape_sdk"])
+    return any(function.__globals__.get(name) is one for name in code.co_names for one in ours)
 
 
 def _names(code: CodeType) -> Iterator[str]:
