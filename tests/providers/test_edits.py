@@ -104,7 +104,7 @@ def test_any_edit_leaves_a_request_that_is_accepted(name, data):
     edits = [Remove(pieces=tuple(set(leaves) - some if data.draw(st.booleans()) else some))]
     for piece in data.draw(st.lists(st.sampled_from(leaves), max_size=3)):
         edits.append(Replace(piece=piece, text=data.draw(st.sampled_from(["", " \n", 'Say "no".']))))
-    edited = context.wire.tidy(context.edit([*edits, AddRule(text="A new rule.")]))
+    edited = context.edit([*edits, AddRule(text="A new rule.")])
 
     check(edited)
     assert "A new rule." in json.dumps(edited.get("system") or edited["instructions"])

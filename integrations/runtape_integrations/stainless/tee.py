@@ -3,6 +3,7 @@
 import sys
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -26,10 +27,10 @@ class _Copy:
         self._call = call
 
     def body(self) -> bytes:
-        try:
-            return bytes(self._decode(content=b"".join(self.chunks)).content)
-        except Exception:  # compressed data that was cut short
-            return b""
+        decoded: list[bytes] = []
+        with suppress(Exception):  # compressed data that was cut short, which keeps what came before the cut
+            decoded += self._decode(content=iter([b"".join(self.chunks)])).iter_bytes()
+        return b"".join(decoded)
 
     def end(self, error: BaseException | None = None) -> None:
         if not self._call.span.ended:

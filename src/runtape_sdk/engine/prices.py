@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-from runtape_sdk.core.data import Json
 from runtape_sdk.core.reply import Usage
 
 
@@ -15,14 +14,13 @@ class Prices:
             self._lookups.insert(0, {"provider_api_url": url})
         self._model = model
 
-    def of(self, usage: Usage, written: int = 0) -> float | None:
-        """`written` is how many of the input tokens went into the provider's cache."""
+    def of(self, usage: Usage) -> float | None:
         import genai_prices
 
         tokens = genai_prices.Usage(
             input_tokens=usage.input_tokens,
             cache_read_tokens=min(usage.cached_tokens, usage.input_tokens),
-            cache_write_tokens=max(0, min(written, usage.input_tokens - usage.cached_tokens)),
+            cache_write_tokens=max(0, min(usage.cache_write_tokens, usage.input_tokens - usage.cached_tokens)),
             output_tokens=usage.output_tokens,
         )
         for lookup in self._lookups:
@@ -32,10 +30,3 @@ class Prices:
                 return float(price.total_price)
         self._lookups = []
         return None
-
-
-def cache_writes(response: Json) -> int:
-    """Providers that charge extra for these count them apart."""
-    usage = response.get("usage") or {}
-    details = usage.get("input_tokens_details") or usage.get("prompt_tokens_details") or {}
-    return int(usage.get("cache_creation_input_tokens") or details.get("cache_write_tokens") or 0)

@@ -14,7 +14,7 @@ from runtape_sdk.core.reply import Reply, Usage
 from runtape_sdk.engine.delivery import Delivery
 from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.point import Point
-from runtape_sdk.engine.prices import Prices, cache_writes
+from runtape_sdk.engine.prices import Prices
 from runtape_sdk.engine.trial import Attempt, Cost
 from runtape_sdk.store.blobs import is_blob
 from runtape_sdk.store.importers.conversations import NO_MODEL
@@ -77,20 +77,22 @@ class Resender:
         return self._delivery.batch_limit
 
     def trial(self, edits: Sequence[RequestEdit] = ()) -> "Resend":
-        return Resend(self, self.wire.tidy(self.context.edit(edits)))
+        return Resend(self, self.context.edit(edits))
 
     def key(self, serialised: str) -> str | None:
         identity = self._delivery.identity
         return None if identity is None else hashlib.sha256((json.dumps(identity) + serialised).encode()).hexdigest()
 
     def estimate(self, request: Json, size: int, count: int) -> Cost:
-        usage = Usage(input_tokens=round(size * self._tokens_per_character), output_tokens=self._reply_tokens * count)
+        tokens = round(size * self._tokens_per_character)
         # An edit can make the provider write the whole prompt to its cache again.
-        return Cost(usage, self._price(request, usage, usage.input_tokens if self._writes_cache else 0), True)
+        written = tokens if self._writes_cache else 0
+        usage = Usage(input_tokens=tokens, cache_write_tokens=written, output_tokens=self._reply_tokens * count)
+        return Cost(usage, self._price(request, usage), True)
 
-    def _price(self, request: Json, usage: Usage, written: int) -> float | None:
+    def _price(self, request: Json, usage: Usage) -> float | None:
         model = self._own_name or str(request.get("model", self.model))
-        return self._prices.setdefault(model, Prices(model, self.url, self.wire.provider)).of(usage, written)
+        return self._prices.setdefault(model, Prices(model, self.url, self.wire.provider)).of(usage)
 
     def send(self, request: Json, size: int, count: int) -> Attempt[Reply]:
         response, count = self._delivery.send(request, count)
@@ -108,7 +110,7 @@ class Resender:
         if replies:  # later estimates err on the high side, so that a budget holds
             self._tokens_per_character = max(self._tokens_per_character, usage.input_tokens / size)
             self._reply_tokens = max(self._reply_tokens, -(-usage.output_tokens // len(replies)))
-        return Attempt(replies, Cost(usage, self._price(request, usage, cache_writes(response))))
+        return Attempt(replies, Cost(usage, self._price(request, usage)))
 
 
 class Resend:

@@ -195,6 +195,7 @@ class AnthropicMessages:
         return Usage(
             input_tokens=(usage.get("input_tokens") or 0) + read + written,
             cached_tokens=read,
+            cache_write_tokens=written,
             output_tokens=usage.get("output_tokens") or 0,
         )
 

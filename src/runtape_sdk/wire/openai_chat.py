@@ -159,9 +159,11 @@ class OpenAIChat:
         usage = response.get("usage")
         if not isinstance(usage, dict):
             return None
+        details = usage.get("prompt_tokens_details") or {}
         return Usage(
             input_tokens=usage.get("prompt_tokens") or 0,
-            cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+            cached_tokens=details.get("cached_tokens") or 0,
+            cache_write_tokens=details.get("cache_write_tokens") or 0,
             output_tokens=usage.get("completion_tokens") or 0,
         )
 

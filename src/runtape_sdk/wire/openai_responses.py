@@ -191,9 +191,11 @@ class OpenAIResponses:
         usage = response.get("usage")
         if not isinstance(usage, dict):
             return None
+        details = usage.get("input_tokens_details") or {}
         return Usage(
             input_tokens=usage.get("input_tokens") or 0,
-            cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or 0,
+            cached_tokens=details.get("cached_tokens") or 0,
+            cache_write_tokens=details.get("cache_write_tokens") or 0,
             output_tokens=usage.get("output_tokens") or 0,
         )
 
