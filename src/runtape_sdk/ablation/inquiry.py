@@ -22,8 +22,9 @@ _ARMS_A_ROUND = 4
 _WORTH_A_HEARING = 0.8
 _STILL_WORTH_HEARING = 0.25
 _COMPLETE = 0.9
-_WORTH_ACQUITTING = 0.85
-_SURELY_DRIFT = 0.8
+_WORTH_ACQUITTING = 0.5
+_NOTHING_HIDDEN = 0.85
+_SURELY_DRIFT = 0.85
 _DRIFT_FACTOR = math.log(50)
 _PATIENCE = 30
 """After this many bad replies, a search that is not settling has met a model that its explanations do not fit."""
@@ -40,7 +41,7 @@ class Inquiry:
         self.belief = Belief(space, self._seen, [], rng)
         self.convicted: list[Explanation] = []
         self.drift: Change | None = None
-        self._bad_at_conviction = 0
+        self._bad_at_ruling = 0
         self._probed: dict[int, int] = {}
 
     def run(self) -> Verdict:
@@ -74,7 +75,9 @@ class Inquiry:
             return None if self._probe_needs() else "cause"
         if candidate := self._candidate(leader, chance):
             self._hear(candidate)
-        elif belief.no_cause >= _WORTH_ACQUITTING and hits and not self.convicted:
+        elif self._is_acquitted():
+            return "no_cause"
+        elif self._is_worth_acquitting() and hits:
             return self._acquit()
         else:
             self._stage("searching")
@@ -94,14 +97,26 @@ class Inquiry:
 
     def _is_complete(self, leader: Explanation, chance: float) -> bool:
         """A convicted piece may have a partner. The search for one ends when none is likely, or it takes too long."""
-        waited = self._bad_replies() - self._bad_at_conviction
+        waited = self._bad_replies() - self._bad_at_ruling
         if self.court.has_convicted(leader):
             return chance >= _COMPLETE - 0.5 * waited / _PATIENCE
         return waited >= _PATIENCE * (2 if self.court.has_opened(leader) else 1) or self.belief.no_cause > 0.5
 
+    def _impatience(self) -> float:
+        return min(0.4, max(0, self._bad_replies() / _PATIENCE - 1) / 3)
+
+    def _is_worth_acquitting(self) -> bool:
+        is_open = (self.acquittal.smallest_effect is None or self.drift is not None) and not self.convicted
+        return is_open and self.belief.no_cause >= _WORTH_ACQUITTING - self._impatience()
+
+    def _is_acquitted(self) -> bool:
+        """Removing everything can hide a cause, by removing a rule that it overrides, so the search must agree."""
+        if self.acquittal.smallest_effect is None or self.convicted or self.drift:
+            return False
+        return self.belief.no_cause >= _NOTHING_HIDDEN - (self._bad_replies() - self._bad_at_ruling) / _PATIENCE
+
     def _candidate(self, leader: Explanation, chance: float) -> Explanation | None:
-        impatience = min(0.4, max(0, self._bad_replies() / _PATIENCE - 1) / 3)
-        bar = _STILL_WORTH_HEARING if self.court.has_opened(leader) else _WORTH_A_HEARING - impatience
+        bar = _STILL_WORTH_HEARING if self.court.has_opened(leader) else _WORTH_A_HEARING - self._impatience()
         if chance >= bar and not self.court.has_convicted(leader):
             return leader
         if self.convicted or len(self._seen.timeline) < self._last_resort_after or self.belief.no_cause > 0.3:
@@ -120,7 +135,7 @@ class Inquiry:
         self.court.hear(candidate, *self.belief.rates_under(candidate))
         if self.court.has_convicted(candidate):
             self.convicted.append(candidate)
-            self._bad_at_conviction = self._bad_replies()
+            self._bad_at_ruling = self._bad_replies()
 
     def _acquit(self) -> Verdict | None:
         if self._probe_needs():
@@ -129,7 +144,8 @@ class Inquiry:
             return "inconclusive"  # the provider that made the call is gone, so nothing can be ruled out about it
         self._stage("ruling out")
         self.acquittal.hear(self._spared(), self.belief.safe_share(), self.belief.rates_under(NO_CAUSE)[0])
-        return None if self.acquittal.smallest_effect is None else "no_cause"
+        self._bad_at_ruling = self._bad_replies()
+        return None
 
     def _spared(self) -> Mask:
         spared = ~self._seen.whole

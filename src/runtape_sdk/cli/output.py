@@ -15,6 +15,7 @@ from runtape_sdk.core.budget import Bill
 from runtape_sdk.core.values import plain
 from runtape_sdk.engine.engine import Progress
 from runtape_sdk.report.terminal import plain_text, visible
+from runtape_sdk.repro.jobs import report_progress
 
 
 class Exit(IntEnum):
@@ -56,5 +57,6 @@ def progress_bar(limit: int | None, unit: str = "samples") -> Iterator[Progress]
 
         def update(stage: str, bill: Bill) -> None:
             bar.update(task, description=visible(stage), completed=getattr(bill, unit))
+            report_progress(stage, bill)
 
         yield update

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-_EACH_SIDE = 2
+_EACH_SIDE = 4
 
 
 class Change(NamedTuple):

@@ -31,6 +31,7 @@ class Packer:
     def __init__(self, clean: Cleaner) -> None:
         self._clean = clean
         self._numbers: dict[bytes, int] = {}
+        self._last_lists: dict[str, tuple[bytes, list[int]]] = {}
         self._redacted: set[int] = set()
         self._count = 0
 
@@ -44,7 +45,7 @@ class Packer:
             if key in inline:
                 packed[key] = inline[key]
                 continue
-            numbers = [self._number(item, new_items) for item in (value if isinstance(value, list) else [value])]
+            numbers = self._list(key, value, new_items) if isinstance(value, list) else [self._number(value, new_items)]
             packed[key] = _ranges(numbers) if isinstance(value, list) else {"item": numbers[0]}
             used += numbers
         return Packed(packed, new_items, redacted or not self._redacted.isdisjoint(used))
@@ -52,12 +53,19 @@ class Packer:
     def forget(self) -> None:
         """Items that may not have reached the file are written again when they next occur."""
         self._numbers.clear()
+        self._last_lists.clear()
+
+    def _list(self, key: str, items: list[Any], new_items: Json) -> list[int]:
+        """A conversation usually only grows, and one comparison of its start is cheaper than one for each message."""
+        text = _serialised(items)[:-1] + b","
+        last_text, numbers = self._last_lists.get(key, (b"", []))
+        numbers = numbers if text.startswith(last_text) else []
+        numbers = numbers + [self._number(item, new_items) for item in items[len(numbers) :]]
+        self._last_lists[key] = (text, numbers)
+        return numbers
 
     def _number(self, item: Any, new_items: Json) -> int:
-        try:
-            key = to_json(item)
-        except PydanticSerializationError:
-            key = json.dumps(item).encode()
+        key = _serialised(item)
         if len(key) > _HASH_ABOVE:
             key = hashlib.sha256(key).digest()
         number = self._numbers.get(key)
@@ -68,6 +76,13 @@ class Packer:
             if redacted:
                 self._redacted.add(number)
         return number
+
+
+def _serialised(value: Any) -> bytes:
+    try:
+        return to_json(value)
+    except PydanticSerializationError:  # a lone surrogate
+        return json.dumps(value).encode()
 
 
 def _ranges(numbers: list[int]) -> list[list[int]]:
