@@ -50,6 +50,7 @@ class Bill(Frozen):
     errors: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     output_tokens: int = 0
     tokens_estimated: bool = False
     """True when the provider left out its usage, so that tokens were estimated from the size of the text."""

@@ -46,6 +46,7 @@ class Usage(Frozen):
     input_tokens: int = 0
     """All of the prompt, cached tokens included."""
     cached_tokens: int = 0
+    cache_write_tokens: int = 0
     output_tokens: int = 0
 
     @property
