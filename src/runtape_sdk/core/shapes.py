@@ -22,6 +22,7 @@ from runtape_sdk.core.values import plain
 Shape = Json | None
 
 _JSON = frozenset({str, int, bool, type(None)})
+_TEXT = frozenset({str})
 _MAX_DEPTH = 64
 _SCALARS = {datetime.date: "date", datetime.time: "time", Decimal: "decimal", UUID: "uuid", Path: "path"}
 _SEQUENCES = {list: "list", tuple: "tuple", deque: "deque", set: "set", frozenset: "frozenset"}
@@ -42,9 +43,14 @@ def shape_of(value: Any, _within: tuple[int, ...] = ()) -> Shape:
     kind = type(value)
     if kind in _JSON:
         return None
-    if kind is not dict and kind is not list:
-        if isinstance(value, enum.Enum):
-            return {"is": "enum", "class": class_name(kind), "value": shape_of(value.value, _within)}
+    # This runs for every tool call, so the commonest cases come first.
+    if kind is dict and _JSON.issuperset(map(type, value.values())) and _TEXT.issuperset(map(type, value)):
+        return None
+    if kind in _SCALARS:
+        return {"is": _SCALARS[kind]}
+    if isinstance(value, enum.Enum):
+        return {"is": "enum", "class": class_name(kind), "value": shape_of(value.value, _within)}
+    if kind is not dict and kind is not list and not hasattr(kind, "__dataclass_fields__"):
         if isinstance(value, float):
             return None if math.isfinite(value) else {"is": "float"}
         if isinstance(value, str | int):

@@ -18,7 +18,7 @@ from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Endpoint, Step
 from runtape_sdk.core.run_interventions import ReplaceResult
 from runtape_sdk.core.values import plain
-from runtape_sdk.engine.interception import Interception, refuse_placeholders
+from runtape_sdk.engine.interception import Interception, refuse_missing_seams, refuse_placeholders
 from runtape_sdk.engine.live_calls import LiveCalls
 from runtape_sdk.engine.misses import in_doubt, model_miss, tool_miss
 from runtape_sdk.engine.recorded_values import RecordedValues, has_no_end, wait_of
@@ -150,6 +150,7 @@ class Player:
         with self._deciding():
             if span.id in self._taped:
                 return self._taped[span.id]
+            refuse_missing_seams()  # again, since the agent may have imported a library by now
             endpoint = Endpoint.model_validate_json(span.attributes[names.ENDPOINT])
             step = None
             if names.SOURCE not in span.attributes:  # else it is a live call's retry
