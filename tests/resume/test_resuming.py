@@ -287,3 +287,33 @@ def test_the_engine_runs_many_replays_at_once_within_one_budget(shop):
         played = engine.sample([(Rerun(run, shop.agent, script, engine.ledger), 10)])[0]
     assert [each.value for each in played] == ['Done: "refund"'] * 6
     assert (engine.bill.replays, engine.bill.samples, len({each.run.id for each in played})) == (6, 12, 6)
+
+
+def test_a_function_can_be_the_live_model(shop):
+    shop.record()
+    point = runtape.replay("tool:get_order")
+
+    def echo(request):
+        return request["messages"][0]["content"]
+
+    again = point.resume(shop.agent, model=echo, prompt="Hello.")
+    assert (again.value, again.steps[-1].name, again.bill.samples, shop.server.requests) == ("Hello.", "echo", 1, [])
+    with pytest.raises(CannotReplay, match="live reply asks for send_email"):
+        point.resume(shop.agent, model=lambda request: call_reply("send_email"))
+    with pytest.raises(BadOption, match="model must be"):
+        point.resume(shop.agent, model=5)
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_stream_is_on_the_new_record_once(shop, live):
+    shop.server.rule = lambda request: text_reply("Once.")
+    client = shop.server.client(openai.AsyncOpenAI)
+
+    @runtape.trace
+    async def agent():
+        stream = await client.chat.completions.create(model="clerk", messages=shop.start("Hi."), stream=True)
+        return "".join([chunk.choices[0].delta.content or "" async for chunk in stream if chunk.choices])
+
+    asyncio.run(agent())
+    again = runtape.replay(runtape.load()).resume(agent, live=live)
+    assert (again.value, again.steps[1].reply.text) == ("Once.", "Once.")

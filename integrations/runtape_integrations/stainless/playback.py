@@ -11,8 +11,10 @@ import json
 import re
 import sys
 import time
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
@@ -174,9 +176,27 @@ def _accepted(plan: _Plan, live: Live, response: Any, content: bytes) -> Any:
 
 def _response(request: Any, status: int, headers: Any, content: bytes) -> Any:
     http = _package_of(request)
-    response = http.Response(status, headers=headers, stream=http.ByteStream(content), request=request)
+    response = http.Response(status, headers=headers, stream=_once(http)(content), request=request)
     response.elapsed = datetime.timedelta(0)
     return response
+
+
+@cache
+def _once(http: Any) -> type:
+    """A body that can be read only once, like a real one. The openai client drains a stream again after its end."""
+    return type("Body", (_Body, http.SyncByteStream, http.AsyncByteStream), {})
+
+
+class _Body:
+    def __init__(self, content: bytes) -> None:
+        self._chunks = iter([content])
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self._chunks
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self._chunks:
+            yield chunk
 
 
 def _package_of(request: Any) -> Any:

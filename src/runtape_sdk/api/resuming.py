@@ -18,6 +18,8 @@ from runtape_sdk.core.run_interventions import ReplaceResult, RunEdit, SetPrompt
 from runtape_sdk.engine.agent_call import CALLERS_LOOP, Agent
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import Progress
+from runtape_sdk.engine.live_calls import own_name
+from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.resuming import resume_run
 from runtape_sdk.engine.script import Script
 from runtape_sdk.report.resumed import render_resumed
@@ -66,7 +68,7 @@ class Resuming(AtPoint):
         args: Mapping[str, Any] | None = None,
         results: Mapping[str, Any] | None = None,
         prompt: str | None = None,
-        model: str | None = None,
+        model: ModelLike | None = None,
         interventions: Sequence[RunEdit | Json] = (),
         stubs: Mapping[str, Any] | None = None,
         live_tools: Collection[str] = (),
@@ -81,6 +83,7 @@ class Resuming(AtPoint):
         A model step is itself the first live call. With `live=False` the whole run comes from the tape.
         `args` supplies the agent's arguments that could not be stored, by name.
         `results` (by tool name or span id), `prompt` and `model` are short forms of `interventions`.
+        `model` may also be a function from request to reply, or a LangChain model.
         A tool call that is not on the tape raises ReplayMiss, unless the tool is in `stubs` or `live_tools`.
         With `strict`, the default offline, so does a request that has changed. An integer `budget` counts live replies.
         """
@@ -93,6 +96,10 @@ class Resuming(AtPoint):
         named = [live_tools] if isinstance(live_tools, str) else live_tools
         if not (isinstance(named, Collection) and all(isinstance(name, str) for name in named)):
             raise BadOption(f"live_tools must be the names of tools, not {live_tools!r:.80}.")
+        own = None if isinstance(model, str) else model
+        if own is not None:
+            formats = (step.endpoint.format for step in reversed(run.steps) if step.endpoint)
+            model = own_name(own, next(formats, "openai.chat"))
         edits = [*_read(interventions), *_short_forms(run, results or {}, prompt, model)]
         if not live and not all(isinstance(edit, ReplaceResult) for edit in edits):
             raise BadOption("With live=False no request is sent, so another prompt or model would change nothing.")
@@ -102,6 +109,7 @@ class Resuming(AtPoint):
             strict=not live if strict is None else strict,
             args=args or {},
             interventions=edits,
+            model=own,
             stubs=stubs or {},
             live_tools=frozenset(named),
             allow_hosted_tools=allow_hosted_tools,
@@ -125,7 +133,7 @@ def _read(interventions: Sequence[RunEdit | Json]) -> list[RunEdit]:
         raise BadOption(f"interventions{f'[{where}]' if where else ''} cannot be used: {problem['msg']}.") from None
 
 
-def _short_forms(run: Run, results: Mapping[str, Any], prompt: str | None, model: str | None) -> list[RunEdit]:
+def _short_forms(run: Run, results: Mapping[str, Any], prompt: str | None, model: object) -> list[RunEdit]:
     for name, text in (("prompt", prompt), ("model", model)):
         if text is not None and not (isinstance(text, str) and text.strip()):
             raise BadOption(f"{name} must be text that is not empty, not {text!r:.80}.")

@@ -1,8 +1,10 @@
 """The model calls that a replayed agent really makes: what is sent, and what it costs."""
 
 import json
+from contextlib import closing
 
 from runtape_sdk.capture.recording import Span
+from runtape_sdk.capture.scope import Within
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.reply import Usage
@@ -10,11 +12,12 @@ from runtape_sdk.core.run import Endpoint, Run, Step
 from runtape_sdk.engine.held import rebuild
 from runtape_sdk.engine.ledger import Amounts, Ledger, amounts
 from runtape_sdk.engine.live_edits import LiveEdits
+from runtape_sdk.engine.models import drive
 from runtape_sdk.engine.prices import Prices
 from runtape_sdk.engine.resend import _CHARACTERS_PER_TOKEN, _USUAL_REPLY_TOKENS, _size
 from runtape_sdk.engine.script import Script
 from runtape_sdk.engine.trial import Cost
-from runtape_sdk.wire.base import WireFormat
+from runtape_sdk.wire.base import WireFormat, without
 from runtape_sdk.wire.formats import wire_format
 from runtape_sdk.wire.history import ADDED, added_before
 
@@ -41,6 +44,17 @@ def cost_of(endpoint: Endpoint, request: Json, usage: Usage | None) -> Cost:
         usage = Usage(input_tokens=tokens, output_tokens=_USUAL_REPLY_TOKENS)
     prices = Prices(str(request.get("model")), endpoint.base_url or "", wire_format(endpoint.format).provider)
     return Cost(usage, prices.of(usage), estimated)
+
+
+def own_name(model: object, format_name: str) -> str:
+    with closing(drive(model, wire_format(format_name))) as driven:
+        return driven.name
+
+
+def ask_own(model: object, format_name: str, request: Json) -> Json:
+    """Outside the replay, since the function may well use a vendor's client itself."""
+    with Within(None), closing(drive(model, wire_format(format_name))) as driven:
+        return driven.respond(without(request, *_AGENTS_CHOICE))
 
 
 class LiveCalls:

@@ -19,7 +19,7 @@ from runtape_sdk.core.run import Endpoint, Step
 from runtape_sdk.core.run_interventions import ReplaceResult
 from runtape_sdk.core.values import plain
 from runtape_sdk.engine.interception import Interception, refuse_missing_seams, refuse_placeholders
-from runtape_sdk.engine.live_calls import LiveCalls
+from runtape_sdk.engine.live_calls import LiveCalls, ask_own
 from runtape_sdk.engine.misses import in_doubt, model_miss, tool_miss
 from runtape_sdk.engine.recorded_values import RecordedValues, has_no_end, wait_of
 from runtape_sdk.engine.script import Script
@@ -167,7 +167,15 @@ class Player:
                 return self._taped[span.id]
             span.attributes[names.SOURCE] = "live"
             sent = self._live.begin(span.id, endpoint, request)
+        if self._script.model is None:
             return Live(sent, partial(self._accept, span, endpoint, sent))
+        span.request, span.attributes[names.REQUEST_MODEL] = sent, str(sent.get("model"))
+        try:
+            response = ask_own(self._script.model, endpoint.format, sent)
+        except Exception as error:
+            self.halt(error)
+        self._accept(span, endpoint, sent, response)
+        return Taped(response)
 
     def _recorded_call(self, span: Span, format_name: str, request: Json) -> Step | None:
         """The step that this call stands for, if any."""

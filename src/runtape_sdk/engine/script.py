@@ -26,6 +26,8 @@ class Script:
     allow_hosted_tools: bool = False
     tools: Callable[[str, Any], Any] | None = None
     """Serves every tool call, by name and arguments, in place of the tape."""
+    model: object | None = None
+    """A function or an object that answers live calls in place of the agent's own client."""
     responses: Mapping[str, Json] = field(default_factory=dict)
     """By model step, a response to give in place of the recorded one."""
     before_live: Callable[[str, Json], None] | None = None
