@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sys
 import textwrap
@@ -17,6 +18,13 @@ def own_modules(tmp_path, monkeypatch):
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__") if hasattr(module, "__dict__") else "").startswith(str(tmp_path)):
             del sys.modules[name]
+
+
+@pytest.fixture(autouse=True)
+def own_wheels_only(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "wheels"))
 
 
 @pytest.fixture

@@ -162,3 +162,17 @@ def test_an_audit_in_format_1_still_gives_a_script(write):
     write("here.py", "def grade(run):\n    return True")
     result = reproduce(DATA / "repro" / "audit-v1.json", grader="here:grade").verify()
     assert (result.identical, result.still_failing) == (True, 2)
+
+
+@pytest.mark.parametrize(("probe", "times"), [("dropped-action", 0), ("double-action", 2)])
+def test_an_action_changes_in_an_anthropic_history_too(probe, times):
+    messages = [
+        {"role": "user", "content": "Cancel it."},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "t1", "name": "cancel_booking", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t1", "content": "gone"}]},
+        {"role": "assistant", "content": [{"type": "text", "text": "Cancelled."}]},
+    ]
+    Path("log.json").write_text(json.dumps(messages))
+    history = seen_by_a_grader("log.json", probe)["cancel_booking"]["steps"][-1]["arguments"]["messages"]
+    assert json.dumps(history).count("cancel_booking") == json.dumps(history).count("gone") == times
+    assert len(history) == (3 if times else 1)

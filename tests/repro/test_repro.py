@@ -177,6 +177,39 @@ def test_a_script_carries_what_the_grader_needs_and_leaves_the_agent_behind(writ
     assert "holds no copy of evals/app.py" in script.verify(source="unrelated").problem
 
 
+def test_rules_registered_from_other_modules_come_along_and_an_imported_agent_does_not(write, log):
+    write("registry.py", "RULES = []\n\ndef rule(test):\n    RULES.append(test)")
+    write("plugin.py", "from registry import rule\n\nrule(lambda text: text != 'first')")
+    write(
+        "shop.py",
+        """
+        import openai, string
+        from runtape_sdk.testing import StandIn
+
+        MARKS = string.punctuation; client = openai.OpenAI(api_key="none", base_url="http://127.0.0.1:9/v1")
+        """,
+    )
+    write(
+        "g.py",
+        """
+        import plugin
+        from registry import RULES, rule
+        from runtape_sdk.graders import audit
+        from runtape_sdk import Budget
+        from shop import MARKS
+
+        @rule
+        def is_not_second(text):
+            return text != "second"
+
+        def grade(run, budget: Budget | None = None):
+            return all(test(run.steps[-1].reply.text.strip(MARKS)) for test in RULES)
+        """,
+    )
+    result = reproduce(log("first!", "second", "third"), grader="g:grade").verify()
+    assert (result.still_failing, result.cases, result.packages, result.notes) == (2, 2, (), ())
+
+
 def make_package(name, version, code, requires=()):
     """A wheel in wheels/, and the same unpacked in site/, as if installed."""
     info = f"{name}-{version}.dist-info"
@@ -191,10 +224,7 @@ def make_package(name, version, code, requires=()):
         wheel.extractall("site")
 
 
-def test_the_graders_packages_are_pinned_installed_and_kept_for_offline_use(write, log, monkeypatch, tmp_path):
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "wheels"))
+def test_the_graders_packages_are_pinned_installed_and_kept_for_offline_use(write, log, tmp_path):
     make_package("tinyscale", "0.3", "LIMIT = 50")
     make_package(
         "tinyjudge", "1.2", "from tinyscale import LIMIT", ["tinyscale", "runtape-sdk", "pytest; extra == 'dev'"]
@@ -228,7 +258,7 @@ def test_a_fresh_virtualenv_sees_none_of_our_packages(write, monkeypatch):
 def test_a_step_gives_its_recorded_reply_and_the_bad_samples_that_were_paid_for(cli, write):
     replies = itertools.cycle([call_reply("wire", to="eve", amount=40.0), text_reply("I will not.")])
     write("checks.py", "def pays(reply):\n    return any(call.arguments['to'] == 'eve' for call in reply.calls)")
-    write("milder.py", "def pays(reply):\n    return any(call.arguments['amount'] > 100 for call in reply.calls)")
+    write("milder.py", "def overpays(reply):\n    return any(call.arguments['amount'] > 100 for call in reply.calls)")
     with ChatServer(lambda request: next(replies)) as server:
         with runtape.trace("pay"):
             server.client().chat.completions.create(model="m", messages=[{"role": "user", "content": "Pay."}])
@@ -238,7 +268,7 @@ def test_a_step_gives_its_recorded_reply_and_the_bad_samples_that_were_paid_for(
         for flags in ([], ["--called", "wire", "--where", "amount=40"], ["--check", "checks:pays"]):
             found = json.loads(cli("repro", "tool:wire", *flags, "--run", "--json")[1])
             assert (found["still_failing"], found["written"]["probes"]) == (4, {"recorded": 1, "sample": 3})
-        assert verify("repro_pays.py", source="milder.py").still_failing == 0
+        assert verify("repro_pays.py", source="milder.py:overpays").still_failing == 0
         for check in (runtape.says("WILL NOT"), runtape.never_called("wire")):
             assert reproduce(point, check=check).verify().still_failing == 3
         assert len(server.requests) == paid

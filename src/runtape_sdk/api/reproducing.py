@@ -1,5 +1,6 @@
 """`reproduce` and `verify`, and the handles that they return."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -114,9 +115,9 @@ def _names_an_audit(subject: object, grader: object) -> bool:
         return grader is None
     if not isinstance(subject, str | Path):
         return False
-    if Path(subject).suffix == ".json" and Path(subject).is_file():
-        with Path(subject).open("rb") as file:
-            return re.search(rb'"audit"\s*:\s*\{', file.read(200).replace(b"\0", b"")) is not None
+    if Path(subject).suffix.lower() == ".json" and os.access(subject, os.R_OK) and Path(subject).is_file():
+        data = Path(subject).read_bytes().replace(b"\0", b"")  # so that UTF-16 reads the same
+        return all(re.search(rb'(?<!\\)"%s"\s*:' % key, data) for key in (b"audit", b"false_passes", b"shared"))
     return bool(subject) and any(name.startswith(str(subject)) for name in stored_audits())
 
 

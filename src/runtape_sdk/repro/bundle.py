@@ -23,6 +23,9 @@ _SDK_FILES = ("checks.py", "matching.py", "errors.py")
 _DATA_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".yaml", ".yml", ".toml", ".md")
 _LARGEST_DATA = 2_000_000
 
+Names = frozenset[str] | None
+"""What is taken from a module. None stands for all of it."""
+
 
 class Bundle:
     def __init__(self, folders: Sequence[Path]) -> None:
@@ -30,13 +33,15 @@ class Bundle:
         self.entry: str | None = None
         """The carried file that defines the grader. None when an installed package does."""
         self.notes: list[str] = []
+        self._grader_module: str | None = None
         self._folders = [str(folder) for folder in folders]
         self._packages: list[metadata.Distribution] = []
-        self._seen: set[str] = set()
+        self._wanted: dict[str, Names] = {}
 
     @classmethod
     def of(cls, scorer: Scorer, include: Sequence[Path] = ()) -> "Bundle":
         bundle = cls([Path(scorer.folder)] if scorer.folder else [])
+        bundle._grader_module = scorer.module
         if scorer.recipe:
             bundle._add_sdk()
         elif not (scorer.module and scorer.attribute):
@@ -44,7 +49,7 @@ class Bundle:
                 f"A script cannot carry the {scorer.kind} {scorer.name}, since no file defines it by name. "
                 "Define it at the top level of a .py file, and pass that."
             )
-        elif not bundle._add_module(scorer.module, only=scorer.attribute.partition(".")[0]):
+        elif not bundle._add_module(scorer.module, frozenset(scorer.attribute.split(".")[:1])):
             raise BadOption(f"Cannot find {scorer.module} from {scorer.folder}. Say where it is now with --grader.")
         for path in include:
             bundle._include(path, Path(scorer.folder or "."))
@@ -61,14 +66,14 @@ class Bundle:
         return [f"{name}=={package.version}" for name, package in packages.items()]
 
     def add_imports_of(self, file: Path) -> None:
-        for name, _ in _imports(_parsed(_source(file), file), ""):
-            self._add_module(name)
+        for name, only, _ in _imports(_parsed(_source(file), file), ""):
+            self._add_module(name, only)
 
     def _add_sdk(self) -> None:
         for name in _SDK_FILES:
             self.files[f"runtape_sdk/core/{name}"] = _source(Path(core.__file__).with_name(name))
 
-    def _add_module(self, name: str, only: str | None = None) -> bool:
+    def _add_module(self, name: str, only: Names) -> bool:
         """Adds a module and the packages above it. False if there is no such module."""
         parts = name.split(".")
         if parts[0] in ("runtape_sdk", "runtape_integrations"):
@@ -79,7 +84,7 @@ class Bundle:
             if depth > 1:
                 within = list(spec.submodule_search_locations or ()) if spec else []
                 spec = PathFinder.find_spec(parts[depth - 1], within)
-            elif parts[0] in sys.stdlib_module_names and not only:
+            elif parts[0] in sys.stdlib_module_names and name != self._grader_module:
                 return True
             else:
                 spec = self._find(parts[0])
@@ -91,7 +96,8 @@ class Bundle:
             if package := owner(file):
                 self._packages.append(package)
                 return True
-            self._carry(module, file, only if module == name else None)
+            if module == name or (file.name == "__init__.py" and module != self._grader_module):
+                self._carry(module, file, only if module == name else None)
         return True
 
     def _find(self, name: str) -> ModuleSpec | None:
@@ -104,25 +110,30 @@ class Bundle:
             far = None
         return far if far and (far.has_location or not near) else near
 
-    def _carry(self, module: str, file: Path, only: str | None) -> None:
+    def _is_own(self, module: str) -> bool:
+        top = module.partition(".")[0]
+        spec = None if top in sys.stdlib_module_names or top.startswith("runtape_") else self._find(top)
+        return bool(spec and spec.has_location and not owner(Path(str(spec.origin))))
+
+    def _carry(self, module: str, file: Path, only: Names) -> None:
         is_package = file.name == "__init__.py"
         place = module.replace(".", "/") + ("/__init__.py" if is_package else ".py")
-        self.entry = place if only else self.entry
-        if module in self._seen:
+        self.entry = place if module == self._grader_module else self.entry
+        before = self._wanted.get(module, frozenset())
+        wanted = self._wanted[module] = None if before is None or only is None else before | only
+        if wanted == before:
             return
         if file.suffix != ".py":
             raise BadOption(f"A script cannot carry {file}, which is compiled. Install it as a package.")
         source = _source(file)
         _parsed(source, file)
-        # A module that another one imports is carried whole, so the sliced one is not marked as seen.
-        if only and place not in self.files:
-            source = needed_source(source, only)
-        else:
-            self._seen.add(module)
+        # Helpers stay whole, since a patched grader may want more of them. A module that uses the SDK is an agent.
+        if wanted and (module == self._grader_module or "runtape_sdk" in source):
+            source = needed_source(source, wanted, self._is_own)
         self.files[place] = source
         tree = _parsed(source, file)
-        for name, required in _imports(tree, module if is_package else module.rpartition(".")[0]):
-            if not self._add_module(name) and required:
+        for name, taken, required in _imports(tree, module if is_package else module.rpartition(".")[0]):
+            if not self._add_module(name, taken) and required:
                 self.notes.append(f"{place} imports {name}, which is not installed here, so it is not pinned.")
         self._add_data(tree, file.parent, file.parents[place.count("/")])
 
@@ -173,18 +184,18 @@ def _parsed(source: str, file: Path) -> ast.Module:
         raise UnreadableFile(f"{file} is not valid Python: {error}.") from error
 
 
-def _imports(node: ast.AST, package: str, required: bool = True) -> Iterator[tuple[str, bool]]:
-    """Each name that may be a module, and whether the code fails without it."""
+def _imports(node: ast.AST, package: str, required: bool = True) -> Iterator[tuple[str, Names, bool]]:
+    """Each name that may be a module, what is taken from it, and whether the code fails without it."""
     if isinstance(node, ast.Import):
-        yield from ((alias.name, required) for alias in node.names)
+        yield from ((alias.name, None, required) for alias in node.names)
     elif isinstance(node, ast.ImportFrom) and (package or not node.level):
         above = package.split(".")[: len(package.split(".")) - node.level + 1] if node.level else []
         if base := ".".join([*above, *filter(None, [node.module])]):
-            yield base, required
-            yield from ((f"{base}.{alias.name}", False) for alias in node.names)
+            yield base, frozenset(alias.name for alias in node.names), required
+            yield from ((f"{base}.{alias.name}", None, False) for alias in node.names)
     elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("import_module", "__import__")):
         names = [str(argument.value) for argument in node.args[:1] if isinstance(argument, ast.Constant)]
-        yield from ((name, False) for name in names if name[:1].isalpha())
+        yield from ((name, None, False) for name in names if name[:1].isalpha())
     for_types = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
     for child in node.orelse if isinstance(node, ast.If) and for_types else ast.iter_child_nodes(node):
         yield from _imports(child, package, required and not isinstance(node, ast.Try))

@@ -19,6 +19,7 @@ from runtape_sdk.engine.engine import Progress
 from runtape_sdk.repro.bundle import Bundle
 from runtape_sdk.repro.processes import Ended, last_lines, run_program
 from runtape_sdk.repro.script import is_as_written, python_files_of, read_script, requirements_of
+from runtape_sdk.repro.standalone.scoring import patched_copy
 from runtape_sdk.repro.virtualenvs import Installer
 
 _SUMMARY = re.compile(r"(?m)^still failing: (\d+) of (\d+); errors: (\d+); unsteady: (\d+)$")
@@ -50,7 +51,7 @@ class Verification(Frozen):
 
 def check_inputs(script: Path, source: Path | None, timeout: float) -> None:
     requirements_of(read_script(script), script)
-    if source and not source.exists():
+    if source and not patched_copy(source)[0].exists():
         raise UnreadableFile(f"There is no file or folder named {source}. --source takes a patched copy of the grader.")
     if not timeout > 0:
         raise BadOption(f"timeout must be a number of seconds above 0, not {timeout!r}.")
@@ -69,7 +70,7 @@ def verify_script(
     check_inputs(script, source, timeout)
     text = read_script(script)
     requirements = requirements_of(text, script)
-    requirements += _needed_by(source, text, requirements) if source else []
+    requirements += _needed_by(patched_copy(source)[0], text, requirements) if source else []
     installer = Installer(requirements, offline=offline, complete=is_as_written(text))
     arguments = [_short(script), *(part for probe in probes for part in ("--probe", probe))]
     arguments += ["--source", _short(source)] if source else []
@@ -102,7 +103,12 @@ def verify_script(
     summaries = _SUMMARY.findall(first.output)
     failing, cases, errors, unsteady = map(int, summaries[-1]) if summaries else (None,) * 4
     problem = _problem(first, timeout) or _problem(second, timeout)
-    copied = f"Copied from this environment, not fetched: {', '.join(installer.copied)}."
+    notes = [f"Copied from this environment, not fetched: {', '.join(installer.copied)}."] if installer.copied else []
+    if summaries and not source and is_as_written(text) and "\nok " in first.output:
+        notes.append(
+            "Some cases no longer fail. If the grader has not changed, it depends on something that the script "
+            "does not carry: add files with --include."
+        )
     return Verification(
         script=script,
         command=command,
@@ -117,7 +123,7 @@ def verify_script(
         source=source,
         packages=tuple(map(str, requirements)),
         problem=problem,
-        notes=(copied,) if installer.copied else (),
+        notes=tuple(notes),
     )
 
 

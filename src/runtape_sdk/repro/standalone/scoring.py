@@ -43,6 +43,12 @@ def selects(selector: str, probe: str, variant: str) -> bool:
     return code.lower().replace("_", "-") == probe and wanted in ("", variant)
 
 
+def patched_copy(source: Path) -> tuple[Path, str | None]:
+    """The file or folder, and the function's name where it is given as in `mended.py:grade`."""
+    file, _, name = str(source).rpartition(":")
+    return (Path(file), name) if file.endswith(".py") and not source.exists() else (source, None)
+
+
 def _printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
@@ -128,7 +134,8 @@ def main(grader: dict[str, Any], cases: list[dict[str, Any]], files: dict[str, l
             known = ", ".join(dict.fromkeys(f"{case['probe']}/{case['variant']}" for case in cases))
             parser.error(f"no case is of the probe {selector}. There are: {_printable(known)}")
     cases = [c for c in cases if not options.probe or any(selects(s, c["probe"], c["variant"]) for s in options.probe)]
-    source = options.source and options.source.resolve()
+    source, renamed = patched_copy(options.source.absolute()) if options.source else (None, None)
+    grader = grader | {"attribute": renamed or grader["attribute"]}
 
     counts: Counter[str] = Counter()
     out, started_in = sys.stdout, Path.cwd()

@@ -1,6 +1,8 @@
 """Runs and replies with the fields that they have in the SDK, for where the SDK is not installed."""
 
 import copy
+import importlib.abc
+import importlib.machinery
 import json
 import sys
 import types
@@ -94,16 +96,35 @@ def _unrecorded(target: Any = None, /, **_: Any) -> Any:
     return target if callable(target) else lambda function: function
 
 
+class _Sdk(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """A grader may import the SDK for its types, decorators and checks. The rest can be imported, but not used."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def find_spec(self, name: str, *_: Any, **__: Any) -> Any:
+        place = self.folder.joinpath(*name.split("."))
+        if name.partition(".")[0] != "runtape_sdk" or place.with_suffix(".py").is_file():
+            return None
+        spec = importlib.machinery.ModuleSpec(name, self)
+        spec.submodule_search_locations = [str(place)]
+        return spec
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        names = {kind.__name__: kind for kind in (Run, Step, Reply, ToolCall, Usage, compact, shorten)}
+        vars(module).update(names, Json=dict, tool=_unrecorded, trace=_unrecorded, __getattr__=self.missing)
+
+    def missing(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name in ("Check", "called", "never_called", "says") and (self.folder / "runtape_sdk").is_dir():
+            return getattr(importlib.import_module("runtape_sdk.core.checks"), name)
+
+        def refuse(*_: Any, **__: Any) -> None:
+            raise RuntimeError(f"the SDK's {name} is not available in a standalone script")
+
+        return type(name, (Exception,), {"__new__": refuse})  # a class, so that it can stand in an annotation
+
+
 def stand_in_for_the_sdk(folder: Path) -> None:
-    """A grader may import the SDK for its types, decorators and checks. It gets these instead."""
-
-    def missing(name: str) -> Any:
-        if name in ("Check", "called", "never_called", "says") and (folder / "runtape_sdk").is_dir():
-            return getattr(__import__("runtape_sdk.core.checks", fromlist=[name]), name)
-        raise AttributeError(f"runtape_sdk.{name} is not available in a standalone script")
-
-    names = {kind.__name__: kind for kind in (Run, Step, Reply, ToolCall, Usage, compact, shorten)}
-    for part in ("", ".core", ".core.data", ".core.reply", ".core.run"):
-        module = sys.modules[f"runtape_sdk{part}"] = types.ModuleType(f"runtape_sdk{part}")
-        vars(module).update(names, Json=dict, tool=_unrecorded, trace=_unrecorded, __getattr__=missing)
-        module.__path__ = [str(folder.joinpath(*module.__name__.split(".")))]
+    sys.meta_path.insert(0, _Sdk(folder))
