@@ -6,21 +6,23 @@ from typing import TYPE_CHECKING
 from runtape_sdk.ablation.results import Cause, Diagnosis, NeededInput, Verdict
 from runtape_sdk.ablation.settings import DEFAULT_ALPHA, DEFAULT_SAMPLES, Options
 from runtape_sdk.ablation.upstream import says_it_again, written_piece
-from runtape_sdk.api.diagnosed import Diagnosed, Rerun
+from runtape_sdk.api.diagnosed import Rerun, limited
+from runtape_sdk.api.fixing import Fixing
 from runtape_sdk.api.handle import AtPoint
-from runtape_sdk.core.budget import Budget, as_budget
+from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.checks import CheckLike, as_check
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Progress
 from runtape_sdk.engine.point import Point
+from runtape_sdk.engine.resend import ModelLike
 from runtape_sdk.report.diagnosis import render_diagnosis
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
-class Report(Diagnosed):
+class Report(Fixing):
     """A diagnosis. It has every field of its `data`."""
 
     @property
@@ -46,7 +48,7 @@ class Report(Diagnosed):
 
         point, link, chain = self._point, self.data, list[Diagnosis]()
         options = replace(self._options, dry_run=dry_run)
-        with self._rerun.engine(_limit(budget), progress) as engine:
+        with self._rerun.engine(limited(budget), progress) as engine:
             while found := next(filter(None, (written_piece(point, cause) for cause in link.causes)), None):
                 check, point = says_it_again(point, found[1]), Point(point.run, found[0])
                 with self._rerun.resender(point) as resender:
@@ -71,7 +73,7 @@ class Ablating(AtPoint):
         *,
         budget: Budget | int = DEFAULT_SAMPLES,
         alpha: float = DEFAULT_ALPHA,
-        model: str | None = None,
+        model: ModelLike | None = None,
         base_url: str | None = None,
         temperature: float | None = None,
         concurrency: int = DEFAULT_CONCURRENCY,
@@ -90,15 +92,8 @@ class Ablating(AtPoint):
 
         point, options = self._point, Options(alpha, seed, temperature, dry_run)
         rerun = Rerun(model, base_url, concurrency, cache, allow_hosted_tools)
-        with rerun.resender(point) as resender, rerun.engine(_limit(budget), progress) as engine:
+        with rerun.resender(point) as resender, rerun.engine(limited(budget), progress) as engine:
             chosen = point.default_check() if check is None else as_check(check)
             return Report(diagnose(engine, resender, point, chosen, options), point, chosen, rerun, options)
 
     ablate_async = awaitable(ablate)
-
-
-def _limit(budget: Budget | int) -> Budget:
-    limit = as_budget(budget, "samples")
-    if limit.samples is None and limit.tokens is None and limit.money is None:
-        raise BadOption("The budget of a diagnosis needs a limit on samples, tokens or money.")
-    return limit

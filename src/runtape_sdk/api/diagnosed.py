@@ -5,26 +5,36 @@ from dataclasses import dataclass
 from runtape_sdk.ablation.results import Diagnosis
 from runtape_sdk.ablation.settings import Options
 from runtape_sdk.api.handle import Result
-from runtape_sdk.core.budget import Budget
+from runtape_sdk.core.budget import Budget, as_budget
 from runtape_sdk.core.checks import Check
+from runtape_sdk.core.errors import BadOption
 from runtape_sdk.engine.engine import Engine, Progress
 from runtape_sdk.engine.point import Point
-from runtape_sdk.engine.resend import Resender
+from runtape_sdk.engine.resend import ModelLike, Resender
 
 
 @dataclass(frozen=True)
 class Rerun:
-    model: str | None
+    model: ModelLike | None
     base_url: str | None
     concurrency: int
     cache: bool
     allow_hosted_tools: bool
 
-    def resender(self, point: Point) -> Resender:
-        return Resender(point, model=self.model, base_url=self.base_url, allow_hosted_tools=self.allow_hosted_tools)
+    def resender(self, point: Point, other_model: ModelLike | None = None) -> Resender:
+        model = self.model if other_model is None else other_model
+        base_url = self.base_url if other_model is None or isinstance(other_model, str) else None
+        return Resender(point, model=model, base_url=base_url, allow_hosted_tools=self.allow_hosted_tools)
 
     def engine(self, budget: Budget, progress: Progress | None) -> Engine:
         return Engine(budget, concurrency=self.concurrency, cache=self.cache, progress=progress)
+
+
+def limited(budget: Budget | int) -> Budget:
+    limit = as_budget(budget, "samples")
+    if limit.samples is None and limit.tokens is None and limit.money is None:
+        raise BadOption("This budget needs a limit on samples, tokens or money.")
+    return limit
 
 
 class Diagnosed(Result[Diagnosis]):

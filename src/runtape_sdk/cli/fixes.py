@@ -1,0 +1,90 @@
+"""`fix`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from runtape_sdk.api.fixing import DEFAULT_CHANCE
+from runtape_sdk.api.loading import load, runs
+from runtape_sdk.cli.ablation import DiagnosisFlags, with_diagnosis_flags
+from runtape_sdk.cli.options import import_object
+from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
+from runtape_sdk.core.budget import StopReason
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.fixes.keeping import check_chances, check_destination
+from runtape_sdk.report.terminal import safe
+from runtape_sdk.store.catalog import is_path
+
+
+def _fixes(flag: str, metavar: str, text: str) -> Any:
+    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel="Fixes")
+
+
+def _test(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel="Regression test")
+
+
+@with_diagnosis_flags
+def fix(
+    flags: DiagnosisFlags,
+    rule: Annotated[list[str] | None, _fixes("--rule", "TEXT", "Also try this rule in the system prompt.")] = None,
+    edit: Annotated[list[str] | None, _fixes("--edit", "MODULE:FUNCTION", "Also try this edit of the request.")] = None,
+    try_model: Annotated[list[str] | None, _fixes("--try-model", "NAME", "Also try this model.")] = None,
+    only: Annotated[list[str] | None, _fixes("--only", "NAME", "Of the built-in fixes, try only this one.")] = None,
+    only_mine: Annotated[bool, _fixes("--only-mine", "", "Try no built-in fix.")] = False,
+    done: Annotated[str | None, _fixes("--done", "MODULE:FUNCTION", "True of a reply that does the job.")] = None,
+    good: Annotated[list[str] | None, _fixes("--good", "RUN", "A run, file or folder that must keep working.")] = None,
+    write_test: Annotated[Path | None, _test("--write-test", "FILE", "Write a pytest file for the best fix.")] = None,
+    agent: Annotated[str | None, _test("--agent", "MODULE:FUNCTION", "Test the request that this builds.")] = None,
+    miss: Annotated[float, _test("--miss", "P", "The accepted chance of missing the bug.")] = DEFAULT_CHANCE,
+    false_alarm: Annotated[float, _test("--false-alarm", "P", "The accepted chance of one.")] = DEFAULT_CHANCE,
+    overwrite: Annotated[bool, _test("--overwrite", None, "Replace a test that was edited.")] = False,
+) -> None:
+    """Diagnose a call, then try fixes and grade each by counting. Exits with 1 if all were graded and none holds."""
+    # Whatever can be wrong with the flags is found before anything is paid for.
+    if write_test:
+        check_destination(write_test, overwrite)
+        check_chances(miss, false_alarm)
+    if agent and not write_test:
+        raise BadOption("--agent says what a test should run, so it needs --write-test FILE.")
+    if agent:
+        import_object(agent)
+    own: dict[str, Any] = {"own" if len(rule or ()) == 1 else f"own_{i}": text for i, text in enumerate(rule or (), 1)}
+    own |= {name.rpartition(":")[2]: import_object(name) for name in edit or ()}
+    is_done = import_object(done) if done else None
+    supplied: dict[str, Any] = {"tools": flags.tools, "model": flags.model}
+    good_runs = [run for each in good or () for run in (runs(each, **supplied) if is_path(each) else [load(each)])]
+
+    with progress_bar(flags.budget) as progress:
+        report, fixes = flags.diagnose(progress), None
+        if flags.dry_run or (report.baseline.hits and report.stopped in (None, StopReason.BUDGET)):
+            fixes = report.fix(
+                own,
+                models=try_model or (),
+                only=only or ([] if only_mine else None),
+                done=is_done,
+                good=good_runs,
+                budget=flags.limit if flags.dry_run else flags.limit.after(report.bill),
+                dry_run=flags.dry_run,
+                progress=progress,
+            )
+    written = None
+    if not flags.as_json:
+        for part in (report, "", fixes or safe("No fix was tried: that needs a diagnosis in which the bug fires.")):
+            show(part)
+    try:
+        if write_test and fixes and fixes.best:
+            written = fixes.write_test(write_test, agent, miss=miss, false_alarm=false_alarm, overwrite=overwrite)
+    finally:  # the grades are printed even if the test cannot be written
+        if flags.as_json:
+            show_json({"diagnosis": report.data, "fixes": fixes and fixes.data, "test": written})
+    if write_test and not flags.as_json:
+        scope = "It passes once the fix is in your agent." if agent else "With no --agent, it tests the recorded request."
+        show(safe(f"\nWrote {written} and {written.with_suffix('.json')}. {scope}" if written else "\nWrote no test."))
+    if not flags.dry_run and not (fixes and fixes.best):
+        graded = fixes is not None and all(candidate.verdict != "inconclusive" for candidate in fixes.candidates)
+        raise typer.Exit(Exit.GATE_FAILED if graded else Exit.COULD_NOT_TELL)
+
+
+COMMANDS = {"fix": fix}

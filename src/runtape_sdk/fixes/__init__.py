@@ -1,0 +1,1 @@
+"""Grades fixes by counting, and keeps the best one as a regression test."""

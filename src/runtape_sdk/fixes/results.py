@@ -1,0 +1,84 @@
+"""What grading says of each fix."""
+
+from typing import Literal
+
+from runtape_sdk.core.budget import Bill, StopReason
+from runtape_sdk.core.data import Frozen
+from runtape_sdk.core.evidence import Behaviour, Rate
+
+Verdict = Literal["holds", "fails", "breaks_task", "inconclusive"]
+
+
+class GoodRunEvidence(Frozen):
+    """How often a call that was right is still made."""
+
+    span_id: str
+    with_fix: Rate
+    without_fix: Rate | None = None
+    """Sampled only when the call was missed with the fix."""
+
+
+class FixEvidence(Frozen):
+    bad: Rate
+    """The check's rate with the fix applied."""
+    upper_bound: float
+    """A remaining rate above this is ruled out, with confidence 1 - `level`."""
+    level: float
+    """This candidate's share of alpha."""
+    done: Rate | None = None
+    """How often the job got done. None for a fix that was dropped before that mattered."""
+    done_without_cause: Rate | None = None
+    instead: tuple[Behaviour, ...] = ()
+    """What the model did with the fix when the check was false."""
+    good_runs: tuple[GoodRunEvidence, ...] = ()
+
+
+class Candidate(Frozen):
+    name: str
+    verdict: Verdict
+    reason: str
+    how: str
+    """What to do with `text`, and where."""
+    text: str
+    """The exact text or code to apply."""
+    evidence: FixEvidence
+    extra_samples: int | None = None
+    """For a fix whose grading was cut short: the fewest further samples in which it could hold."""
+
+    @property
+    def bad(self) -> int:
+        return self.evidence.bad.hits
+
+    @property
+    def samples(self) -> int:
+        return self.evidence.bad.samples
+
+    @property
+    def upper_bound(self) -> float:
+        return self.evidence.upper_bound
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.verdict}. {self.reason}"
+
+
+class Grades(Frozen):
+    run_id: str
+    span_id: str
+    model: str
+    check: str
+    alpha: float
+    bug: Rate
+    """The check's rate without a fix."""
+    job: str | None = None
+    """What counted as getting the job done."""
+    candidates: tuple[Candidate, ...]
+    """In order of preference."""
+    bill: Bill
+    """For a dry run, what it would cost if every candidate held."""
+    stopped: StopReason | None = None
+    dry_run: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def best(self) -> Candidate | None:
+        return next((candidate for candidate in self.candidates if candidate.verdict == "holds"), None)

@@ -1,0 +1,58 @@
+"""What a generated regression test calls."""
+
+import sys
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+from runtape_sdk.core.errors import BadOption, CannotReplay, RuntapeError
+from runtape_sdk.core.importing import import_object
+from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY
+from runtape_sdk.fixes.case import read_case
+from runtape_sdk.fixes.retest import CouldNotTell, Offline, Reruns, Retest, request_point
+from runtape_sdk.fixes.suite import current_suite
+from runtape_sdk.report.terminal import visible
+
+__all__ = ["CouldNotTell", "Reruns", "rerun"]
+
+
+def rerun(
+    data: str | PathLike[str],
+    count: int,
+    *,
+    stop_above: int | None = None,
+    agent: str | None = None,
+    check: str | None = None,
+    done: str | None = None,
+    model_function: str | None = None,
+    base_url: str | None = None,
+    paths: Sequence[str] = (),
+    concurrency: int = DEFAULT_CONCURRENCY,
+    allow_hosted_tools: bool = False,
+) -> Reruns:
+    """Sample the model call that a test's data file holds, and count the bad replies. No tool runs.
+
+    Functions are named as `module:function`, and `paths` (relative to the data file) are searched for them. Sampling
+    ends early once more than `stop_above` replies are bad. If it cannot be finished, CouldNotTell is raised.
+    """
+    __tracebackhide__ = True
+    if type(count) is not int or count < 1:
+        raise BadOption(f"count must be a whole number of at least 1, not {count!r}.")
+    suite, case = current_suite(), read_case(Path(data))
+    for folder in (str((Path(data).parent / path).resolve()) for path in paths):
+        if folder not in sys.path:
+            sys.path.insert(0, folder)
+    try:
+        if suite.offline and not suite.reuse:
+            raise Offline
+        run, is_bad, is_done, model = (name and import_object(name) for name in (agent, check, done, model_function))
+        retest = Retest(case, suite, is_bad, is_done, model, suite.base_url or base_url, allow_hosted_tools)
+        found = retest.sample(request_point(case, run), count, stop_above, concurrency, from_agent=agent is not None)
+    except Offline:
+        import pytest  # only its plugin can have asked for this
+
+        pytest.skip("--runtape-offline forbids the live requests that this test needs.")
+    except RuntapeError as error:
+        cause = error.__cause__ if isinstance(error, CannotReplay | BadOption) else None
+        raise CouldNotTell(visible(error)) from cause
+    return found.model_copy(update={"summary": visible(found.summary)})
