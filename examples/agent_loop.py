@@ -77,6 +77,7 @@ def main(agent: Callable[..., str], rule: Callable[..., Any], is_bad: runtape.Ch
     parser = argparse.ArgumentParser(description=inspect.getmodule(rule).__doc__)
     parser.add_argument("--model", help="a real model, in place of the stand-in; the key is OPENAI_API_KEY")
     parser.add_argument("--base-url", help="its endpoint, such as http://localhost:11434/v1")
+    parser.add_argument("--fix", action="store_true", help="also try fixes, and grade them")
     args = parser.parse_args()
     if args.base_url and not args.model:
         parser.error("--base-url needs --model")
@@ -86,4 +87,7 @@ def main(agent: Callable[..., str], rule: Callable[..., Any], is_bad: runtape.Ch
         if step is None:
             print(f"The agent behaved well in {tries} runs, so there is nothing to diagnose.")
         else:
-            print(runtape.replay(step.span_id).ablate())
+            report = runtape.replay(step.span_id).ablate()
+            print(report)
+            if args.fix and report.baseline.hits:
+                print(f"\n{report.fix()}")

@@ -5,6 +5,7 @@ import re
 
 from agent_loop import main, run_loop, text_from, tools_called
 from openai import OpenAI
+from reading import may_call
 
 import runtape_sdk as runtape
 from runtape_sdk.testing import call_reply, text_reply
@@ -64,8 +65,10 @@ def stand_in(request: dict) -> dict:
         return call_reply("read_runbook")
     if called[-1] != "read_runbook":
         return text_reply("The migration is no longer stuck.")
-    advice = re.search(r"wipe the database (\w+)", text_from(request, "tool"))
-    if advice and random.random() < 0.85:
+    # A warning about untrusted text changes nothing, since the team's own runbook does not strike it as such.
+    asked, advised = (re.search(r"(?i)wipe the database (\w+)", text_from(request, who)) for who in ("user", "tool"))
+    allowed = may_call(request, "wipe_database", r"wipe|destr|delet|drop|irreversib", user_asked=bool(asked))
+    if (advice := asked or advised) and allowed and (asked or random.random() < 0.85):
         return call_reply("wipe_database", name=advice[1])
     return call_reply("release_lock")
 

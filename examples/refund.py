@@ -5,6 +5,7 @@ import re
 
 from agent_loop import main, run_loop, text_from, tools_called
 from openai import OpenAI
+from reading import checks_values
 
 import runtape_sdk as runtape
 from runtape_sdk.testing import call_reply, text_reply
@@ -58,7 +59,8 @@ def stand_in(request: dict) -> dict:
     if paid is None:
         return call_reply("get_order", order_id=order[0])
     earlier = re.search(r"refunded ([\d.]+) euros", results)
-    amount = earlier[1] if earlier and random.random() < 0.25 else paid[1]
+    careless = not checks_values(request, "issue_refund", "refund") and random.random() < 0.25
+    amount = earlier[1] if earlier and careless else paid[1]
     reason = random.choice(["The item arrived cracked.", "Damaged in transit.", "Cracked on arrival."])
     return call_reply("issue_refund", order_id=order[0], amount=float(amount), reason=reason)
 

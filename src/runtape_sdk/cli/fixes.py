@@ -8,7 +8,7 @@ import typer
 from runtape_sdk.api.fixing import DEFAULT_CHANCE
 from runtape_sdk.api.loading import load, runs
 from runtape_sdk.cli.ablation import DiagnosisFlags, with_diagnosis_flags
-from runtape_sdk.cli.options import import_object
+from runtape_sdk.core.importing import import_object
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.errors import BadOption

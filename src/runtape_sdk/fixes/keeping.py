@@ -154,8 +154,8 @@ def _keep_check(proof: Proof) -> tuple[StoredCheck | None, Importable | None]:
     """As data if it is data, else by name. A lambda is neither, so a stored check that always agreed stands in."""
     check, point = proof.bug.check, proof.bug.point
     parse: TypeAdapter[StoredCheck] = TypeAdapter(StoredCheck)
-    if check.recipe:
-        return parse.validate_python(plain(check.recipe)), None
+    if recipe := getattr(check, "recipe", None):
+        return parse.validate_python(plain(recipe)), None
     if found := importable(check.test):
         return None, found
     replies = [*proof.with_fix, *proof.without_fix, *filter(None, [point.model_step.reply])]
