@@ -218,3 +218,35 @@ def test_writing_to_the_cache_is_billed_at_its_own_price(claude):
         return runtape.replay("tool:forward").sample(1, cache=False).data.bill.money
 
     assert bill(cache_creation_input_tokens=1000) > bill(input_tokens=1000) > bill(cache_read_input_tokens=1000) > 0
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_sdks_own_fallback_is_two_steps_that_can_each_be_resent(claude, stream):
+    claude.rule = lambda request: (
+        text_reply("Yes.") | ({"stop_reason": "refusal"} if request["model"] != "other" else {})
+    )
+    client = claude.client(middleware=[anthropic.BetaRefusalFallbackMiddleware([{"model": "other"}])])
+    with runtape.trace("fallback") as run, anthropic.BetaFallbackState():
+        answer = client.beta.messages.create(**HELLO, stream=stream)
+        assert list(answer)
+    steps = model_steps(run.load())
+    assert [(step.name, step.reply.finish_reason) for step in steps] == [("stand-in", "refusal"), ("other", "end_turn")]
+    assert [reply.finish_reason for step in steps for reply in runtape.replay(step).sample(1)] == [
+        "refusal",
+        "end_turn",
+    ]
+    assert len(claude.requests) == 4
+
+
+def test_raw_and_unread_responses_and_errors_are_recorded(claude):
+    claude.rule = lambda request: text_reply("Yes.")
+    messages = claude.client().messages
+    with runtape.trace("shapes") as run:
+        assert messages.with_raw_response.create(**HELLO).parse().content[0].text == "Yes."
+        with messages.with_streaming_response.create(**HELLO) as response:
+            assert response.parse().content[0].text == "Yes."
+        with pytest.raises(anthropic.BadRequestError):
+            messages.create(**HELLO | {"messages": []})
+    raw, unread, refused = model_steps(run.load())
+    assert (raw.reply.text, unread.reply.text, refused.reply) == ("Yes.", "Yes.", None)
+    assert "at least one message" in refused.error

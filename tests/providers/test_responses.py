@@ -191,3 +191,24 @@ def test_the_hosted_tools_of_a_stored_prompt_are_refused_too(responses):
         responses.client().responses.create(prompt={"id": "pmpt_1"}, input="Go.")
     with pytest.raises(CannotReplay, match="file_search"):
         runtape.replay(runtape.load()).sample(1)
+
+
+def test_a_resumed_run_is_no_part_of_the_real_conversation(responses):
+    responses.rule = lambda request: text_reply("Noted.")
+    client = responses.client()
+
+    @runtape.trace
+    def turn(conversation, *texts):
+        for text in texts:
+            client.responses.create(model="stand-in", input=text, conversation=conversation)
+
+    responses.conversations["conv_real"] = []
+    turn("conv_real", "One.")
+    turn("conv_real", "Two.", "Three.")
+    point = runtape.replay(runtape.load().steps[-1])
+    turn("conv_real", "Four.")
+    for resumed in [point.resume(turn), point.resume(turn)]:
+        assert said(runtape.replay(resumed.steps[-1]))[::2] == ["One.", "Two.", "Three."]
+    assert "Four." not in json.dumps(responses.requests[-1])
+    turn("conv_real", "Five.")
+    assert said(runtape.replay(runtape.load()))[::2] == ["One.", "Two.", "Three.", "Four.", "Five."]

@@ -13,6 +13,7 @@ import anthropic
 from tests.support.provider_server import KEY, ProviderServer, chat_call, in_pieces, require, server_sent
 
 _CLOUD_ROUTE = re.compile(r"/model/(.+)/(invoke.*)|.*/projects/.+/locations/.+/models/(.+):\w+Predict")
+_REFUSED = {"type": "refusal", "fallback_credit_token": "credit", "fallback_has_prefill_claim": False}
 
 
 def blocks_of(content):
@@ -91,7 +92,12 @@ def as_chat(request):
 
 
 def events_of(message):
-    opening = {"content": [], "stop_reason": None, "usage": message["usage"] | {"output_tokens": 1}}
+    opening = {
+        "content": [],
+        "stop_reason": None,
+        "stop_details": None,
+        "usage": message["usage"] | {"output_tokens": 1},
+    }
     yield {"type": "message_start", "message": message | opening}
     yield {"type": "ping"}
     for index, block in enumerate(message["content"]):
@@ -106,7 +112,7 @@ def events_of(message):
         yield {"type": "content_block_start", "index": index, "content_block": start}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
-    end = {"stop_reason": message["stop_reason"], "stop_sequence": None}
+    end = {key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
     yield {"type": "message_delta", "delta": end, "usage": {"output_tokens": message["usage"]["output_tokens"]}}
     yield {"type": "message_stop"}
 
@@ -198,5 +204,6 @@ class AnthropicServer(ProviderServer):
             "content": content,
             "stop_reason": reply.get("stop_reason") or ("tool_use" if reply.get("tool_calls") else "end_turn"),
             "stop_sequence": None,
+            "stop_details": _REFUSED if reply.get("stop_reason") == "refusal" else None,
             "usage": {"input_tokens": tokens - cached, "cache_read_input_tokens": cached, "output_tokens": 20},
         }

@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
+from pathlib import Path
 from urllib.parse import quote
 
 from runtape_sdk.capture.integrations import Reader
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.errors import ProviderError, UnreadableFile
+from runtape_sdk.core.resumed import ORIGIN
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store import blobs
+from runtape_sdk.store.folder import run_files, run_id_in, store_root
 from runtape_sdk.store.importers import read_file
 from runtape_sdk.wire.base import Rebuilt, WireFormat, objects
 from runtape_sdk.wire.history import added_before, turns
@@ -24,13 +27,15 @@ def rebuild(wire: WireFormat, request: Json, run: Run, step: Step) -> Rebuilt:
     if not wanted:
         return Rebuilt(request)
     found = list(takewhile(lambda other: other.span_id != step.span_id, run.steps))
-    earlier, others = list(found), _runs_naming(wanted, run)
+    earlier = list(found)
+    older, newer = (_runs_naming(wanted, paths) for paths in _files_around(run))
     while True:
         rebuilt = wire.rebuild(request, turns(earlier), added_before(step))
         if not (rebuilt.missing or rebuilt.unseen_start):
             break
         wanted.update(name for turn in turns(found) for name in wire.held_ids(turn.sent() or {}))
-        if (other := next(others, None)) is None:
+        # A run that began later may have overlapped this one, but mostly it is the future, so it is a last resort.
+        if (other := next(older, None) or (next(newer, None) if rebuilt.missing else None)) is None:
             break
         found = [one for one in other.steps if one.started_ns < step.started_ns]
         earlier = sorted(found + earlier, key=lambda one: one.started_ns)
@@ -39,11 +44,23 @@ def rebuild(wire: WireFormat, request: Json, run: Run, step: Step) -> Rebuilt:
     return rebuilt
 
 
-def _runs_naming(wanted: set[str], run: Run) -> Iterator[Run]:
-    """The other runs in the same folder that hold one of the ids, newest first. The set may grow meanwhile."""
-    for path in sorted(run.path.parent.glob("*.jsonl"), reverse=True) if run.path else ():
+def _files_around(run: Run) -> tuple[list[Path], list[Path]]:
+    """The run files before this run's, and those after it."""
+    origin = run.metadata.get(ORIGIN)
+    if isinstance(origin, dict) and "run_id" in origin:
+        # A resumed run goes on from what came before its origin. Other resumed runs never reached the provider's store.
+        return list(takewhile(lambda path: run_id_in(path) != origin["run_id"], run_files(store_root()))), []
+    if (own := run.path) is None:
+        return [], []
+    paths = sorted(own.parent.glob("*.jsonl"))
+    return [path for path in paths if path < own], [path for path in paths if path > own]
+
+
+def _runs_naming(wanted: set[str], paths: list[Path]) -> Iterator[Run]:
+    """The runs that hold one of the ids, newest first. The set may grow meanwhile."""
+    for path in reversed(paths):
         with suppress(OSError, UnreadableFile):
-            data = b"" if path == run.path else path.read_bytes()
+            data = path.read_bytes()
             if any(name.encode(errors="replace") in data for name in wanted):
                 yield from read_file(path)
 
