@@ -71,6 +71,11 @@ class _Turn:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self.end(error)
+
+    def end(self, error: BaseException | None = None) -> None:
+        if self._call.span.ended:
+            return
         with self._call.span.shield("reading a LangChain reply"):
             if self._response is None and (result := self.result_so_far()):
                 self._response = to_response(self._name, result)
@@ -109,6 +114,20 @@ class _Turn:
         if self.live and (result := self.result_so_far()):
             self._response = to_response(self._name, result)
             self.live.accept(self._response)
+        self.end()
+
+    def heard(self, item: Any, seen: Chunks) -> None:
+        with Shield("reading a LangChain stream"):
+            seen.add(item)
+            if seen.is_whole() and not self.live:
+                self.end()  # LangChain reads no further, so the stream is never run to its end
+
+    def replayed(self, taped: Taped, kind: Chunks) -> Iterator[Any]:
+        items = kind.of(taped.response) if taped.response else []
+        self.end(taped.error)
+        yield from items
+        if taped.error:
+            raise taped.error
 
 
 def _halt(reason: str) -> NoReturn:
@@ -161,12 +180,6 @@ async def _agenerate(wrapped: Any, model: BaseChatModel, args: Arguments, kwargs
         return result
 
 
-def _replayed(taped: Taped, kind: Chunks) -> Iterator[Any]:
-    yield from kind.of(taped.response) if taped.response else ()
-    if taped.error:
-        raise taped.error
-
-
 _END: Any = object()
 
 
@@ -181,7 +194,7 @@ def _stream(
     with turn:
         if taped := turn.ask():
             time.sleep(taped.delay)
-            yield from _replayed(taped, seen)
+            yield from turn.replayed(taped, seen)
             return
         with turn.within:
             items = iter(turn.start(wrapped, args, kwargs))
@@ -191,8 +204,7 @@ def _stream(
                     item = next(items, _END)
                 if item is _END:
                     break
-                with Shield("reading a LangChain stream"):
-                    seen.add(item)
+                turn.heard(item, seen)
                 if not turn.live:
                     yield item
         finally:
@@ -213,7 +225,7 @@ async def _astream(
     with turn:
         if taped := turn.ask():
             await asyncio.sleep(taped.delay)
-            for item in _replayed(taped, seen):
+            for item in turn.replayed(taped, seen):
                 yield item
             return
         with turn.within:
@@ -224,8 +236,7 @@ async def _astream(
                     item = await anext(items, _END)
                 if item is _END:
                     break
-                with Shield("reading a LangChain stream"):
-                    seen.add(item)
+                turn.heard(item, seen)
                 if not turn.live:
                     yield item
         finally:

@@ -19,6 +19,9 @@ class Chunks:
     def add(self, chunk: Any) -> None:
         self.items.append(chunk.model_copy(update={"message": chunk.message.model_copy()}))  # LangChain changes it
 
+    def is_whole(self) -> bool:
+        return False  # usage may yet follow what looks like the last chunk
+
     def result(self) -> ChatResult | None:
         if (whole := merge_chat_generation_chunks(self.items)) is None:
             return None
@@ -34,6 +37,9 @@ class Events(Chunks):
 
     def add(self, event: Any) -> None:
         self.items.append(event)
+
+    def is_whole(self) -> bool:
+        return bool(self.items[-1]["event"] == "message-finish")
 
     def result(self) -> ChatResult | None:
         from langchain_core.language_models.chat_model_stream import ChatModelStream

@@ -65,7 +65,8 @@ def _captures(integration: Integration, distributions: dict[str, list[str]]) -> 
     captures = []
     for (library, what), seams in groups.items():
         # A folder of the user's own may share a library's name, as `agents` often does.
-        name = next(iter(distributions.get(library, ())), None)
+        owners = distributions.get(library, [])
+        name = library if library in owners else next(iter(owners), None)
         installed = name is not None and importlib.util.find_spec(library) is not None
         missing = tuple(f"{s.module}.{s.attribute}" for s in seams if not s.exists()) if installed else ()
         captures.append(
