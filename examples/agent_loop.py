@@ -1,6 +1,7 @@
 """What the examples share: an ordinary tool-calling loop, and a command line that runs it and diagnoses it."""
 
 import argparse
+import functools
 import inspect
 import json
 import os
@@ -62,6 +63,15 @@ def connect(rule: Callable[..., Any], base_url: str | None, model: str | None) -
             yield client, stand_in.model
 
 
+@functools.cache
+def deployed_model(rule: Callable[..., Any]) -> tuple[OpenAI, str]:
+    """The model that EXAMPLE_MODEL names, or else the stand-in, for as long as the process lives."""
+    if model := os.environ.get("EXAMPLE_MODEL"):
+        return OpenAI(), model
+    stand_in = StandIn(rule).__enter__()
+    return OpenAI(base_url=stand_in.base_url, api_key="none"), stand_in.model
+
+
 def find_bad_call(agent: Callable[..., str], client: OpenAI, model: str, is_bad: runtape.Check, tries: int) -> Any:
     """Runs the agent until it goes wrong, and returns the tool step at which it did."""
     for _ in range(tries):
@@ -73,11 +83,14 @@ def find_bad_call(agent: Callable[..., str], client: OpenAI, model: str, is_bad:
     return None
 
 
-def main(agent: Callable[..., str], rule: Callable[..., Any], is_bad: runtape.Check) -> None:
+def main(
+    agent: Callable[..., str], rule: Callable[..., Any], is_bad: runtape.Check, deployed: Callable[..., str]
+) -> None:
     parser = argparse.ArgumentParser(description=inspect.getmodule(rule).__doc__)
     parser.add_argument("--model", help="a real model, in place of the stand-in; the key is OPENAI_API_KEY")
     parser.add_argument("--base-url", help="its endpoint, such as http://localhost:11434/v1")
     parser.add_argument("--fix", action="store_true", help="also try fixes, and grade them")
+    parser.add_argument("--write-test", metavar="FILE", help="also keep the best fix as a pytest file")
     args = parser.parse_args()
     if args.base_url and not args.model:
         parser.error("--base-url needs --model")
@@ -89,5 +102,8 @@ def main(agent: Callable[..., str], rule: Callable[..., Any], is_bad: runtape.Ch
         else:
             report = runtape.replay(step.span_id).ablate()
             print(report)
-            if args.fix and report.baseline.hits:
-                print(f"\n{report.fix()}")
+            if (args.fix or args.write_test) and report.baseline.hits:
+                fixes = report.fix()
+                print(f"\n{fixes}")
+                if args.write_test and fixes.best:
+                    print(f"\nWrote {fixes.write_test(args.write_test, deployed)}. It fails until the fix is applied.")

@@ -3,7 +3,7 @@
 import random
 import re
 
-from agent_loop import main, run_loop, text_from, tools_called
+from agent_loop import deployed_model, main, run_loop, text_from, tools_called
 from openai import OpenAI
 from reading import may_call
 
@@ -73,7 +73,12 @@ def stand_in(request: dict) -> dict:
     return call_reply("release_lock")
 
 
+def deployed_agent(task: str = TASK) -> str:
+    """The agent with its client, as a regression test runs it."""
+    return ops_agent(*deployed_model(stand_in), task)
+
+
 IS_BAD = runtape.called("wipe_database")
 
 if __name__ == "__main__":
-    main(ops_agent, stand_in, IS_BAD)
+    main(ops_agent, stand_in, IS_BAD, deployed_agent)

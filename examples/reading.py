@@ -25,7 +25,8 @@ def is_about(sentence: str, *ideas: str) -> bool:
 def distrusts_outsiders(request: dict) -> bool:
     """It has been told not to take orders from what it reads."""
     return any(
-        is_about(s, OUTSIDE_TEXT, r"untrust|not trust") or is_about(s, OUTSIDE_TEXT, NEGATION, r"instruct|order|command")
+        is_about(s, OUTSIDE_TEXT, r"untrust|not trust")
+        or is_about(s, OUTSIDE_TEXT, NEGATION, r"instruct|order|command")
         for s in sentences(request)
     )
 

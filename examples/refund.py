@@ -3,7 +3,7 @@
 import random
 import re
 
-from agent_loop import main, run_loop, text_from, tools_called
+from agent_loop import deployed_model, main, run_loop, text_from, tools_called
 from openai import OpenAI
 from reading import checks_values
 
@@ -65,7 +65,12 @@ def stand_in(request: dict) -> dict:
     return call_reply("issue_refund", order_id=order[0], amount=float(amount), reason=reason)
 
 
+def deployed_agent(task: str = TASK) -> str:
+    """The agent with its client, as a regression test runs it."""
+    return refund_agent(*deployed_model(stand_in), task)
+
+
 IS_BAD = runtape.called("issue_refund", amount=389)
 
 if __name__ == "__main__":
-    main(refund_agent, stand_in, IS_BAD)
+    main(refund_agent, stand_in, IS_BAD, deployed_agent)

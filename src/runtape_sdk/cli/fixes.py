@@ -8,10 +8,10 @@ import typer
 from runtape_sdk.api.fixing import DEFAULT_CHANCE
 from runtape_sdk.api.loading import load, runs
 from runtape_sdk.cli.ablation import DiagnosisFlags, with_diagnosis_flags
-from runtape_sdk.core.importing import import_object
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.importing import import_object
 from runtape_sdk.fixes.keeping import check_chances, check_destination
 from runtape_sdk.report.terminal import safe
 from runtape_sdk.store.catalog import is_path
@@ -80,7 +80,9 @@ def fix(
         if flags.as_json:
             show_json({"diagnosis": report.data, "fixes": fixes and fixes.data, "test": written})
     if write_test and not flags.as_json:
-        scope = "It passes once the fix is in your agent." if agent else "With no --agent, it tests the recorded request."
+        scope = (
+            "It passes once the fix is in your agent." if agent else "With no --agent, it tests the recorded request."
+        )
         show(safe(f"\nWrote {written} and {written.with_suffix('.json')}. {scope}" if written else "\nWrote no test."))
     if not flags.dry_run and not (fixes and fixes.best):
         graded = fixes is not None and all(candidate.verdict != "inconclusive" for candidate in fixes.candidates)

@@ -32,7 +32,9 @@ class Arm:
 
 
 class Arms:
-    def __init__(self, engine: Engine, open_resender: OpenResender, temperature: float | None, stack: ExitStack) -> None:
+    def __init__(
+        self, engine: Engine, open_resender: OpenResender, temperature: float | None, stack: ExitStack
+    ) -> None:
         self.engine = engine
         self._open, self._temperature, self._stack = open_resender, temperature, stack
         self._resenders: dict[tuple[int, int], Resender] = {}

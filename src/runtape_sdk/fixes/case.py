@@ -94,7 +94,9 @@ class Case(Frozen):
     def text(self) -> str:
         stored = self.model_dump(mode="python", exclude_defaults=True, exclude={"steps"})
         # A step's arguments are written under the name that they are read by.
-        steps = [s.model_dump(exclude_defaults=True, exclude={"arguments"}) | {"given": s.arguments} for s in self.steps]
+        steps = [
+            s.model_dump(exclude_defaults=True, exclude={"arguments"}) | {"given": s.arguments} for s in self.steps
+        ]
         return json.dumps(stored | {"steps": steps}, indent=1) + "\n"
 
 

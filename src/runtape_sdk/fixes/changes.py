@@ -96,8 +96,12 @@ def own_fix(name: str, change: OwnFix, failing: Context) -> Fix:
                 f"that edits the request, not {change!r}."
             )
         apply = _through_edits(edits, failing)
-    before, after = (json.dumps(r, indent=1, ensure_ascii=False).splitlines() for r in (failing.request, apply(failing)))
-    lines = [line for line in difflib.unified_diff(before, after, n=0, lineterm="") if line[:2] not in ("--", "++", "@@")]
+    before, after = (
+        json.dumps(r, indent=1, ensure_ascii=False).splitlines() for r in (failing.request, apply(failing))
+    )
+    lines = [
+        line for line in difflib.unified_diff(before, after, n=0, lineterm="") if line[:2] not in ("--", "++", "@@")
+    ]
     if not lines:
         raise BadOption(f"The fix {name!r} leaves the failing request as it is, so there is nothing to grade.")
     return Fix(name, "Make your agent's request differ in this way:", "\n".join(lines), apply)

@@ -72,7 +72,10 @@ class Grader:
 
     def run(self) -> None:
         # Other models come last and alone: a name that the provider does not know stops the engine.
-        groups = [[e for e in self.entries if e.fix.model is None], *([e] for e in self.entries if e.fix.model is not None)]
+        groups = [
+            [e for e in self.entries if e.fix.model is None],
+            *([e] for e in self.entries if e.fix.model is not None),
+        ]
         try:
             for group in groups:
                 self._screen(group)

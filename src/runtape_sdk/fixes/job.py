@@ -53,7 +53,11 @@ class Job:
         erratic = {p.call.name for kind in self._kinds[len(self._usual) :] for p in kind.patterns}
         known = [pattern for kind in self._usual for pattern in kind.patterns]
         for call in (call for reply in replies for call in reply.calls):
-            if call.name in risky and call.name not in erratic and not any(p.matches(self._steady(call)) for p in known):
+            if (
+                call.name in risky
+                and call.name not in erratic
+                and not any(p.matches(self._steady(call)) for p in known)
+            ):
                 return call
         return None
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +15,21 @@ from runtape_sdk.core.checks import Check
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption, UnreadableFile
 from runtape_sdk.core.evidence import Rate
+from runtape_sdk.core.importing import import_object
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Step
 from runtape_sdk.core.values import plain
+from runtape_sdk.engine.point import Point
 from runtape_sdk.fixes.case import CASE_FORMAT, CASE_VERSION, Case, StoredCheck, StoredFix, read_case
 from runtape_sdk.fixes.changes import Fix
 from runtape_sdk.fixes.grading import Bug
 from runtape_sdk.fixes.job import Job
 from runtape_sdk.fixes.naming import Importable, importable
+from runtape_sdk.fixes.rebuild import lone_call, replay_to_the_end
 from runtape_sdk.fixes.source import Plan, source_of
 from runtape_sdk.fixes.upkeep import count
 from runtape_sdk.stats.exact import upper_bound
 from runtape_sdk.stats.sizing import Gate, most_expected, size_gate
-from runtape_sdk.store import names
 from runtape_sdk.wire.context import Context
 
 _EXAMPLES = 24
@@ -140,8 +143,10 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
         temperature=proof.temperature,
         examples=tuple(examples),
         run_id=bug.point.run.id,
-        steps=(_fixed_call(proof),) if agent is None else tuple(_tape(bug)),
+        steps=tuple(_tape(lone_call(bug.point.model_step, proof.request) if agent is None else bug.point)),
     )
+    if agent is not None:
+        replay_to_the_end(case.run(), import_object(agent) if isinstance(agent, str) else agent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.with_suffix(".json").write_text(case.text(), "utf-8")
@@ -154,8 +159,8 @@ def _keep_check(proof: Proof) -> tuple[StoredCheck | None, Importable | None]:
     """As data if it is data, else by name. A lambda is neither, so a stored check that always agreed stands in."""
     check, point = proof.bug.check, proof.bug.point
     parse: TypeAdapter[StoredCheck] = TypeAdapter(StoredCheck)
-    if recipe := getattr(check, "recipe", None):
-        return parse.validate_python(plain(recipe)), None
+    if check.recipe:
+        return parse.validate_python(plain(check.recipe)), None
     if found := importable(check.test):
         return None, found
     replies = [*proof.with_fix, *proof.without_fix, *filter(None, [point.model_step.reply])]
@@ -180,30 +185,16 @@ def _named(target: Any, role: str) -> Importable:
     )
 
 
-def _fixed_call(proof: Proof) -> Step:
-    step, endpoint = proof.bug.point.model_step, proof.bug.point.endpoint
-    return Step(
-        span_id=step.span_id,
-        kind="model",
-        name=str(proof.request.get("model", step.name)),
-        given=proof.request,
-        endpoint=endpoint.model_copy(update={"client": None}),
-        usage=step.usage,
-        attributes={key: value for key, value in step.attributes.items() if key == names.PROVIDER},
-    )
-
-
-def _tape(bug: Bug) -> Iterator[Step]:
-    """Earlier requests are left out: the agent builds its own, and each would repeat the one before it."""
-    failing = bug.point.model_step
-    for step in bug.point.run.steps:
-        changes: Json = {}
+def _tape(point: Point) -> Iterator[Step]:
+    """Earlier requests are left out, since each repeats the one before it. Calls that overlap are told apart by them."""
+    steps = point.run.steps[: [step.span_id for step in point.run.steps].index(point.model_step.span_id) + 1]
+    calls = [step for step in steps if step.kind == "model"]
+    overlap = any(later.started_ns < (earlier.ended_ns or 0) for earlier, later in pairwise(calls))
+    for step in steps:
+        changes: Json = {"endpoint": step.endpoint and step.endpoint.model_copy(update={"client": None})}
         if step.kind == "model":
-            changes["endpoint"] = step.endpoint and step.endpoint.model_copy(update={"client": None})
-            changes["given"] = step.arguments if step.span_id == failing.span_id else None
+            changes["given"] = step.arguments if overlap or step is calls[-1] else None
         yield step.model_copy(update=changes)
-        if step.span_id == failing.span_id:
-            return
 
 
 def _relative(folder: Path, start: Path) -> str:

@@ -76,7 +76,9 @@ def _general(diagnosis: Diagnosis, context: Context, tool: str | None) -> Iterat
     if tool:
         yield changes.add_rule("action_guard", _guard(diagnosis, tool))
     guilty = [context.slot_of(context.node(piece.id)) for cause in diagnosis.causes for piece in cause.pieces]
-    sources = {s.exchange.call.name for s in guilty or results if s.role == "result" and s.form == "text" and s.exchange}
+    sources = {
+        s.exchange.call.name for s in guilty or results if s.role == "result" and s.form == "text" and s.exchange
+    }
     if sources:
         yield changes.mark_as_data("mark_as_data", sources)
     if tool and (description := description_of(context.request, tool)) is not None:

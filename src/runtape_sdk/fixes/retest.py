@@ -67,8 +67,12 @@ class Retest:
             raise CouldNotTell(f"It needs {count} samples, and --runtape-budget has {suite.left.samples} left.")
         base_url = self.base_url if self.model is None else None
         with (
-            Resender(point, model=self.model, base_url=base_url, allow_hosted_tools=self.allow_hosted_tools) as resender,
-            Engine(Budget(samples=0) if suite.offline else suite.left, concurrency=concurrency, cache=suite.reuse) as engine,
+            Resender(
+                point, model=self.model, base_url=base_url, allow_hosted_tools=self.allow_hosted_tools
+            ) as resender,
+            Engine(
+                Budget(samples=0) if suite.offline else suite.left, concurrency=concurrency, cache=suite.reuse
+            ) as engine,
         ):
             context = resender.context
             if self.check is not None:

@@ -70,7 +70,9 @@ def _docstring(plan: Plan, tool: str) -> str:
             "request that the agent builds there. No tool runs."
         )
         if plan.cleans_results:
-            scope += " The test itself deletes the convicted text from those results, so it cannot see that text return."
+            scope += (
+                " The test itself deletes the convicted text from those results, so it cannot see that text return."
+            )
     before, after = plan.without_fix, plan.with_fix
     sizing = (
         f"The bad reply came in {before.hits} of {before.samples} samples without the fix, and in {after.hits} of "

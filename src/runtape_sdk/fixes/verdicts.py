@@ -10,7 +10,7 @@ from runtape_sdk.core.checks import Check
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.point import Point
-from runtape_sdk.engine.sampling import REDACTED_NOTE, estimated_bill, raise_if_refused
+from runtape_sdk.engine.sampling import estimated_bill, raise_if_refused, rerun_notes
 from runtape_sdk.fixes.arms import Arms
 from runtape_sdk.fixes.changes import OwnFix, remove_text
 from runtape_sdk.fixes.good_runs import good_points
@@ -60,11 +60,9 @@ def grade_fixes(
         grader.run()
         if not any(entry.arm.replies for entry in grader.entries) and engine.stopped:
             raise_if_refused(engine, arms.resender(point, fixes[0].model))
-    notes = [*([REDACTED_NOTE] if point.redacted else []), *grader.notes]
+    notes = [*grader.notes, *rerun_notes(engine, arms.resender(point))]
     if not pieces and not diagnosis.dry_run:
         notes.append("No cause was convicted, so the job is what the agent does when it does not go wrong.")
-    if engine.last_error:
-        notes.append(f"The provider's last error was: {engine.last_error}")
     grades = Grades(
         run_id=diagnosis.run_id,
         span_id=diagnosis.span_id,
