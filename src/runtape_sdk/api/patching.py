@@ -1,27 +1,27 @@
-"""`Replay.patch`, and the report that it returns."""
+"""`Replay.patch`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from runtape_sdk.api.ablating import Ablating, Report
-from runtape_sdk.api.handle import AtPoint, Result
-from runtape_sdk.core.budget import Bill, Budget, as_budget
-from runtape_sdk.core.checks import CheckLike, never_called
+from runtape_sdk.api.handle import AtPoint
+from runtape_sdk.api.patched import PatchReport, Setting
+from runtape_sdk.core.budget import Bill, Budget, StopReason, as_budget
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step
+from runtape_sdk.engine.agent_call import Agent
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import Progress, Stopped
 from runtape_sdk.engine.inline import InlineEngine
-from runtape_sdk.engine.point import Point
 from runtape_sdk.patches.asking import Asking
-from runtape_sdk.patches.calls import tool_steps
+from runtape_sdk.patches.continued import AgentSearch
 from runtape_sdk.patches.environment import Environment, checked
 from runtape_sdk.patches.families import Family
-from runtape_sdk.patches.findings import CallEdit, Continuation, Findings, Patch, Verdict
+from runtape_sdk.patches.findings import Continuation, Findings
 from runtape_sdk.patches.graders import Grader, Judge
 from runtape_sdk.patches.investigation import Investigation
+from runtape_sdk.patches.live import LiveAgent, most_samples
 from runtape_sdk.patches.options import (
+    DEFAULT_AGENT_REPLAYS,
     DEFAULT_REPLAYS,
     MOST_EDITS,
     Options,
@@ -31,62 +31,6 @@ from runtape_sdk.patches.options import (
     truth_calls,
 )
 from runtape_sdk.patches.recorded import search_recorded
-from runtape_sdk.report.patches import render_findings
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
-
-class PatchReport(Result[Findings]):
-    """What a search for a patch found. It has every field of its `data`."""
-
-    def __init__(self, data: Findings, run: Run, patched_run: Run | None) -> None:
-        super().__init__(data)
-        self._run = run
-        self.patched_run = patched_run
-        """The run as it went with the patch."""
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.data.verdict
-
-    @property
-    def patch(self) -> Patch | None:
-        return self.data.patch
-
-    @property
-    def step(self) -> Step | None:
-        """Where the run went wrong: the first call that is edited, or the one made in a missing call's place.
-
-        For a call that is missing at the end, it is the last model step.
-        """
-        return self._step_of(self.patch.edits[0]) if self.patch else None
-
-    def ablate(self, check: CheckLike | None = None, *, edit: int = 0, **options: Any) -> Report:
-        """Find what in the context made the model go wrong at the patched step. The options are `Replay.ablate`'s.
-
-        By default a reply is bad if it repeats the recorded call or, where a call was missing, leaves it out again.
-        """
-        if self.patch is None:
-            raise BadOption(f"There is no patched step to diagnose: the verdict is {self.verdict}.")
-        if type(edit) is not int or not 0 <= edit < len(self.patch.edits):
-            raise BadOption(f"edit counts the patch's {len(self.patch.edits)} edits from 0, and cannot be {edit!r}.")
-        chosen = self.patch.edits[edit]
-        if check is None and chosen.kind == "insert" and chosen.after:
-            check = never_called(chosen.after.name)
-        return Ablating(Point(self._run, self._step_of(chosen))).ablate(check, **options)
-
-    ablate_async = awaitable(ablate)
-
-    def _step_of(self, edit: CallEdit) -> Step:
-        calls = tool_steps(self._run)
-        at = edit.index if edit.to is None else min(edit.index, edit.to)
-        if at < len(calls):
-            return calls[at]
-        return next((step for step in reversed(self._run.steps) if step.kind == "model"), self._run.steps[0])
-
-    def __rich__(self) -> "RenderableType":
-        return render_findings(self.data, self.step)
 
 
 class Patching(AtPoint):
@@ -95,11 +39,14 @@ class Patching(AtPoint):
         environment: Environment,
         grader: Grader,
         *,
-        budget: Budget | int = DEFAULT_REPLAYS,
+        budget: Budget | int | None = None,
         continuation: Continuation = "strict",
         snapshot: Any = None,
         good: Run | Sequence[Run] = (),
         truth: Any = None,
+        agent: Agent | None = None,
+        args: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
         families: Sequence[str | Family] | None = None,
         only: Sequence[Step | str] | None = None,
         max_edits: int = MOST_EDITS,
@@ -115,9 +62,10 @@ class Patching(AtPoint):
 
         The environment's tools really run. It must be in the state that the run began in, or `snapshot` must be of
         that state, and it is left as it was found. If this is the replay of one step, the search starts there.
+        An integer `budget` counts replays: by default 1,000, or 200 when the live agent goes on from each patch.
         """
         run, step = self._point.run, self._point.step
-        _check_continuation(continuation, truth)
+        _check_continuation(continuation, truth, agent, alpha)
         options = Options(
             families=chosen_families(families),
             max_edits=max_edits,
@@ -128,41 +76,45 @@ class Patching(AtPoint):
             exact=exact,
             dry_run=dry_run,
         )
-        asking, limit = Asking(ask_model, model, base_url), _limit(budget)
-        judge = Judge(grader, checked(environment))
-        with _lent(environment, snapshot), InlineEngine(limit, cache=cache, progress=progress) as engine:
-            inquiry = Investigation(engine, run, environment, judge, continuation, options)
+        asking = Asking(ask_model, model, base_url)
+        limit = _limit(budget, DEFAULT_AGENT_REPLAYS if agent else DEFAULT_REPLAYS)
+        setting = Setting(run, environment, Judge(grader, checked(environment)), snapshot, agent, args or {})
+        with setting.started(), InlineEngine(limit, cache=cache, progress=progress) as engine:
+            inquiry = Investigation(engine, run, environment, setting.judge, continuation, options)
+            if agent:
+                inquiry.live = LiveAgent(
+                    engine, agent, setting.args, environment, setting.judge, inquiry.replayer.start
+                )
             try:
-                if dry_run:
-                    inquiry.preview()
-                    inquiry.propose(asking)
-                    found = inquiry.findings("dry_run", bill=Bill(replays=limit.replays or 0, samples=ask_model))
-                elif verdict := inquiry.reproduce():
-                    found = inquiry.findings(verdict)
-                else:
-                    inquiry.propose(asking)
-                    found = search_recorded(inquiry)
+                found = _search(inquiry, asking, alpha)
             except Stopped:
                 found = inquiry.findings("inconclusive")
-        return PatchReport(found, run, inquiry.patched_run)
+            except KeyboardInterrupt:
+                engine.stop(StopReason.INTERRUPTED)
+                found = inquiry.findings("inconclusive")
+        return PatchReport(found, setting, inquiry.patched_run)
 
     patch_async = awaitable(patch)
 
 
-@contextmanager
-def _lent(environment: Environment, snapshot: Any) -> Iterator[None]:
-    found = environment.snapshot()
-    try:
-        if snapshot is not None:
-            environment.restore(snapshot)
-        yield
-    finally:
-        environment.restore(found)
+def _search(inquiry: Investigation, asking: Asking, alpha: float) -> Findings:
+    if inquiry.options.dry_run:
+        inquiry.preview()
+        inquiry.propose(asking)
+        limit = inquiry.engine.ledger.budget
+        replays = limit.replays or 0
+        samples = asking.samples + (replays * most_samples(inquiry.run) if inquiry.live else 0)
+        most = Bill(replays=replays, samples=samples if limit.samples is None else min(samples, limit.samples))
+        return inquiry.findings("dry_run", bill=most)
+    if verdict := inquiry.reproduce():
+        return inquiry.findings(verdict)
+    inquiry.propose(asking)
+    return AgentSearch(inquiry, inquiry.live, alpha).run() if inquiry.live else search_recorded(inquiry)
 
 
-def _limit(budget: Budget | int) -> Budget:
-    limit = as_budget(budget, "replays")
-    return limit if limit.replays is not None else limit.model_copy(update={"replays": DEFAULT_REPLAYS})
+def _limit(budget: Budget | int | None, usual: int) -> Budget:
+    limit = as_budget(usual if budget is None else budget, "replays")
+    return limit if limit.replays is not None else limit.model_copy(update={"replays": usual})
 
 
 def _good_runs(good: Run | Sequence[Run]) -> list[Run]:
@@ -172,10 +124,16 @@ def _good_runs(good: Run | Sequence[Run]) -> list[Run]:
     return [run for run in runs if isinstance(run, Run)]
 
 
-def _check_continuation(continuation: str, truth: Any) -> None:
+def _check_continuation(continuation: str, truth: Any, agent: Any, alpha: float) -> None:
     if continuation not in ("strict", "agent", "oracle"):
         raise BadOption(f'continuation must be "strict", "agent" or "oracle", not {continuation!r}.')
     if (continuation == "oracle") != (truth is not None):
         raise BadOption(
             'Only the oracle may see the ground truth, and it needs it: give both continuation="oracle" and truth=.'
         )
+    if (continuation == "agent") != (agent is not None) or not (agent is None or callable(agent)):
+        raise BadOption(
+            'To let the live agent go on from a patch, give both continuation="agent" and agent=, its function.'
+        )
+    if type(alpha) is not float or not 0 < alpha < 1:
+        raise BadOption(f"alpha must be a number between 0 and 1, not {alpha!r}.")

@@ -2,24 +2,26 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from runtape_sdk.core.data import Json, scalars
 from runtape_sdk.core.matching import is_free_text
-from runtape_sdk.patches.calls import is_id
+from runtape_sdk.patches.calls import Call, is_id
 from runtape_sdk.patches.choices import Choices, Chooser, shares
-from runtape_sdk.patches.seen import words_of
+from runtape_sdk.patches.wording import days_in, words_of
 
 _BEAM = 60
 _OPTIONS = 40
+_MESSAGES = 30
+_LONGEST_LIST = 8
 _NEGLIGIBLE = 1e-4
 
 
 class Builder:
-    def __init__(self, chooser: Chooser) -> None:
-        self._chooser, self._seen = chooser, chooser.seen
+    def __init__(self, chooser: Chooser, calls: Sequence[Call]) -> None:
+        self._chooser, self._seen, self._calls = chooser, chooser.seen, calls
         self._options: dict[tuple[str, str, int], Choices[Any]] = {}
         self._homes: dict[Any, tuple[set[int], set[int]]] = {}
 
@@ -61,8 +63,13 @@ class Builder:
 
     def records(self, schema: Json, at: int) -> Choices[Json]:
         """Records in the run that have this object's fields, cut down to those fields."""
-        found = [(cut, self._weight(cut, at)) for _, record in self._seen.records if (cut := _cut(record, schema))]
-        return shares(_distinct(found), _OPTIONS)
+        found = []
+        for source, record in self._seen.records:
+            # A search's results often leave out what was searched for.
+            asked = self._calls[source].arguments
+            if not record.keys().isdisjoint(schema.get("properties", ())) and (cut := _cut(asked | record, schema)):
+                found.append((cut, self._weight(cut, at)))
+        return shares(_distinct(found), _OPTIONS * 2)
 
     def _scalars(self, name: str, schema: Json, at: int) -> Choices[Any]:
         used = dict.fromkeys(s.value for s in self._seen.by_name.get(name, ()) if not s.in_result)
@@ -73,9 +80,11 @@ class Builder:
 
     def _lists(self, name: str, item: Json, at: int) -> Choices[Any]:
         if "properties" in item:
-            found: Choices[Any] = [([record], share) for record, share in self.records(item, at)]
+            records = self.records(item, at)
+            found: Choices[Any] = [([record], share) for record, share in records]
+            found += self._listed_aloud(records)
             for _, other, rows in self._seen.lists:
-                if 0 < len(rows) <= 8 and all(cut := [_cut(row, item) for row in rows]):
+                if 0 < len(rows) <= _LONGEST_LIST and all(cut := [_cut(row, item) for row in rows]):
                     found.append((cut, self._weight(cut, at) * (0.1 if other == name else 0.05)))
             return shares(_distinct(found), _OPTIONS)
         singles = self._scalars(name, item, at)
@@ -88,11 +97,34 @@ class Builder:
                     groups.setdefault(sighting.group, {})[value] = share
         for members in groups.values():
             # The likeliest two, the likeliest three and so on, and any two of the likeliest few.
-            ranked = list(members)[:8]
+            found += self._listed_aloud(list(members.items()))
+            ranked = list(members)[:_LONGEST_LIST]
             subsets = [ranked[:size] for size in range(3, len(ranked) + 1)]
             subsets += map(list, itertools.combinations(ranked[:4], 2))
             found += [(subset, 0.4 * members[subset[-1]]) for subset in subsets]
         return shares(_distinct(found), _OPTIONS * 4)
+
+    def _listed_aloud(self, options: Choices[Any]) -> Choices[Any]:
+        """Items that one message names, in its order: an agent tends to spell out an action before it takes it."""
+        found: Choices[Any] = []
+        messages = [text for role, _, text in self._seen.prose if role in ("user", "assistant")]
+        for age, text in enumerate(reversed(messages[-_MESSAGES:])):
+            places: dict[int, Any] = {}
+            for item, _ in options:
+                first = next(scalars(item), None)
+                if isinstance(first, str) and is_id(first) and (place := text.find(first)) >= 0:
+                    rival = places.get(place)
+                    if rival is None or self._named_in(item, text) > self._named_in(rival, text):
+                        places[place] = item
+            items = [places[place] for place in sorted(places)]
+            if 1 < len(items) <= _LONGEST_LIST:
+                found.append((items, 0.6 / (1 + age / 6)))
+            if 2 < len(items) <= _LONGEST_LIST * 2:
+                found += [(list(pair), 0.3 / len(items) / (1 + age / 6)) for pair in itertools.pairwise(items)]
+        return found
+
+    def _named_in(self, item: Any, text: str) -> int:
+        return sum(str(value) in text or str(value)[4:] in days_in(text) for value in scalars(item))
 
     def _fitting(
         self, name: str, schema: Json, options: Choices[Any], chosen: Json, ids: list[Any], at: int
@@ -111,11 +143,15 @@ class Builder:
         previous_name, previous = next(reversed(chosen.items()))
         fields = self._field_values(previous_name, previous, name)
         calls = set().union(*(self._home(value)[0] for value in ids))
+        if isinstance(previous, str) and previous.istitle() and set(words_of(name)) & set(words_of(previous_name)):
+            fields = fields or [word for word in self._seen.follows(previous) if word.istitle()]
+        # A record's own value is likely, but not for a setting: that is often the very thing to be changed.
+        own = 1.0 if "enum" in schema else 30.0
         weighted = [(value, 0.5) for value in fields if all(value != option for option, _ in options)]
         for value, share in options:
             first = value if not isinstance(value, dict | list) else next(scalars(value), None)
-            near = 8.0 if calls & self._home(first)[0] else 1.0
-            weighted.append((value, share * near * (30.0 if value in fields else 1.0)))
+            near = 8.0 if "enum" not in schema and calls & self._home(first)[0] else 1.0
+            weighted.append((value, share * near * (own if value in fields else 1.0)))
         return shares(weighted, _OPTIONS // 2)
 
     def beside(self, options: Choices[Any], item: Any) -> Choices[Any]:

@@ -10,9 +10,10 @@ from runtape_sdk.patches.choices import Chooser
 from runtape_sdk.patches.following import Flows
 from runtape_sdk.patches.patched_runs import Played
 from runtape_sdk.patches.schemas import simplified
-from runtape_sdk.patches.seen import Seen, words_of
+from runtape_sdk.patches.seen import Seen
 from runtape_sdk.patches.suspects import Suspicion, suspicions
 from runtape_sdk.patches.transcript import Utterance
+from runtape_sdk.patches.wording import words_of
 
 _READING_VERBS = frozenset(
     {"get", "list", "search", "find", "read", "lookup", "look", "fetch", "show", "view", "query", "describe", "check"}
@@ -82,7 +83,7 @@ class Case:
 
     @cached_property
     def builder(self) -> Builder:
-        return Builder(self.chooser)
+        return Builder(self.chooser, self.calls)
 
     @cached_property
     def suspicions(self) -> list[Suspicion]:

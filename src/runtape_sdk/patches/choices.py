@@ -4,12 +4,14 @@ import difflib
 import math
 import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.patches.calls import is_id
 from runtape_sdk.patches.schemas import allows
-from runtape_sdk.patches.seen import Scalar, Seen, numbers_in, tidy, words_of
+from runtape_sdk.patches.seen import Scalar, Seen
+from runtape_sdk.patches.wording import numbers_in, tidy, words_of
 
 T = TypeVar("T")
 Choices = list[tuple[T, float]]
@@ -58,8 +60,8 @@ class Chooser:
         if (value, at) not in self._salience:
             weight = 1.0
             for role, ever, just_now in (("user", 3, 4), ("assistant", 1.5, 4)):
-                if positions := self.seen.spoken_of(value, role):
-                    weight += ever + just_now * (at in positions)
+                if self.seen.spoken_of(value, role):
+                    weight += ever + just_now * self.seen.just_spoken(value, at, [role])
             sightings = self.seen.by_value.get(value, ())
             if isinstance(value, str):
                 records = [s.record for s in sightings if s.in_result and s.record]
@@ -68,6 +70,11 @@ class Chooser:
                 weight *= 0.4
             self._salience[value, at] = weight
         return self._salience[value, at]
+
+    @cached_property
+    def _proper_names(self) -> set[str]:
+        told = (text for role, _, text in self.seen.prose if role == "user")
+        return {word for text in told for word in re.findall(r"(?<=[a-z,:] )[A-Z][a-z]+", text)}
 
     def _kin(self, name: str, like: Sequence[Any]) -> dict[Any, float]:
         """Values in a field with a name like this one, or in the places where the examples were seen."""
@@ -103,7 +110,7 @@ class Chooser:
                 # Any word is shaped like any other, so all of them together get what a few ids would.
                 each = min(0.1, (0.2 if example.replace(" ", "").isalpha() else 1.0) / max(1, len(matches)))
                 for match in matches:
-                    weights[match] = max(weights.get(match, 0.0), each)
+                    weights[match] = max(weights.get(match, 0.0), each * (8 if match in self._proper_names else 1))
         if shaped and all(is_id(example, name) for example in examples):
             weights = {value: weight * (1.0 if value in shaped else 0.1) for value, weight in weights.items()}
         for example in quoted:  # a description may list what is allowed, or only show the form

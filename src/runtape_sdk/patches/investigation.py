@@ -18,6 +18,7 @@ from runtape_sdk.patches.families import FAMILIES
 from runtape_sdk.patches.findings import Continuation, Findings, Mismatch, Patch, Verdict, Work
 from runtape_sdk.patches.following import Flows
 from runtape_sdk.patches.graders import Judge
+from runtape_sdk.patches.live import LiveAgent
 from runtape_sdk.patches.options import Options
 from runtape_sdk.patches.patched_runs import Played
 from runtape_sdk.patches.replayer import Outcome, Replayer
@@ -47,6 +48,7 @@ class Investigation:
         self.proposals: list[Proposal] = []
         self.tried = self.doubts = 0
         self.patched_run: Run | None = None
+        self.live: LiveAgent | None = None
         self._mismatches: list[Mismatch] = []
 
     def reproduce(self) -> Verdict | None:
@@ -129,7 +131,8 @@ class Investigation:
 
     def findings(self, verdict: Verdict, patch: Patch | None = None, bill: Bill | None = None) -> Findings:
         replayer, notes = self.replayer, list(self.notes)
-        if errors := replayer.grader_errors:
+        live = self.live
+        if errors := [*replayer.grader_errors, *(live.errors if live else ())]:
             notes.append(f"{len(errors)} replays have no grade. The first: {errors[0]}")
         if self._mismatches and not self.options.exact:
             notes.append(f"Results that differ from the record were let through: {len(self._mismatches)}.")
@@ -147,8 +150,8 @@ class Investigation:
                 proposals=len(self.proposals),
                 tried=self.tried,
                 skipped=replayer.skipped,
-                tool_calls=replayer.tool_calls,
-                grades=replayer.grades,
+                tool_calls=replayer.tool_calls + (live.tool_calls if live else 0),
+                grades=replayer.grades + (live.grades if live else 0),
             ),
             bill=bill or self.engine.bill,
         )

@@ -12,6 +12,7 @@ from runtape_sdk.patches.families import FAMILIES, Family
 
 MOST_EDITS = 3
 DEFAULT_REPLAYS = 1000
+DEFAULT_AGENT_REPLAYS = 200
 
 
 @dataclass(frozen=True)

@@ -51,11 +51,11 @@ class RunBuilder:
         for step in self._run.steps:
             if step.parent_id in outer:
                 outer[step.span_id] = outer[step.parent_id]
-                self._within[outer[step.span_id]].append(_copy(step))
+                self._within[outer[step.span_id]].append(copy_of(step))
             elif step.span_id in outer:
                 self._around.append([])
             else:
-                self._around[-1].append(_copy(step))
+                self._around[-1].append(copy_of(step))
 
     def _tool_step(self, played: Played, number: int) -> Step:
         origin, call, answer = played.origin, played.call, played.answer
@@ -65,10 +65,10 @@ class RunBuilder:
         if origin is None:
             root = self._around[0][0].span_id if self._around[0] else None
             return Step(span_id=f"{number + 1:016x}", parent_id=root, kind="tool", mutates=played.wrote, **fields)
-        step = _copy(self._steps[origin], **fields)
+        step = copy_of(self._steps[origin], **fields)
         self._unedited[origin] = answer, call, step
         return step
 
 
-def _copy(step: Step, **changes: Any) -> Step:
+def copy_of(step: Step, **changes: Any) -> Step:
     return Step(**(step.__dict__ | changes))

@@ -6,7 +6,7 @@ from runtape_sdk.patches.describing import describe, followers_in, state_changes
 from runtape_sdk.patches.edits import plan
 from runtape_sdk.patches.findings import Findings, Patch
 from runtape_sdk.patches.investigation import Investigation
-from runtape_sdk.patches.search import Edits, Search, minimise
+from runtape_sdk.patches.search import Edits, Search, merged, minimise
 
 _TRIES_PER_REPLAY = 20
 """Patches that are skipped cost no replay, so they need a bound of their own."""
@@ -23,9 +23,9 @@ def search_recorded(inquiry: Investigation) -> Findings:
         # One replay is kept back, to confirm a patch.
         return replayer.replays < limit - 1 and search.tried < _TRIES_PER_REPLAY * limit
 
-    for found, _ in search.passes(go_on):
+    for found, outcome in search.passes(go_on):
         inquiry.tried = search.tried
-        edits, minimal = minimise(replayer, found, go_on)
+        edits, minimal = minimise(replayer, merged(replayer, found, outcome, go_on), go_on)
         if patch := _confirmed(inquiry, edits, minimal):
             return inquiry.findings("patched", patch)
     inquiry.tried = search.tried

@@ -142,6 +142,20 @@ def _subject(call: Call) -> tuple[str, str]:
     return call.name, repr(next(iter(call.arguments.values()), None))
 
 
+def merged(replayer: Replayer, edits: Edits, outcome: Outcome, go_on: Callable[[], bool]) -> Edits:
+    """A deletion and a call that another edit brings about may be one edit: that call, in the deleted one's place."""
+    for gone, made in itertools.product(edits, outcome.played):
+        if gone.kind == "delete" and made.edits and gone not in made.edits and go_on():
+            family = "argument" if made.call.name == replayer.calls[gone.at].name else "swap_tool"
+            if made.edits[0].call:
+                family = made.edits[0].family if made.edits[0].family != "insert" else family
+            rest = (edit for edit in edits if edit is not gone and edit not in made.edits)
+            fewer = (*rest, Edit("replace", gone.at, made.call, family=family))
+            if replayer.patched(fewer).passed:
+                return fewer
+    return edits
+
+
 def minimise(replayer: Replayer, edits: Edits, go_on: Callable[[], bool]) -> tuple[Edits, bool]:
     """The smallest subset that still passes, and whether the budget allowed for all of them to be tried."""
     for size in range(1, len(edits)):

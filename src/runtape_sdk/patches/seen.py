@@ -1,6 +1,5 @@
 """An index of the values in a run: where each was seen, and what was said about it."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,11 +11,9 @@ from runtape_sdk.core.data import Json, scalars
 from runtape_sdk.patches.calls import is_id, parsed
 from runtape_sdk.patches.patched_runs import Played
 from runtape_sdk.patches.transcript import Utterance
+from runtape_sdk.patches.wording import ISO_DATE, days_in, number_text, numbers_in, shape_of, tokens
 
 Scalar = str | int | float
-_TOKEN = re.compile(r"\w+(?:[.@-]\w+)*")
-_NUMBER = re.compile(r"(?<![\w.-])\d{1,12}(?:,\d{3})*(?:\.\d+)?(?![\w-])")
-_RUNS = re.compile(r"\d+|[A-Z][a-z]+|[A-Z]+|[a-z][a-z_]*|.", re.DOTALL)
 _MOST_VALUES_IN_A_RESULT = 5000
 _DEEPEST = 24
 
@@ -45,6 +42,7 @@ class Seen:
         self.prose = list(said)
         """What was said, and the results that are text."""
         self._room = 0
+        self._exchanges = {utterance.position for utterance in said if utterance.role == "user"}
         for at, step in enumerate(played):
             for in_result, value in ((False, step.call.arguments), (True, parsed(step.answer.result))):
                 self._room = _MOST_VALUES_IN_A_RESULT
@@ -53,7 +51,7 @@ class Seen:
                 self.prose.append(Utterance("result", at + 1, step.answer.error))
         self._spoken: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for role, position, text in self.prose:
-            for token in {*tokens(text), *map(_number_text, numbers_in(text))}:
+            for token in {*tokens(text), *map(number_text, numbers_in(text)), *days_in(text)}:
                 self._spoken[token][role].append(position)
         self._shares: dict[int, float] = {}
         self._matches: dict[str, list[str]] = {}
@@ -83,7 +81,9 @@ class Seen:
 
     def said(self, value: Any, role: str) -> list[int]:
         """The positions at which the user, the assistant, the system prompt or a result's text has this value."""
-        words = [_number_text(value)] if type(value) in (int, float) else tokens(str(value))
+        if isinstance(value, str) and ISO_DATE.fullmatch(value):
+            return sorted({p for form in (value, value[4:]) for p in self._spoken.get(form, {}).get(role, ())})
+        words = [number_text(value)] if type(value) in (int, float) else tokens(str(value))
         if not words or len(words) > 12:
             return []
         found = [self._spoken[word].get(role, []) if word in self._spoken else [] for word in words]
@@ -95,6 +95,16 @@ class Seen:
         if not found and isinstance(value, str) and (digits := re.search(r"\D(\d{4,})$", value)):
             return self.said(digits[1], role) or self.said(digits[1][-4:], role)
         return found
+
+    def just_spoken(self, value: Any, at: int, roles: Sequence[str] = ("user", "assistant")) -> bool:
+        """Whether it came up in the last exchange of words before the call at `at`."""
+        last = max((position for position in self._exchanges if position <= at), default=0)
+        return any(last in self.spoken_of(value, role) for role in roles)
+
+    def follows(self, word: str) -> list[str]:
+        """The words that the user wrote straight after this one, as a surname follows a first name."""
+        pattern = re.compile(rf"(?<!\w){re.escape(word)} (\w+)")
+        return [found for role, _, text in self.prose if role == "user" for found in pattern.findall(text)]
 
     def grounded(self, value: Scalar, at: int) -> bool:
         """Whether something other than the model's own calls and words had this value before the call at `at`."""
@@ -121,51 +131,12 @@ class Seen:
             pattern = re.compile(rf"(?<![\w#@.-]){shape}(?![\w@]|[.-]\w)")
             found = [value for value in self.by_value if isinstance(value, str) and pattern.fullmatch(value)]
             found += (match for role, _, text in self.prose if role != "system" for match in pattern.findall(text))
+            if ISO_DATE.fullmatch(example):
+                found += (
+                    example[:4] + day for role, _, text in self.prose if role != "system" for day in days_in(text)
+                )
             self._matches[shape] = list(dict.fromkeys(found))
         return self._matches[shape]
-
-
-def tokens(text: str) -> list[str]:
-    return _TOKEN.findall(text.lower())
-
-
-def numbers_in(text: str) -> list[int | float]:
-    return [tidy(float(match.replace(",", ""))) for match in _NUMBER.findall(text)]
-
-
-def tidy(number: float) -> int | float:
-    """Without the dust of float arithmetic, and whole where it can be."""
-    rounded = round(number, 6)
-    return int(rounded) if math.isfinite(rounded) and rounded == int(rounded) else rounded
-
-
-def _number_text(number: float) -> str:
-    return str(tidy(number))
-
-
-@lru_cache(maxsize=4096)
-def shape_of(text: str) -> str:
-    """A regular expression for strings that are written like this one."""
-    if re.fullmatch(r"[^@\s]{1,64}@[^@\s]+", text):
-        return r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
-    if re.fullmatch(r"[A-Z0-9]{5,}", text) and not text.isdigit():
-        return rf"(?=\d*[A-Z])[A-Z0-9]{{{len(text)}}}"
-    return "".join(_shape_of_run(run) for run in _RUNS.findall(text))
-
-
-def _shape_of_run(run: str) -> str:
-    if run.isdecimal():
-        return rf"\d{{{len(run)}}}" if len(run) > 4 else r"\d{1,4}"
-    if not run.isascii() or not run[0].isalpha():
-        return re.escape(run)
-    return "[A-Z]++" if run.isupper() else "[A-Z][a-z]++" if run[0].isupper() else "[a-z][a-z_]*+"
-
-
-@lru_cache(maxsize=4096)
-def words_of(name: str) -> tuple[str, ...]:
-    """The words of a tool's or a field's name, in the singular."""
-    words = re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    return tuple(word.removesuffix("s") if len(word) > 2 and not word.endswith("ss") else word for word in words)
 
 
 @lru_cache(maxsize=4096)

@@ -7,12 +7,13 @@ from runtape_sdk.core.data import JsonPath, path_text
 from runtape_sdk.core.matching import is_free_text
 from runtape_sdk.patches.calls import is_id, last_name, leaves
 from runtape_sdk.patches.schemas import allows, schema_at
-from runtape_sdk.patches.seen import words_of
+from runtape_sdk.patches.wording import words_of
 
 if TYPE_CHECKING:
     from runtape_sdk.patches.case import Case
 
 _MOST_ARGUMENTS = 60
+_FROM_NOWHERE = "appears nowhere before it"
 
 
 @dataclass
@@ -44,11 +45,7 @@ def suspicions(case: "Case") -> list[Suspicion]:
 
 def _suspicion(case: "Case", at: int, later: dict[int, Suspicion]) -> Suspicion:
     step, call, found = case.played[at], case.calls[at], Suspicion()
-    retried = any(
-        other.call.name == call.name and not other.complaint and (case.related(at, i) or not case.acts(call.name))
-        for i, other in enumerate(case.played)
-        if i > at
-    )
+    retried = any(_tries_again(case, at, i) for i in range(at + 1, len(case.calls))) if step.complaint else False
     if at in case.writes:
         found.weigh(1.0, "it changed the state" if step.wrote else "its tool changes things")
     elif at in case.actions:
@@ -58,7 +55,7 @@ def _suspicion(case: "Case", at: int, later: dict[int, Suspicion]) -> Suspicion:
     elif fed := max((later[user].share for user in case.flows.users[at]), default=0.0):
         found.weigh(min(0.08, fed), "later calls use ids from its result")
     elif any(value in case.calls[i].ids for value in _invented(case, at) for i in case.actions if i > at):
-        found.weigh(0.5, "later actions use an id that it brought in")
+        found.weigh(0.3, "later actions use an id that it brought in")
     elif case.reads_matter:
         found.weigh(*((0.5, "it failed, and stayed undone") if step.complaint and not retried else (0.015, "it reads")))
     elif step.complaint and not retried and case.actions:
@@ -72,6 +69,11 @@ def _suspicion(case: "Case", at: int, later: dict[int, Suspicion]) -> Suspicion:
         found.weigh(8.0, "it repeats an earlier action")
     if at in case.actions and _unasked(case, call.name):
         found.weigh(1.5, "the user never spoke of such an action")
+    if at in case.actions and _unexamined(case, at):
+        found.weigh(2.5, "it acts on something that was not looked up")
+    lists = (items for items in call.arguments.values() if isinstance(items, list))
+    if at in case.actions and any(len(set(map(repr, items))) < len(items) for items in lists):
+        found.weigh(2.5, "it lists an item twice")
     if case.references:
         if any(other.call.key == call.key for reference in case.references for other in reference):
             found.share *= 1.0 if found.repeats or step.complaint else 0.1
@@ -82,8 +84,11 @@ def _suspicion(case: "Case", at: int, later: dict[int, Suspicion]) -> Suspicion:
     total = sum(weight for weight, _ in doubts.values())
     found.arguments = {path: weight / total for path, (weight, _) in doubts.items()}
     weight, reason = max(doubts.values(), key=lambda doubt: doubt[0], default=(1.0, ""))
-    if reason:
-        found.weigh(weight if at in case.actions else weight**2, reason)
+    if reason and at in case.actions and not retried:
+        found.weigh(weight, reason)
+    elif strays := [why for _, why in doubts.values() if why.endswith(_FROM_NOWHERE) and at not in case.actions]:
+        found.weigh(min(200.0, 2 * 8.0 ** len(strays)) * (0.1 if step.complaint else 1.0), strays[0])
+    found.share *= 1 + at / 1000  # of two that look alike, the later is the likelier to be one too many
     return found
 
 
@@ -101,15 +106,17 @@ def _doubt(case: "Case", at: int, path: JsonPath, value: Any) -> tuple[float, st
         if seen.said(value, "assistant") and min(seen.said(value, "assistant")) <= at:
             return 1.2, ""
         if isinstance(value, str) or named or abs(value) > 10:
-            return 6.0 if named else 3.0, f"its {path_text(path)} appears nowhere before it"
+            if any(value in call.ids for call in case.calls[:at]):
+                return 1.5, ""  # the call that brought it in is to blame
+            return 6.0 if named else 3.0, f"its {path_text(path)} {_FROM_NOWHERE}"
     if complaint and len(str(value)) > 2 and str(value) in complaint:
         return 4.0, f"the error names its {path_text(path)}"
-    if (named or "enum" in schema) and not _just_spoken(case, value, at):
+    if (named or "enum" in schema) and not seen.just_spoken(value, at):
         held = {other for _, other in leaves(case.calls[at].arguments)}
         near = [call for i, call in enumerate(case.calls) if i != at and i in case.actions]
         rivals = case.chooser.values(name, schema, at, [value], value)[:5]
         if any(
-            rival not in held and _just_spoken(case, rival, at) and not any(rival in call.ids for call in near)
+            rival not in held and seen.just_spoken(rival, at) and not any(rival in call.ids for call in near)
             for rival, _ in rivals
         ):
             ever = any(seen.spoken_of(value, role) for role in ("user", "assistant"))
@@ -122,10 +129,22 @@ def _invented(case: "Case", at: int) -> list[Any]:
     return [value for value in case.calls[at].ids - earlier if not case.seen.grounded(value, at)]
 
 
-def _just_spoken(case: "Case", value: Any, at: int) -> bool:
-    """Whether it came up in the last exchange of words before the call."""
-    last = max((utterance.position for utterance in case.said if utterance.position <= at), default=0)
-    return any(last in case.seen.spoken_of(value, role) for role in ("user", "assistant"))
+def _tries_again(case: "Case", at: int, later: int) -> bool:
+    one, other = case.calls[at], case.calls[later]
+    if one.name == other.name:
+        return not case.acts(one.name) or case.related(at, later) or not one.ids
+    return later in case.actions and sum(one.arguments.get(k) == v for k, v in other.arguments.items()) > 1
+
+
+def _unexamined(case: "Case", at: int) -> bool:
+    """Whether the action is on something that no read asked about, though a read asked about another of its kind."""
+    name, value = next(iter(case.calls[at].arguments.items()), ("", None))
+    asked = [
+        call.arguments[name]
+        for i, call in enumerate(case.calls[:at])
+        if i not in case.actions and name in call.arguments
+    ]
+    return is_id(value, name) and bool(asked) and value not in asked
 
 
 def _unasked(case: "Case", tool: str) -> bool:

@@ -12,7 +12,7 @@ from runtape_sdk.patches.choices import Choices, shares
 from runtape_sdk.patches.edits import APPEND, REMOVE, Edit, Proposal
 from runtape_sdk.patches.families.new_calls import other_tools
 from runtape_sdk.patches.schemas import schema_at
-from runtape_sdk.patches.seen import tidy
+from runtape_sdk.patches.wording import tidy
 
 _MOST_SUSPECTS = 40
 _LONGEST_LIST = 12
@@ -33,6 +33,7 @@ def repair_lookup(case: Case) -> Iterator[Proposal]:
         yield from _whole_records(case, at, share * 0.15)
         yield from _optional_arguments(case, at, share * 0.03)
         yield from other_tools(case, at, share * 0.2)
+        yield from _asked_afresh(case, at, share * 0.5)
 
 
 def edit_list(case: Case) -> Iterator[Proposal]:
@@ -121,6 +122,16 @@ def _whole_records(case: Case, at: int, chance: float) -> Iterator[Proposal]:
                 found[repr(rest)] = rest, (len(shared) / len(fields)) ** 2
     for changes, belief in shares(found.values(), 20):
         yield _change(at, changes, chance * belief)
+
+
+def _asked_afresh(case: Case, at: int, chance: float) -> Iterator[Proposal]:
+    """All of a lookup's arguments at once, as when it names the wrong person."""
+    call = case.calls[at]
+    if 1 < len(call.arguments) <= 4 and not all(case.seen.grounded(value, at) for _, value in leaves(call.arguments)):
+        for arguments, belief in case.builder.arguments(case.schemas[call.name], at):
+            changes: dict[JsonPath, Any] = {(k,): v for k, v in arguments.items() if v != call.arguments.get(k)}
+            if len(changes) > 1:
+                yield _change(at, changes, chance * belief)
 
 
 def _optional_arguments(case: Case, at: int, chance: float) -> Iterator[Proposal]:

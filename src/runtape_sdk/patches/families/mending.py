@@ -7,7 +7,7 @@ from runtape_sdk.core.data import JsonPath
 from runtape_sdk.patches.calls import Call, is_id, last_name, leaves
 from runtape_sdk.patches.edits import REMOVE, Edit, changed
 from runtape_sdk.patches.patched_runs import Played
-from runtape_sdk.patches.seen import numbers_in, tidy
+from runtape_sdk.patches.wording import numbers_in, tidy
 
 
 def mendings(

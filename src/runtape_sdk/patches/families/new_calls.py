@@ -7,8 +7,8 @@ from runtape_sdk.patches.calls import Call
 from runtape_sdk.patches.case import Case
 from runtape_sdk.patches.choices import shares
 from runtape_sdk.patches.edits import Edit, Proposal
-from runtape_sdk.patches.seen import words_of
 from runtape_sdk.patches.suspects import talk_of
+from runtape_sdk.patches.wording import words_of
 
 _MOST_TOOLS = 16
 _MOST_SUSPECTS = 12
