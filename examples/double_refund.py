@@ -8,7 +8,7 @@ import random
 from agent_loop import connect, run_loop, text_from, tools_called
 
 import runtape_sdk as runtape
-from runtape_sdk.patches import PythonEnvironment
+from runtape_sdk.patching import PythonEnvironment
 from runtape_sdk.testing import call_reply, text_reply
 
 SYSTEM_PROMPT = "You handle returns for a bicycle shop. Check the facts before you act. Keep the customer informed."

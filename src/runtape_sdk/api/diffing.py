@@ -10,7 +10,7 @@ from runtape_sdk.alignment.verdicts import diff_runs
 from runtape_sdk.api.ablating import Report
 from runtape_sdk.api.handle import Result
 from runtape_sdk.api.loading import load, runs
-from runtape_sdk.api.patching import PatchReport
+from runtape_sdk.api.patched import PatchReport
 from runtape_sdk.api.replays import Replay
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.checks import never_called

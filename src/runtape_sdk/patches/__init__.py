@@ -1,10 +1,1 @@
-"""Minimal patches: environments to replay a run in, and what it takes to write a patch family."""
-
-from runtape_sdk.patches.case import Case
-from runtape_sdk.patches.edits import Edit, Proposal
-from runtape_sdk.patches.environment import Environment
-from runtape_sdk.patches.environments.folder import FolderEnvironment
-from runtape_sdk.patches.environments.python_state import PythonEnvironment
-from runtape_sdk.patches.environments.sqlite import SQLiteEnvironment
-
-__all__ = ["Case", "Edit", "Environment", "FolderEnvironment", "Proposal", "PythonEnvironment", "SQLiteEnvironment"]
+"""The search for the smallest change to a run's calls that makes it pass."""

@@ -37,7 +37,7 @@ def checked(environment: Any) -> Environment:
         what = f"lacks {' and '.join(lacking)}" if lacking else "is a class: pass an instance"
         raise BadOption(
             "An environment has the methods call(name, arguments), snapshot() and restore(snapshot). "
-            f"{environment!r:.80} {what}. Ready ones are in runtape_sdk.patches."
+            f"{environment!r:.80} {what}. Ready ones are in runtape_sdk.patching."
         )
     found: Environment = environment
     return found

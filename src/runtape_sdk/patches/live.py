@@ -56,7 +56,7 @@ class LiveAgent:
     _lock: threading.RLock = field(default_factory=threading.RLock)
 
     def trial(self, run: Run, start: Step | None, responses: Mapping[str, Json] | None = None) -> "LiveTrial":
-        """Model calls before `start` come from the tape, or from `responses`. Every tool call goes to the environment."""
+        """Model calls before `start` come from the tape or `responses`. Every tool call goes to the environment."""
         return LiveTrial(self, run, start, responses or {})
 
     def serve(self, name: str, arguments: Json) -> Any:
