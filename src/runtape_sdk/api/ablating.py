@@ -8,7 +8,7 @@ from runtape_sdk.ablation.settings import DEFAULT_ALPHA, DEFAULT_SAMPLES, Option
 from runtape_sdk.ablation.upstream import says_it_again, written_piece
 from runtape_sdk.api.diagnosed import Rerun, limited
 from runtape_sdk.api.fixing import Fixing
-from runtape_sdk.api.handle import AtPoint
+from runtape_sdk.api.handle import AtPoint, keep
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.checks import CheckLike, as_check
 from runtape_sdk.core.errors import BadOption
@@ -58,7 +58,7 @@ class Report(Fixing):
                 "There is nothing to follow: no cause here was written by an earlier model call of the run."
             )
         data = self.data.model_copy(update={"upstream": tuple(chain)})
-        return Report(data, self._point, self._check, self._rerun, self._options)
+        return keep(Report(data, self._point, self._check, self._rerun, self._options), point.run)
 
     follow_async = awaitable(follow)
 
@@ -94,6 +94,7 @@ class Ablating(AtPoint):
         rerun = Rerun(model, base_url, concurrency, cache, allow_hosted_tools)
         with rerun.resender(point) as resender, rerun.engine(limited(budget), progress) as engine:
             chosen = point.default_check() if check is None else as_check(check)
-            return Report(diagnose(engine, resender, point, chosen, options), point, chosen, rerun, options)
+            data = diagnose(engine, resender, point, chosen, options)
+        return keep(Report(data, point, chosen, rerun, options), point.run)
 
     ablate_async = awaitable(ablate)

@@ -1,16 +1,23 @@
 """What the handles have in common."""
 
+import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
+from runtape_sdk.core.run import Run
 from runtape_sdk.engine.point import Point
+from runtape_sdk.report.kinds import kind_of
 from runtape_sdk.report.terminal import plain_text
+from runtape_sdk.store.results import keeping_is_on, write_result
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 D = TypeVar("D", bound=BaseModel)
+R = TypeVar("R", bound="Result[Any]")
+_LOG = logging.getLogger("runtape_sdk")
 
 
 class AtPoint:
@@ -22,6 +29,10 @@ class AtPoint:
 
 class Result(Generic[D]):
     """Reads like its frozen `data`, prints as text, and offers the next step."""
+
+    result_id: str | None = None
+    """What `load_result` and `runtape-sdk view` find it by. None if it was not kept."""
+    _about: Sequence[Run] = ()
 
     def __init__(self, data: D) -> None:
         self.data = data
@@ -39,3 +50,15 @@ class Result(Generic[D]):
 
     def __repr__(self) -> str:
         return plain_text(self.__rich__())
+
+
+def keep(result: R, *runs: Run) -> R:
+    """Keep a result in the store, beside the runs that it is about, and hand it back. A dry run is not kept."""
+    result._about, data = runs, result.data
+    dry = getattr(data, "dry_run", False) or getattr(data, "verdict", None) == "dry_run"
+    if (kind := kind_of(data)) and keeping_is_on() and not dry:
+        try:
+            result.result_id = write_result(kind.name, *kind.summary(data), data, runs).id
+        except Exception as error:  # it has been paid for, so nothing that goes wrong here may lose it
+            _LOG.warning("This result could not be kept in the store, so `view` will not find it: %s", error)
+    return result

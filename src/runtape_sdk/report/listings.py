@@ -1,4 +1,4 @@
-"""Runs and steps."""
+"""Runs, steps and kept results."""
 
 import json
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from runtape_sdk.core.data import compact, get_at, shorten
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, RunSummary, Step
 from runtape_sdk.report.terminal import facts, safe
+from runtape_sdk.store.results import ResultSummary
 from runtape_sdk.wire.formats import FORMATS
 
 _KIND_STYLES = {"agent": "bold", "model": "cyan", "tool": "green"}
@@ -23,6 +24,14 @@ def render_runs(runs: Sequence[RunSummary]) -> RenderableType:
         counts = ("-" if count is None else count for count in (run.model_calls, run.tool_calls))
         status = safe(run.status, "" if run.status == "ok" else "red")
         table.add_row(*map(safe, (run.id[:12], _when(run.started_ns) or "-", run.name, *counts)), status)
+    return table
+
+
+def render_results(results: Sequence[ResultSummary]) -> RenderableType:
+    table = _table("Result", "Kept", "Kind", "Verdict", "Finding")
+    for each in results:
+        cells = (each.id[:12], _when(each.created_ns), each.kind, each.verdict, shorten(each.headline, 120))
+        table.add_row(*map(safe, cells))
     return table
 
 
@@ -73,7 +82,7 @@ def render_step(step: Step) -> RenderableType:
 def _table(*columns: str) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for column in columns:
-        table.add_column(column, no_wrap=column not in ("Name", "Step"), overflow="fold")
+        table.add_column(column, no_wrap=column not in ("Name", "Step", "Finding"), overflow="fold")
     return table
 
 

@@ -1,6 +1,7 @@
 """Where things are kept, and how they are kept private."""
 
 import os
+import secrets
 import time
 from pathlib import Path
 
@@ -55,3 +56,13 @@ def write_private(path: Path, data: bytes, mode: int = os.O_APPEND, *, durable: 
             os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def replace_private(path: Path, data: bytes) -> None:
+    """A reader sees the old file or the new one, and never a part of either."""
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        write_private(partial, data, os.O_EXCL, durable=True)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

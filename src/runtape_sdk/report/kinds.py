@@ -1,0 +1,92 @@
+"""The kinds of result that are kept, and that have a page."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from runtape_sdk.core.errors import UnreadableFile
+from runtape_sdk.report.terminal import counted
+from runtape_sdk.store.results import ResultSummary, read_data
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from runtape_sdk.ablation.results import Diagnosis
+    from runtape_sdk.alignment.result import DiffData
+    from runtape_sdk.fixes.results import Grades
+    from runtape_sdk.patches.findings import Findings
+
+
+class Kind(NamedTuple):
+    """Its code is named and not imported, so that an agent that only records loads none of it."""
+
+    name: str
+    model: str
+    renderer: str
+    summary: Callable[[Any], tuple[str, str]]
+    """The verdict, and a line that tells this result from others."""
+
+    def parse(self, value: Any) -> Any:
+        return pkgutil.resolve_name(f"runtape_sdk.{self.model}").model_validate(value)
+
+    def render(self, data: BaseModel) -> "RenderableType":
+        rendered: RenderableType = pkgutil.resolve_name(f"runtape_sdk.{self.renderer}")(data)
+        return rendered
+
+
+def _diagnosis(data: "Diagnosis") -> tuple[str, str]:
+    named = " + ".join(piece.text for cause in data.causes for piece in cause.pieces)
+    return data.verdict, named or str(data.recorded or data.check)
+
+
+def _fixes(data: "Grades") -> tuple[str, str]:
+    tried = counted(len(data.candidates), "candidate")
+    if data.best:
+        return "holds", f"{data.best.name} is the best of {tried}"
+    open_ended = any(candidate.verdict == "inconclusive" for candidate in data.candidates)
+    return "inconclusive" if open_ended else "fails", f"no fix holds, of {tried}"
+
+
+def _patch(data: "Findings") -> tuple[str, str]:
+    edits = "; ".join(map(str, data.patch.edits)) if data.patch else None
+    return data.verdict, edits or f"{counted(data.work.tried, 'patch', 'patches')} tried"
+
+
+def _diff(data: "DiffData") -> tuple[str, str]:
+    return data.verdict, f"{data.divergence or 'no step is named'}, over {counted(len(data.pairs), 'pair')}"
+
+
+def patch_text(data: "Findings") -> "RenderableType":
+    from runtape_sdk.report.patches import render_findings
+
+    return render_findings(data, None)
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("diagnosis", "ablation.results:Diagnosis", "report.diagnosis:render_diagnosis", _diagnosis),
+        Kind("fixes", "fixes.results:Grades", "report.fixes:render_fixes", _fixes),
+        Kind("patch", "patches.findings:Findings", "report.kinds:patch_text", _patch),
+        Kind("diff", "alignment.result:DiffData", "report.diffs:render_diff", _diff),
+    )
+}
+
+
+def kind_of(data: BaseModel) -> Kind | None:
+    name = f"{type(data).__module__}:{type(data).__name__}".removeprefix("runtape_sdk.")
+    return next((kind for kind in KINDS.values() if kind.model == name), None)
+
+
+def open_data(summary: ResultSummary) -> Any:
+    upgrade = "If a newer runtape-sdk wrote it, upgrade to open it."
+    if summary.kind not in KINDS:
+        raise UnreadableFile(f"{summary.path} holds a result of an unknown kind, {summary.kind!r}. {upgrade}")
+    try:
+        return KINDS[summary.kind].parse(read_data(summary))
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "its data"
+        raise UnreadableFile(f"{summary.path} cannot be read at {where}: {first['msg']}. {upgrade}") from error

@@ -1,0 +1,148 @@
+"""Results are kept beside their runs, so that they can be opened again without paying again.
+
+A file has two lines of JSON: a summary, which is all that a listing reads, and then the result's own data.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from runtape_sdk.core.data import Frozen, shorten
+from runtape_sdk.core.errors import UnknownReference, UnreadableFile
+from runtape_sdk.core.redaction import redact_text, redact_value
+from runtape_sdk.core.run import Run
+from runtape_sdk.core.values import plain
+from runtape_sdk.store.catalog import Source, bullets, is_path
+from runtape_sdk.store.folder import make_private_folder, replace_private, runs_folder, store_root
+from runtape_sdk.store.native import MALFORMED
+
+FORMAT, VERSION = "runtape.result", 1
+_LOG = logging.getLogger("runtape_sdk")
+_LONGEST_HEADLINE = 240
+
+
+class ResultSummary(Frozen):
+    """What a listing shows of a kept result."""
+
+    id: str = Field(pattern=r"^[0-9a-f]{16}$")
+    kind: str
+    verdict: str
+    headline: str
+    created_ns: int = Field(ge=0, lt=2**63)
+    run_ids: tuple[str, ...] = ()
+    sources: dict[str, str] = Field(default_factory=dict, repr=False)
+    """The file of each of those runs that is not in the store."""
+    path: Path = Field(repr=False)
+
+
+def keeping_is_on() -> bool:
+    return os.environ.get("RUNTAPE_KEEP_RESULTS") != "0"
+
+
+def results_folder() -> Path:
+    return store_root() / "results"
+
+
+def storable(data: Any) -> Any:
+    """Fresh replies and an environment's state never passed through the recorder, so they are redacted here."""
+    return redact_value(plain(data))
+
+
+def write_result(kind: str, verdict: str, headline: str, data: Any, runs: Sequence[Run]) -> ResultSummary:
+    """The id comes from the content, so the same result is kept once."""
+    body = json.dumps(storable(data), separators=(",", ":"))
+    result_id = hashlib.sha256(f"{kind}\n{body}".encode()).hexdigest()[:16]
+    stored = runs_folder(store_root())
+    summary = ResultSummary(
+        id=result_id,
+        kind=kind,
+        verdict=verdict,
+        headline=shorten(" ".join(redact_text(headline).split()), _LONGEST_HEADLINE),
+        created_ns=time.time_ns(),
+        run_ids=tuple(dict.fromkeys(run.id for run in runs)),
+        sources={run.id: str(run.path.absolute()) for run in runs if run.path and run.path.parent != stored},
+        path=results_folder() / f"{result_id}.jsonl",
+    )
+    head = json.dumps({"format": FORMAT, "version": VERSION} | summary.model_dump(exclude={"path"}))
+    make_private_folder(summary.path.parent)
+    replace_private(summary.path, f"{head}\n{body}\n".encode())
+    return summary
+
+
+def read_summary(path: Path) -> ResultSummary:
+    with _reading(path), path.open(encoding="utf-8-sig") as file:
+        head = json.loads(next(filter(str.strip, file), ""))
+        if head.pop("format") != FORMAT:
+            raise ValueError("it names another format")
+        if (version := head.pop("version")) != VERSION:
+            raise UnreadableFile(
+                f"{path} is in result format {version}, and this runtape-sdk reads format {VERSION}. "
+                "Upgrade runtape-sdk to open it."
+            )
+        return ResultSummary(**head, path=path)
+
+
+def read_data(summary: ResultSummary) -> Any:
+    with _reading(summary.path), summary.path.open(encoding="utf-8-sig") as file:
+        _, body = filter(str.strip, file)
+        return json.loads(body)
+
+
+def is_result_file(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return f'"{FORMAT}"'.encode() in file.readline(64)
+    except OSError:
+        return False
+
+
+def kept_results() -> list[ResultSummary]:
+    """Oldest first. A file that cannot be read is named in a warning."""
+    found = []
+    for path in results_folder().glob("*.jsonl"):
+        try:
+            found.append(read_summary(path))
+        except UnreadableFile as error:
+            _LOG.warning("Skipped: %s", error)
+    return sorted(found, key=lambda summary: summary.created_ns)
+
+
+def result_files(prefix: str) -> list[Path]:
+    return sorted(path for path in results_folder().glob("*.jsonl") if prefix and path.stem.startswith(prefix.lower()))
+
+
+def find_result(reference: Source | None) -> ResultSummary:
+    """The latest result, or the one with this id, prefix of an id, or path."""
+    if reference is None:
+        if kept := kept_results():
+            return kept[-1]
+        raise UnknownReference(f"No result is kept in {store_root()}. `ablate`, `fix`, `patch` and `diff` keep theirs.")
+    if is_path(reference):
+        return read_summary(Path(reference).expanduser())
+    files = result_files(str(reference))
+    if len(files) == 1:
+        return read_summary(files[0])
+    if files:
+        ids = [file.stem for file in files]
+        raise UnknownReference(f"{reference!r} fits {len(ids)} results. Give more of the id:{bullets(ids)}")
+    raise UnknownReference(f"No kept result has the id {reference!r}. List them with `runtape-sdk results`.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnreadableFile(f"{path} cannot be read: {error.strerror}.") from error
+    except MALFORMED as error:
+        raise UnreadableFile(
+            f"{path} is damaged, or is not a kept result. Run the experiment again: cached samples cost nothing."
+        ) from error
