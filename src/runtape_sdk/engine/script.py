@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from runtape_sdk.capture.playback import Playback
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.run import Step
 from runtape_sdk.core.run_interventions import RunEdit
@@ -32,3 +33,5 @@ class Script:
     """By model step, a response to give in place of the recorded one."""
     before_live: Callable[[str, Json], None] | None = None
     """Sees each live request's format and body before it is paid for. What it raises stops the replay."""
+    around: Callable[[Playback], Playback] | None = None
+    """Gets the player, and gives the playback that the seams ask in its place. Faults come in this way."""
