@@ -1,0 +1,1 @@
+"""Suites: an agent under faults, graded, and compared with a baseline."""
