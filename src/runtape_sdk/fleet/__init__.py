@@ -1,0 +1,1 @@
+"""Triage: many failed runs under one budget, grouped by cause."""
