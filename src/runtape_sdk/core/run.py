@@ -27,8 +27,10 @@ class Endpoint(Frozen):
 class Deferred:
     """A value that is built when it is read. Holding every request whole would take quadratic memory."""
 
-    def __init__(self, build: Callable[[], Any]) -> None:
+    def __init__(self, build: Callable[[], Any], peek: Callable[[], Any] | None = None) -> None:
         self.build = build
+        self.peek = peek or build
+        """Builds it with parts that other steps share, which is far quicker. The value must not be changed."""
 
     def __eq__(self, other: object) -> bool:
         return bool(self.build() == (other.build() if isinstance(other, Deferred) else other))

@@ -163,7 +163,7 @@ class _Trace:
             lost = f"messages from a damaged line{lines}"
             lost = f"attachments from {self.path.stem}.blobs" if self.lost_blobs else lost
             return fields | {"missing": (lost,)}
-        return fields | {"given": Deferred(partial(_request, packed, self.items))}
+        return fields | {"given": Deferred(partial(_request, packed, self.items), partial(unpack, packed, self.items))}
 
 
 def _request(packed: Json, items: dict[int, Any]) -> Any:
