@@ -7,7 +7,9 @@ import stat
 import pytest
 
 from runtape_sdk.jobs import list_jobs, load_job, start_call, start_command
+from tests.support.chat_server import ChatServer
 from tests.support.paths import DATA
+from tests.support.shop import call, conversed, playing
 
 SLOW = """
 import time
@@ -76,3 +78,34 @@ def test_a_job_in_format_1_is_still_read(store, cli):
     code, _, errors = cli("status", "ffff")
     assert code == 2
     assert "0a1b2c3d" in errors
+
+
+SAMPLING = """
+import os
+import runtape_sdk as runtape
+
+def twice():
+    return [len(runtape.replay("tool:get_order").sample(5, cache=False)) for _ in range(2)]
+
+def noisy(run):
+    print('{"verdict": "sound"}', end="")
+    os.write(1, b"[")
+    return True
+"""
+
+
+def test_a_budget_holds_over_all_the_operations_of_a_job(write):
+    write("work.py", SAMPLING)
+    with ChatServer(playing(call("get_order", order="A-1"))) as server:
+        conversed(server)
+        job = start_call("work:twice", budget=5).wait()
+    assert (job.result, job.bill.samples, job.committed.samples) == ([5, 0], 5, 5)
+
+
+def test_what_a_grader_prints_is_never_taken_for_the_result(write, log):
+    write("work.py", SAMPLING)
+    job = start_command(["audit", log("42"), "--grader", "work:noisy"])
+    unknown = start_command(["audit", "--grder", "work:noisy"])
+    assert job.wait().result["verdict"] == "flawed"
+    assert (unknown.wait().state, unknown.exit_code) == ("failed", 2)
+    assert unknown.error.startswith("No such option")

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.api.handle import Result
+from runtape_sdk.core.budget import Budget, as_budget
+from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.engine.awaiting import CANCEL, awaitable
 from runtape_sdk.report.jobs import render_job
@@ -49,18 +51,28 @@ class Job(Result[JobStatus]):
         return render_job(self.data)
 
 
-def start_command(arguments: Sequence[Source], *, folder: Source | None = None) -> Job:
-    """Run a `runtape-sdk` command, such as ["ablate", "tool:refund"], in the background. Its result is its JSON."""
+def start_command(
+    arguments: Sequence[Source], *, folder: Source | None = None, budget: Budget | int | None = None
+) -> Job:
+    """Run a `runtape-sdk` command, such as ["ablate", "tool:refund"], in the background. Its result is its JSON.
+
+    `budget` limits all the operations of the job together, beside their own budgets. An integer counts samples.
+    """
     if isinstance(arguments, str) or not arguments:
         raise BadOption(f'A command is a list of its words, such as ["audit", "--grader", "g:f"], not {arguments!r}.')
     words = [str(word) for word in arguments]
     at = words.index("--") if "--" in words else len(words)
     command = words if "--json" in words[:at] else [*words[:at], "--json", *words[at:]]
-    return Job(launch(shlex.join(["runtape-sdk", *words]), {"command": command}, Path(folder) if folder else None))
+    return _start(shlex.join(["runtape-sdk", *words]), {"command": command}, folder, budget)
 
 
 def start_call(
-    function: str, arguments: Mapping[str, Any] | None = None, *, name: str | None = None, folder: Source | None = None
+    function: str,
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    folder: Source | None = None,
+    budget: Budget | int | None = None,
 ) -> Job:
     """Call `module:function` in the background, with keyword arguments that are JSON values or paths.
 
@@ -68,8 +80,12 @@ def start_call(
     """
     if not isinstance(function, str) or ":" not in function:
         raise BadOption(f"Expected MODULE:FUNCTION, not {function!r}.")
-    work = {"function": function, "arguments": dict(arguments or {})}
-    return Job(launch(name or function, work, Path(folder) if folder else None))
+    return _start(name or function, {"function": function, "arguments": dict(arguments or {})}, folder, budget)
+
+
+def _start(operation: str, work: Json, folder: Source | None, budget: Budget | int | None) -> Job:
+    limits = {} if budget is None else {"budget": as_budget(budget, "samples").model_dump()}
+    return Job(launch(operation, work | limits, Path(folder) if folder else None))
 
 
 def load_job(reference: str) -> Job:

@@ -7,15 +7,13 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import Any
 
-from pydantic import BaseModel
 from rich import progress as bars
 from rich.console import Console, RenderableType
 
 from runtape_sdk.core.budget import Bill
-from runtape_sdk.core.values import plain
 from runtape_sdk.engine.engine import Progress
 from runtape_sdk.report.terminal import plain_text, visible
-from runtape_sdk.repro.jobs import report_progress
+from runtape_sdk.repro.jobs import RESULTS, json_form, report_progress
 
 
 class Exit(IntEnum):
@@ -34,7 +32,9 @@ def show(renderable: RenderableType) -> None:
 
 
 def show_json(value: Any) -> None:
-    print(json.dumps(value, indent=2, default=lambda v: v.model_dump() if isinstance(v, BaseModel) else plain(v)))
+    if (results := RESULTS.get()) is not None:
+        return results.append(value)
+    return print(json.dumps(value, indent=2, default=json_form))
 
 
 def complain(message: object) -> None:

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from typing import Any
+from typing import Any, ClassVar
 
 from runtape_sdk.core.budget import Bill, Budget, Unit
 from runtape_sdk.core.errors import BadOption
@@ -17,8 +17,12 @@ def amounts(unit: Unit, count: int, cost: Cost) -> Amounts:
 
 
 class Ledger:
+    overall: ClassVar["Ledger | None"] = None
+    """In a background job, the ledger of the whole process, on which every later ledger also holds and pays."""
+
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
+        self._overall = Ledger.overall
         self._limits = {name: limit for name, limit in budget if limit is not None}
         self._totals: Counter[str] = Counter()
         self._held: list[Amounts] = []
@@ -36,12 +40,16 @@ class Ledger:
             for name, limit in self._limits.items():
                 if wanted.get(name) and sum(part.get(name, 0) for part in (spent, wanted, *self._held)) > limit:
                     return False
+            if self._overall and not self._overall.hold(wanted, priced):
+                return False
             self._held.append(wanted)
             return True
 
     def release(self, held: Amounts) -> None:
         with self._lock:
             self._held.remove(held)
+        if self._overall:
+            self._overall.release(held)
 
     def pay(self, unit: Unit, count: int, cost: Cost) -> None:
         usage = cost.usage
@@ -52,10 +60,22 @@ class Ledger:
             self._estimated |= cost.estimated
             if cost.money is not None:
                 self._money = (self._money or 0.0) + cost.money
+        if self._overall:
+            self._overall.pay(unit, count, cost)
 
     def count(self, **counts: int) -> None:
         with self._lock:
             self._totals.update(counts)
+        if self._overall:
+            self._overall.count(**counts)
+
+    @property
+    def committed(self) -> Budget:
+        """What has been paid for, and what is held for requests in flight."""
+        with self._lock:
+            parts = ({**self._totals, "money": self._money or 0.0}, *self._held)
+            total = {name: sum(part.get(name, 0) for part in parts) for name in ("samples", "tokens", "money")}
+        return Budget(samples=int(total["samples"]), tokens=int(total["tokens"]), money=total["money"])
 
     @property
     def bill(self) -> Bill:

@@ -6,18 +6,23 @@ system may since have given to another program, is ever signalled.
 
 import json
 import os
+import pkgutil
 import secrets
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
 
-from runtape_sdk.core.budget import Bill
+from pydantic import BaseModel
+
+from runtape_sdk.core.budget import Bill, Budget
 from runtape_sdk.core.data import Frozen, Json
 from runtape_sdk.core.errors import BadOption, UnreadableFile
+from runtape_sdk.core.values import plain
 from runtape_sdk.repro.processes import last_lines
 from runtape_sdk.repro.records import by_prefix, read_record, write_record
 from runtape_sdk.store.folder import make_private_folder, store_root, write_private
@@ -25,6 +30,8 @@ from runtape_sdk.store.folder import make_private_folder, store_root, write_priv
 JOB_VERSION = 1
 LISTENERS: list[Callable[[str, Bill], None]] = []
 """In a job's own process, what writes its progress down."""
+RESULTS: ContextVar[list[Any] | None] = ContextVar("runtape_results", default=None)
+"""While this is set a command puts its result here, and not on standard output, where the user's code prints too."""
 
 
 class JobStatus(Frozen):
@@ -35,6 +42,8 @@ class JobStatus(Frozen):
     pid: int | None = None
     stage: str | None = None
     bill: Bill | None = None
+    committed: Budget | None = None
+    """What it paid for, and the requests that were in flight. This holds even if the job died."""
     exit_code: int | None = None
     """What the operation would have ended with on the command line."""
     result: Any = None
@@ -50,6 +59,25 @@ def report_progress(stage: str, bill: Bill) -> None:
         listener(stage, bill)
 
 
+def json_form(value: Any) -> Any:
+    """The `default` with which a result is written as JSON."""
+    return value.model_dump() if isinstance(value, BaseModel) else plain(value)
+
+
+def run_command(arguments: list[str], results: list[Any]) -> int:
+    """Runs a command line in this process, and gives its exit code. What `--json` would print joins `results`."""
+    import typer
+
+    app = pkgutil.resolve_name("runtape_sdk.cli:build_app")()  # by name, since the command line lies above this layer
+    token = RESULTS.set(results)
+    try:
+        return int(app(arguments, prog_name="runtape-sdk", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        raise BadOption(error.format_message()) from error
+    finally:
+        RESULTS.reset(token)
+
+
 def job_folders() -> dict[str, Path]:
     """By id, oldest first."""
     files = sorted((store_root() / "jobs").glob("*/job.json"))
@@ -61,7 +89,7 @@ def find_job(reference: str) -> Path:
 
 
 def launch(operation: str, work: Json, folder: Path | None) -> Path:
-    """`work` holds a `command` line, or a `function` and its `arguments`. It runs in `folder`."""
+    """`work` holds a `command` line, or a `function` and its `arguments`, and a `budget`. It runs in `folder`."""
     try:
         work = json.loads(json.dumps(work, default=os.fspath))
     except TypeError as error:

@@ -10,36 +10,56 @@ import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from runtape_sdk.core.budget import Bill
+from runtape_sdk.core.budget import Bill, Budget
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import ProviderError, RuntapeError
 from runtape_sdk.core.values import plain
-from runtape_sdk.repro.jobs import JOB_VERSION, LISTENERS, report_progress
+from runtape_sdk.engine.ledger import Amounts, Ledger
+from runtape_sdk.repro.jobs import JOB_VERSION, LISTENERS, json_form, report_progress, run_command
 from runtape_sdk.repro.processes import last_lines
 from runtape_sdk.repro.records import read_record, write_record
 
 # Longer than the engine waits for requests in flight, which have been paid for.
 GRACE_SECONDS = 15.0
 _POLL_SECONDS = 0.1
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+class _Account(Ledger):
+    """Has each request written down before it is sent, so that even a job that is killed owns up to it."""
+
+    def __init__(self, budget: Budget, write_down: Callable[[], None]) -> None:
+        super().__init__(budget)
+        self._write_down = write_down
+
+    def hold(self, wanted: Amounts, priced: bool) -> bool:
+        held = super().hold(wanted, priced)
+        if held and wanted.get("samples"):
+            self._write_down()
+        return held
 
 
 class Worker:
     def __init__(self, job: Path) -> None:
         self._job = job
+        self._task = read_record(job / "job.json", JOB_VERSION, "job")
+        self._account = _Account(Budget(**self._task.get("budget", {})), self._write_progress)
         self._ended = threading.Event()
-        self._progress: Json = {}
+        self._writing = threading.Lock()
+        self._reported: tuple[str | None, Bill] = (None, Bill())
+        self._results: list[Any] = []
 
     def work(self) -> None:
         LISTENERS.append(self._note)
+        Ledger.overall, task = self._account, self._task
         try:
             threading.Thread(target=self._watch, daemon=True).start()
-            task = read_record(self._job / "job.json", JOB_VERSION, "job")
             end = self._command(task["command"]) if "command" in task else _call(task["function"], task["arguments"])
         except KeyboardInterrupt:
             end = {"state": "cancelled", "exit_code": 3}
@@ -54,23 +74,38 @@ class Worker:
 
     def _end(self, end: Json) -> None:
         self._ended.set()
+        if self._results:
+            end["result"] = json.loads(json.dumps(self._results[-1], default=json_form))
         cancelled = {"state": "cancelled", "exit_code": 3} if (self._job / "cancel").exists() else {}
-        self._write("end.json", self._progress | end | cancelled)
+        self._write("end.json", end | cancelled)
+
+    def _write_progress(self) -> None:
+        self._write("progress.json", {})
 
     def _write(self, name: str, fields: Json) -> None:
-        write_record(self._job / name, JOB_VERSION, fields | {"updated": time.time()})
+        with self._writing:
+            (stage, reported), total, committed = self._reported, self._account.bill, self._account.committed
+            # An operation reports its own bill, and a job may hold several operations.
+            bill = total if total.requests or total.replays or total.reused else reported
+            progress = {
+                "stage": stage,
+                "bill": bill.model_dump() if bill != Bill() else None,
+                "committed": committed.model_dump() if committed.samples else None,
+            }
+            write_record(self._job / name, JOB_VERSION, progress | fields | {"updated": time.time()})
 
     def _note(self, stage: str, bill: Bill) -> None:
-        self._progress = {"stage": stage, "bill": bill.model_dump() if bill != Bill() else None}
+        self._reported = stage, bill
 
     def _watch(self) -> None:
         """Writes progress down. A request to cancel is taken as Ctrl-C, and enforced if that is not enough."""
-        written: Json = {}
+        written = self._reported
         while not (self._job / "cancel").exists():
             if self._ended.wait(_POLL_SECONDS):
                 return
-            if self._progress != written:
-                self._write("progress.json", written := self._progress)
+            if self._reported != written:
+                written = self._reported
+                self._write_progress()
         if sys.platform == "win32":
             _thread.interrupt_main()
         else:
@@ -82,21 +117,16 @@ class Worker:
             os._exit(1)
 
     def _command(self, arguments: list[str]) -> Json:
-        code = 0
-        try:
-            # By name, since the command line lies above this layer.
-            pkgutil.resolve_name("runtape_sdk.cli:main")(arguments)
-        except SystemExit as stop:
-            code = int(stop.code or 0)
+        code = run_command(arguments, self._results)
+        if code == _INTERRUPTED:
+            raise KeyboardInterrupt
+        if self._results:
+            return {"state": "done", "exit_code": code}
         sys.stdout.flush()
         sys.stderr.flush()
         output, log = ((self._job / name).read_text("utf-8", "replace") for name in ("output", "log"))
-        if code and not output.strip():
+        if code:
             return {"state": "failed", "exit_code": code, "error": last_lines(log).removeprefix("runtape-sdk: ")}
-        # The user's own code may have printed before the result.
-        with suppress(ValueError):
-            start = max(output.rfind("\n{"), output.rfind("\n["), 0)
-            return {"state": "done", "exit_code": code, "result": json.loads(output[start:])}
         return {"state": "done", "exit_code": code, "text": output}
 
 
