@@ -1,6 +1,7 @@
 """Cloud platforms, whose clients reshape a request on its way out."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from runtape_sdk.capture.model_calls import parse_json
@@ -19,9 +20,9 @@ def platform_of(client: Any) -> str | None:
     return next((_BY_BASE_CLASS[c.__name__] for c in type(client).__mro__ if c.__name__ in _BY_BASE_CLASS), None)
 
 
-def logical_request(request: Any) -> Json:
+def logical_request(request: Any, parse: Callable[[bytes], Json] = parse_json) -> Json:
     """The body of an HTTP request as the provider's own API would have had it."""
-    body: Json = parse_json(request.content)
+    body = parse(request.content)
     route = _BEDROCK_ROUTE.search(request.url.path) or _VERTEX_ROUTE.search(request.url.path)
     if route is None:
         return body

@@ -71,7 +71,7 @@ class _Exchange:
         if any(changes.values()):
             self.call.set_endpoint(self._endpoint.model_copy(update=changes))
         # The built body is the only complete one: sentinels are gone from it, and extra_body is in it.
-        self.call.sent(logical_request(request))
+        self.call.sent(logical_request(request, self.call.parse_request))
         held.attach_changes(self.call)
 
     def answered(self, response: Any) -> None:

@@ -56,11 +56,15 @@ def open_exporter(address: str | None) -> "SpanExporter":
     return OTLPSpanExporter(address)
 
 
-def spans_of(run: Run, steps: Iterable[Step]) -> Iterator[ReadableSpan]:
+@cache
+def _resource() -> Resource:
     resource = Resource.create()
-    if str(resource.attributes.get(SERVICE_NAME)).startswith("unknown_service"):
-        resource = resource.merge(Resource({SERVICE_NAME: "runtape-sdk"}))
-    return (genai_span(run, step, resource) for step in steps)
+    is_unnamed = str(resource.attributes.get(SERVICE_NAME)).startswith("unknown_service")
+    return resource.merge(Resource({SERVICE_NAME: "runtape-sdk"})) if is_unnamed else resource
+
+
+def spans_of(run: Run, steps: Iterable[Step]) -> Iterator[ReadableSpan]:
+    return (genai_span(run, step, _resource()) for step in steps)
 
 
 def send(exporter: "SpanExporter", spans: Iterable[ReadableSpan]) -> bool:
@@ -88,6 +92,7 @@ class _Sender:
     def __init__(self, exporter: "SpanExporter") -> None:
         self.process = os.getpid()
         self._exporter = exporter
+        _resource()  # it needs a thread pool, which cannot be started once Python is exiting
         self._waiting: queue.Queue[Path] = queue.Queue(_MOST_WAITING)
         self._sent: dict[Path, set[str]] = {}
         """A step can outlive its run, which is then offered again."""

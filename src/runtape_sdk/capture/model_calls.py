@@ -49,6 +49,9 @@ class ModelCall:
     def set_endpoint(self, endpoint: Endpoint) -> None:
         self.span.attributes[names.ENDPOINT] = endpoint.model_dump_json(exclude_defaults=True)
 
+    def parse_request(self, body: bytes) -> Json:
+        return self.span.recording.writer.packer.parse(body, parse_json)
+
     def sent(self, request: bytes | Json) -> None:
         """Note one attempt. The last attempt's request is the one that is kept."""
         self._attempts += 1

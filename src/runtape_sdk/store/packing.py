@@ -6,7 +6,9 @@ one item, and anything else stands for itself.
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -15,6 +17,7 @@ from runtape_sdk.core.data import Json
 
 _INLINE_LENGTH = 64
 _HASH_ABOVE = 16_384  # hashing is slower than keeping the bytes, so only large items are hashed
+_MARK = os.urandom(16).hex()
 
 
 class Packed(NamedTuple):
@@ -27,13 +30,42 @@ Cleaner = Callable[[Any], tuple[Any, bool]]
 """Makes a value fit to store, and says whether it redacted anything."""
 
 
+class _Known(NamedTuple):
+    """A list that has been packed. `items` is kept only if nobody else holds them, and so could change them."""
+
+    text: bytes
+    """Its JSON, without the closing bracket."""
+    numbers: list[int]
+    items: list[Any] | None
+
+
+class _Parsed(list[Any]):
+    """A list that the packer parsed itself."""
+
+    start: _Known | None = None
+
+
 class Packer:
     def __init__(self, clean: Cleaner) -> None:
         self._clean = clean
         self._numbers: dict[bytes, int] = {}
-        self._last_lists: dict[str, tuple[bytes, list[int]]] = {}
+        self._last_lists: dict[str, _Known] = {}
         self._redacted: set[int] = set()
         self._count = 0
+
+    def parse(self, body: bytes, parse_json: Callable[[bytes], Json]) -> Json:
+        """A conversation usually only grows, so the part that the last request had is not parsed again."""
+        for key, known in sorted(self._last_lists.copy().items(), key=lambda pair: -len(pair[1].text))[:1]:
+            label = _serialised(key) + b":"
+            at = body.find(label) + len(label)
+            if known.items and body.startswith(known.text, at):
+                with suppress(ValueError):
+                    request = parse_json(b'%b["%b"%b' % (body[:at], _MARK.encode(), body[at + len(known.text) :]))
+                    if isinstance(rest := request.get(key), list) and rest[:1] == [_MARK]:
+                        request[key] = grown = _Parsed(known.items + rest[1:])
+                        grown.start = known
+                        return request
+        return {key: _Parsed(value) if isinstance(value, list) else value for key, value in parse_json(body).items()}
 
     def pack(self, request: Json) -> Packed:
         new_items: Json = {}
@@ -56,12 +88,15 @@ class Packer:
         self._last_lists.clear()
 
     def _list(self, key: str, items: list[Any], new_items: Json) -> list[int]:
-        """A conversation usually only grows, and one comparison of its start is cheaper than one for each message."""
-        text = _serialised(items)[:-1] + b","
-        last_text, numbers = self._last_lists.get(key, (b"", []))
-        numbers = numbers if text.startswith(last_text) else []
+        last = self._last_lists.get(key)
+        if last and isinstance(items, _Parsed) and items.start is last:
+            text = b",".join([last.text, *map(_serialised, items[len(last.numbers) :])])
+            numbers = last.numbers
+        else:  # one comparison of the list's start is cheaper than one for each message
+            text = _serialised(items)[:-1]
+            numbers = last.numbers if last and (text + b",").startswith(last.text + b",") else []
         numbers = numbers + [self._number(item, new_items) for item in items[len(numbers) :]]
-        self._last_lists[key] = (text, numbers)
+        self._last_lists[key] = _Known(text, numbers, list(items) if isinstance(items, _Parsed) else None)
         return numbers
 
     def _number(self, item: Any, new_items: Json) -> int:

@@ -61,7 +61,8 @@ def work_fields(span: Span, kind: StepKind) -> Json:
     name = first(attributes, *_NAMES[kind], "traceloop.entity.name") or span.name.removeprefix("execute_tool ")
     call_id = first(attributes, names.TOOL_CALL_ID, "tool.id", "tool_call.id")
     result = parsed(said := raw_result(span))
-    if isinstance(said, str) and said is attributes.get("traceloop.entity.output"):
+    is_from_traceloop = said is attributes.get("traceloop.entity.output")
+    if is_from_traceloop and isinstance(said, str):
         with suppress(ValueError):  # OpenLLMetry writes a plain string as JSON too
             result = json.loads(said) if said.startswith('"') else result
     if kind == "tool" and (message := as_message(result)) and message.get("tool_call_id"):  # LangChain's ToolMessage
