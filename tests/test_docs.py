@@ -16,6 +16,8 @@ def examples_in(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
 def test_the_examples_of_a_page_run(page, tmp_path):
+    for name, source in re.findall(r'^```py title="(\S+)"\n(.*?)^```', page.read_text(), re.MULTILINE | re.DOTALL):
+        (tmp_path / name).write_text(source)
     (tmp_path / "page.py").write_text("\n".join(examples_in(page)))
     environment = os.environ | {"PYTHONPATH": str(PROJECT / "examples")}
     done = subprocess.run([sys.executable, "page.py"], env=environment, capture_output=True, text=True, check=False)
