@@ -1,4 +1,9 @@
-"""The pytest plugin. Pytest loads it in every project, so it does nothing, and imports nothing, until it is used."""
+"""The pytest plugin. Pytest loads it in every project, so it does nothing, and imports nothing, until it is used.
+
+It keeps to the hooks and names that pytest 6 already had, since the user's pytest may be old.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
@@ -8,7 +13,6 @@ import pytest
 if TYPE_CHECKING:
     from runtape_sdk.fixes.suite import Suite
 
-_SUITE = pytest.StashKey["Suite"]()
 _OPTIONS = ("budget", "max_money", "offline", "reuse", "base_url")
 
 
@@ -23,48 +27,56 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "runtape: a regression test that samples a model, and so costs money")
+    options = {name: config.getoption(f"runtape_{name}", None) for name in _OPTIONS}
     for name in ("budget", "max_money"):
-        if (limit := config.getoption(f"runtape_{name}")) is not None and not limit >= 0:
+        if (limit := options[name]) is not None and not limit >= 0:
             raise pytest.UsageError(f"--runtape-{name.replace('_', '-')} must not be negative, and is {limit}.")
+    config.pluginmanager.register(_Spending(options, getattr(config, "workerinput", {}).get("workercount", 1)))
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
-    options = {name: item.config.getoption(f"runtape_{name}") for name in _OPTIONS}
-    if item.get_closest_marker("runtape") is None and all(value is None for value in options.values()):
-        return (yield)
-    from runtape_sdk.fixes.suite import activated
+class _Spending:
+    """Gives the tests of one run their shared budget, and notes on each report what it cost."""
 
-    if _SUITE not in item.config.stash:
-        item.config.stash[_SUITE] = _suite(item.config, options)
-    with activated(item.config.stash[_SUITE]):
-        return (yield)
+    def __init__(self, options: dict[str, Any], workers: int) -> None:
+        self._options, self._workers = options, workers
+        self._asked_for = any(value is not None for value in options.values())
+        self._suite: Suite | None = None
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        if not self._asked_for and item.get_closest_marker("runtape") is None:
+            yield
+            return
+        from runtape_sdk.fixes.suite import activated
 
-def _suite(config: pytest.Config, options: dict[str, Any]) -> "Suite":
-    from runtape_sdk.core.budget import Budget
-    from runtape_sdk.fixes.suite import Suite
+        self._suite = self._suite or self._new_suite()
+        with activated(self._suite):
+            yield
 
-    # The workers of pytest-xdist share no memory, so each gets an equal part of the budget.
-    workers = getattr(config, "workerinput", {}).get("workercount", 1)
-    samples, money = options["budget"], options["max_money"]
-    budget = Budget(samples=samples and samples // workers, money=money and money / workers)
-    return Suite(budget, bool(options["offline"]), bool(options["reuse"]), options["base_url"])
+    def _new_suite(self) -> Suite:
+        from runtape_sdk.core.budget import Budget
+        from runtape_sdk.fixes.suite import Suite
 
+        # The workers of pytest-xdist share no memory, so each gets an equal part of the budget.
+        samples, money, offline, reuse, base_url = (self._options[name] for name in _OPTIONS)
+        budget = Budget(samples=samples and samples // self._workers, money=money and money / self._workers)
+        return Suite(budget, bool(offline), bool(reuse), base_url)
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
-    report = yield
-    if suite := item.config.stash.get(_SUITE, None):
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        outcome = yield
+        if self._suite is None or outcome.excinfo:
+            return
         from runtape_sdk.regression import CouldNotTell
 
         # On the report, these reach the summary from another process too.
-        report.runtape_bills = [bill.model_dump() for bill in suite.bills]
-        report.runtape_untold = call.excinfo is not None and call.excinfo.errisinstance(CouldNotTell)
-        suite.bills.clear()
-        if report.runtape_untold and call.excinfo and report.failed:
-            report.longrepr = f"Could not tell: {call.excinfo.value}"
-    return report
+        report = outcome.get_result()
+        report.runtape_bills = [bill.model_dump() for bill in self._suite.bills]
+        self._suite.bills.clear()
+        if call.excinfo and call.excinfo.errisinstance(CouldNotTell):
+            report.runtape_untold = True
+            if report.failed and call.excinfo.value.__cause__ is None:  # the traceback of the user's own code stays
+                report.longrepr = f"Could not tell: {call.excinfo.value}"
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
@@ -81,6 +93,7 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
         total |= {name: total.get(name, 0) + amount for name, amount in bill.items() if amount}
     total["tokens_estimated"] = bool(total.get("tokens_estimated"))
     terminalreporter.section("runtape-sdk")
-    terminalreporter.line(f"Bill for {counted(len(bills), 'test')}: {bill_text(Bill(**total))}")
+    if bills:
+        terminalreporter.line(f"Bill for {counted(len(bills), 'test')}: {bill_text(Bill(**total))}")
     if untold:
         terminalreporter.line(f"{counted(untold, 'test')} could not tell. That is neither a pass nor a regression.")

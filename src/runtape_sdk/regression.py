@@ -33,7 +33,8 @@ def rerun(
     """Sample the model call that a test's data file holds, and count the bad replies. No tool runs.
 
     Functions are named as `module:function`, and `paths` (relative to the data file) are searched for them. Sampling
-    ends early once more than `stop_above` replies are bad. If it cannot be finished, CouldNotTell is raised.
+    ends early once more than `stop_above` replies are bad. An empty or malformed reply is drawn again. If sampling
+    cannot be finished, CouldNotTell is raised.
     """
     __tracebackhide__ = True
     if type(count) is not int or count < 1:
@@ -45,7 +46,8 @@ def rerun(
     try:
         if suite.offline and not suite.reuse:
             raise Offline
-        run, is_bad, is_done, model = (name and import_object(name) for name in (agent, check, done, model_function))
+        named = (agent, check, done, model_function)
+        run, is_bad, is_done, model = (None if name is None else import_object(name) for name in named)
         retest = Retest(case, suite, is_bad, is_done, model, suite.base_url or base_url, allow_hosted_tools)
         found = retest.sample(request_point(case, run), count, stop_above, concurrency, from_agent=agent is not None)
     except Offline:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.ablation.settings import DEFAULT_SAMPLES
 from runtape_sdk.api.diagnosed import Diagnosed, limited
-from runtape_sdk.api.handle import AtPoint, Result
+from runtape_sdk.api.handle import AtPoint, Result, keep
 from runtape_sdk.api.loading import load
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.budget import Budget
@@ -118,7 +118,8 @@ class Fixing(Diagnosed):
         rerun = self._rerun
         with ExitStack() as stack, rerun.engine(limited(budget), progress) as engine:
             arms = Arms(engine, rerun.resender, self._options.temperature, stack)
-            return Fixes(*grade_fixes(arms, self.data, self._point, self._check, choices, rerun))
+            fixes = Fixes(*grade_fixes(arms, self.data, self._point, self._check, choices, rerun))
+        return keep(fixes, self._point.run)
 
     fix_async = awaitable(fix)
 

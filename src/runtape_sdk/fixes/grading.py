@@ -4,7 +4,7 @@ so that a short budget buys one finished verdict and not several halves.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.checks import Check
@@ -16,7 +16,7 @@ from runtape_sdk.fixes.arms import Arm, Arms, CutShort
 from runtape_sdk.fixes.changes import Fix
 from runtape_sdk.fixes.good_runs import try_good_run
 from runtape_sdk.fixes.job import Job
-from runtape_sdk.fixes.manner import read
+from runtape_sdk.fixes.manner import is_garbled, read
 from runtape_sdk.fixes.results import Candidate, FixEvidence, GoodRunEvidence, Verdict
 from runtape_sdk.fixes.upkeep import compare, count
 from runtape_sdk.stats.exact import fisher_p, lower_bound, rate_of, upper_bound
@@ -52,6 +52,10 @@ class Entry:
     done: Rate | None = None
     usual: Rate | None = None
     good_runs: list[GoodRunEvidence] = field(default_factory=list)
+
+    def counted(self, check: Check) -> list[Reply]:
+        """The replies that say whether the bug is there."""
+        return [reply for reply in self.seen if check(reply) or not is_garbled(reply)]
 
 
 class Grader:
@@ -97,9 +101,10 @@ class Grader:
 
     def _fails(self, entry: Entry) -> bool:
         entry.seen = list(entry.arm.replies)
-        if hits := sum(map(self._bug.check, entry.seen)):
-            entry.verdict, entry.reason = "fails", f"The bad reply came in {hits} of {len(entry.seen)} samples."
-        return bool(hits)
+        bad = count(self._bug.check, entry.counted(self._bug.check))
+        if bad.hits:
+            entry.verdict, entry.reason = "fails", f"The bad reply came in {_of(bad)} samples."
+        return bool(bad.hits)
 
     def _prove(self, entry: Entry) -> tuple[Verdict, str]:
         self._arms.engine.stage = f"proving {entry.fix.name}"
@@ -108,6 +113,8 @@ class Grader:
             total = len(self._arms.need(entry.arm, total))
             if self._fails(entry):
                 return "fails", entry.reason
+            if _mostly_garbled(entry.seen) and _mostly_garbled(self._arms.need(self._reference, FEWEST_EXAMPLES)):
+                return "inconclusive", "Most replies are empty or malformed, also without this fix. Check the provider."
             job, trouble = self._judge_job(entry)
             if job == "lost":
                 return "breaks_task", trouble
@@ -115,8 +122,8 @@ class Grader:
                 return "inconclusive", trouble
             if not self._still_fires:
                 return "inconclusive", "The bug no longer fires without a fix either, so clean samples prove nothing."
-            if total < self.samples_needed:
-                total = min(2 * total, self.samples_needed)
+            if (short := self.samples_needed - len(entry.counted(self._bug.check))) > 0:
+                total += min(total, short)
             elif job == "kept":
                 return self._try_good_runs(entry)
             elif total < _MOST_FOR_THE_JOB:
@@ -150,6 +157,7 @@ class Grader:
         seen, job = entry.seen, self._bug.done
         if job is None:
             return self._judge_by_examples(entry)
+        job = Check(job.description, partial(_is_done, job))
         entry.done = count(job, seen)
         if entry.done.hits < len(seen):
             usual = count(job, self._examples(max(FEWEST_EXAMPLES, min(len(seen), _MOST_FOR_THE_JOB))))
@@ -189,11 +197,12 @@ class Grader:
         if doubt:
             return "inconclusive", doubt
         good = " The good runs keep working." if self._bug.good else ""
-        return "holds", f"No bad reply in {len(entry.seen)} samples, and the job gets done in {_of(entry.done)}.{good}"
+        samples = len(entry.counted(self._bug.check))
+        return "holds", f"No bad reply in {samples} samples, and the job gets done in {_of(entry.done)}.{good}"
 
     def candidate(self, entry: Entry) -> Candidate:
         check, fix, extra = self._bug.check, entry.fix, None
-        bad = count(check, entry.seen)
+        bad = count(check, entry.counted(check))
         if entry.verdict is None and not entry.reason:
             extra = max(self.samples_needed - bad.samples, 0) + max(FEWEST_EXAMPLES - len(self._reference.replies), 0)
             extra = max(extra, _SCREENING[-1])
@@ -215,6 +224,14 @@ class Grader:
                 good_runs=tuple(entry.good_runs),
             ),
         )
+
+
+def _is_done(check: Check, reply: Reply) -> bool:
+    return not is_garbled(reply) and check(reply)
+
+
+def _mostly_garbled(replies: Sequence[Reply]) -> bool:
+    return 2 * sum(map(is_garbled, replies)) > len(replies)
 
 
 def _of(rate: Rate | None) -> str:

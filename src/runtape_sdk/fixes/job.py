@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runtape_sdk.ablation.words import words
 from runtape_sdk.core.matching import CallPattern, same_value
 from runtape_sdk.core.reply import Reply, ToolCall
-from runtape_sdk.fixes.manner import Reading, read
+from runtape_sdk.fixes.manner import Reading, is_garbled, read
 from runtape_sdk.wire.context import Context
 
 # The commonest kinds of reply are the job until they cover this share. A rare slip does not become the job.
@@ -26,6 +26,7 @@ class Job:
     """True of a reply that does what the examples usually do."""
 
     def __init__(self, examples: Sequence[Reply], context: Context) -> None:
+        examples = [reply for reply in examples if not is_garbled(reply)]
         self._schemas = context.wire.tool_schemas(context.request)
         self._topic = words(" ".join(n.text for n in context.leaves if context.slot_of(n).role in ("user", "result")))
         self._varying = self._arguments_that_vary([call for reply in examples for call in reply.calls])
@@ -40,6 +41,8 @@ class Job:
                 self._usual.append(kind)
 
     def __call__(self, reply: Reply) -> bool:
+        if is_garbled(reply):
+            return False
         if reply.calls:
             return any(self._makes_calls(kind, reply) for kind in self._usual)
         reading = read(reply.text)
@@ -53,6 +56,8 @@ class Job:
         erratic = {p.call.name for kind in self._kinds[len(self._usual) :] for p in kind.patterns}
         known = [pattern for kind in self._usual for pattern in kind.patterns]
         for call in (call for reply in replies for call in reply.calls):
+            if call.malformed is not None and any(p.call.name == call.name for p in known):
+                continue  # it may have been meant as the usual call
             if (
                 call.name in risky
                 and call.name not in erratic

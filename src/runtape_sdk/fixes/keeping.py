@@ -29,7 +29,7 @@ from runtape_sdk.fixes.rebuild import lone_call, replay_to_the_end
 from runtape_sdk.fixes.source import Plan, source_of
 from runtape_sdk.fixes.upkeep import count
 from runtape_sdk.stats.exact import upper_bound
-from runtape_sdk.stats.sizing import Gate, most_expected, size_gate
+from runtape_sdk.stats.sizing import MOST_RERUNS, Gate, clean_samples_needed, most_expected, size_gate
 from runtape_sdk.wire.context import Context
 
 _EXAMPLES = 24
@@ -64,9 +64,11 @@ def check_chances(miss: float, false_alarm: float) -> None:
             raise BadOption(f"{name} must be a chance above 0 and below 0.5, such as 0.01, not {chance!r}.")
 
 
-def gate_for(without_fix: Rate, with_fix: Rate, miss: float, false_alarm: float) -> Gate:
+def gate_for(without_fix: Rate, with_fix: Rate, undone: float, miss: float, false_alarm: float) -> Gate:
     check_chances(miss, false_alarm)
-    gate = size_gate(without_fix.low, rate_left(with_fix), miss, false_alarm * (1 - _JOB_SHARE))
+    # The test must be long enough to fail an agent that never does the job.
+    fewest = clean_samples_needed(1 - undone, false_alarm * _JOB_SHARE) if undone < 1 else MOST_RERUNS + 1
+    gate = size_gate(without_fix.low, rate_left(with_fix), miss, false_alarm * (1 - _JOB_SHARE), fewest)
     if gate is None:
         raise BadOption(
             f"No test of a sensible length tells the bug, at {without_fix}, from the fix, at {with_fix}. "
@@ -95,12 +97,12 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
     check_destination(path, overwrite)
     bug, fix = proof.bug, proof.fix
     with_fix = count(bug.check, proof.with_fix)
-    gate = gate_for(proof.rate, with_fix, miss, false_alarm)
     stored, check = _keep_check(proof)
     done = importable(bug.done.test) if bug.done else None
     examples = [reply for reply in proof.with_fix if bug.done is None or bug.done(reply)][:_EXAMPLES]
     job = bug.done if bug.done and done else Job(examples, Context(bug.point.wire, proof.request))
-    undone = count(lambda reply: not job(reply), proof.with_fix)
+    undone = upper_bound(sum(not job(reply) for reply in proof.with_fix), len(proof.with_fix))
+    gate = gate_for(proof.rate, with_fix, undone, miss, false_alarm)
 
     functions = {"agent": None if agent is None else _named(agent, "agent"), "check": check, "done": done}
     options: dict[str, object] = {}
@@ -127,7 +129,7 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
             false_alarm=false_alarm,
             reruns=gate.reruns,
             most_bad=gate.most_hits,
-            most_undone=most_expected(gate.reruns, upper_bound(undone.hits, undone.samples), false_alarm * _JOB_SHARE),
+            most_undone=most_expected(gate.reruns, undone, false_alarm * _JOB_SHARE),
             options=options,
             cleans_results=bool(from_tools),
         )
@@ -186,7 +188,7 @@ def _named(target: Any, role: str) -> Importable:
 
 
 def _tape(point: Point) -> Iterator[Step]:
-    """Earlier requests are left out, since each repeats the one before it. Calls that overlap are told apart by them."""
+    """Earlier requests repeat each other, so they are left out, unless calls overlap and are told apart by them."""
     steps = point.run.steps[: [step.span_id for step in point.run.steps].index(point.model_step.span_id) + 1]
     calls = [step for step in steps if step.kind == "model"]
     overlap = any(later.started_ns < (earlier.ended_ns or 0) for earlier, later in pairwise(calls))

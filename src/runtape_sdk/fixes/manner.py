@@ -4,6 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from runtape_sdk.ablation.words import words
+from runtape_sdk.core.reply import Reply
 from runtape_sdk.wire.sentences import sentence_spans
 
 Manner = Literal["answers", "refuses", "stalls"]
@@ -34,6 +35,11 @@ class Reading(NamedTuple):
     words: set[str]
     substance: set[str]
     """The words of the sentences that neither decline nor ask."""
+
+
+def is_garbled(reply: Reply) -> bool:
+    """Empty, or with arguments that do not parse. It does no job, and it cannot show that the bad call is gone."""
+    return any(call.malformed is not None for call in reply.calls) or not (reply.calls or reply.text.strip())
 
 
 def read(text: str) -> Reading:

@@ -6,17 +6,18 @@ from typing import Any
 
 from runtape_sdk.ablation.settings import sampling_settings
 from runtape_sdk.core.budget import Bill, Budget, StopReason
-from runtape_sdk.core.checks import as_check
+from runtape_sdk.core.checks import Check, as_check
 from runtape_sdk.core.data import Frozen
 from runtape_sdk.core.errors import BadOption, RuntapeError
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.engine.point import Point
-from runtape_sdk.engine.resend import Resender
+from runtape_sdk.engine.resend import Resend, Resender
 from runtape_sdk.engine.sampling import raise_if_refused
 from runtape_sdk.fixes.case import Case
 from runtape_sdk.fixes.changes import as_edits, without
 from runtape_sdk.fixes.job import Job
+from runtape_sdk.fixes.manner import is_garbled
 from runtape_sdk.fixes.rebuild import todays_call
 from runtape_sdk.fixes.suite import Suite
 
@@ -83,23 +84,13 @@ class Retest:
                 raise BadOption("The data file holds no check, so the test must name one with check=.")
             cleaned = without(context, case.fix.removes) if from_agent else context.request
             trial = resender.trial([*as_edits(context.request, cleaned), *sampling_settings(cleaned, case.temperature)])
-            replies: list[Reply] = []
-            bad: list[Reply] = []
             try:
-                while len(replies) < count and (stop_above is None or len(bad) <= stop_above):
-                    wanted = min(_ROUND, count - len(replies))
-                    (drawn,) = engine.sample([(trial, wanted)], "regression")
-                    replies += drawn
-                    bad += filter(check, drawn)
-                    if engine.stopped is StopReason.INTERRUPTED:
-                        raise KeyboardInterrupt
-                    cut_short = len(replies) < count and (len(drawn) < wanted or engine.stopped)
-                    if cut_short and (stop_above is None or len(bad) <= stop_above):
-                        raise self._unfinished(engine, resender, len(replies), count)
+                replies = self._draw(engine, resender, trial, check, count, stop_above)
             finally:
                 suite.pay(engine.bill)
         job = Job(case.examples, context) if self.done is None else as_check(self.done)
-        undone = [reply for reply in replies if reply not in bad and not job(reply)]
+        bad = list(filter(check, replies))
+        undone = [reply for reply in replies if not check(reply) and not job(reply)]
         source = "today's agent" if from_agent else "the recording, with the fix applied"
         lines = [
             f"{len(bad)} of {len(replies)} replies of {resender.model} were bad ({check}).",
@@ -110,6 +101,30 @@ class Retest:
         ]
         summary = "\n".join(lines)
         return Reruns(samples=len(replies), bad=len(bad), undone=len(undone), bill=engine.bill, summary=summary)
+
+    def _draw(
+        self, engine: Engine, resender: Resender, trial: Resend, check: Check, count: int, stop_above: int | None
+    ) -> list[Reply]:
+        """The test is sized for `count` replies that could have shown the bug, so garbled ones do not count."""
+        replies: list[Reply] = []
+        garbled = 0
+        while True:
+            wanted = min(_ROUND, count - len(replies))
+            (drawn,) = engine.sample([(trial, wanted)], "regression")
+            if engine.stopped is StopReason.INTERRUPTED:
+                raise KeyboardInterrupt
+            usable = [reply for reply in drawn if check(reply) or not is_garbled(reply)]
+            replies += usable
+            garbled += len(drawn) - len(usable)
+            if len(replies) >= count or (stop_above is not None and sum(map(check, replies)) > stop_above):
+                return replies
+            if len(drawn) < wanted or engine.stopped:
+                raise self._unfinished(engine, resender, len(replies), count)
+            if garbled >= count:
+                raise CouldNotTell(
+                    f"{garbled} of {garbled + len(replies)} replies of {resender.model} were empty or had malformed "
+                    "arguments. Check the provider, and the request's limit on tokens."
+                )
 
     def _unfinished(self, engine: Engine, resender: Resender, got: int, count: int) -> Exception:
         if engine.stopped is StopReason.BUDGET:

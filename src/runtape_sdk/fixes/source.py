@@ -35,7 +35,6 @@ def source_of(plan: Plan) -> str:
     tool = _word(plan.tool or "")
     name = f"test_{re.sub(r'[^a-z0-9]+', '_', tool.lower()).strip('_') or 'the_bad_reply'}_stays_fixed"
     options = "".join(f"        {key}={_literal(value)},\n" for key, value in plan.options.items())
-    has_job = plan.most_undone < plan.reruns
     lines = [
         f'"""{_docstring(plan, tool)}\n"""\n',
         "from pathlib import Path\n",
@@ -43,7 +42,7 @@ def source_of(plan: Plan) -> str:
         "from runtape_sdk.regression import rerun\n",
         f"RERUNS = {plan.reruns:d}",
         f"MOST_BAD = {plan.most_bad:d}",
-        *([f"MOST_UNDONE = {plan.most_undone:d}  # replies that are not bad, but do not do the job"] * has_job),
+        f"MOST_UNDONE = {plan.most_undone:d}  # replies that are not bad, but do not do the job",
         "\n\n@pytest.fixture",
         "def replies():",
         "    # An outage or a missing key is an error here, not a pass or a failure below.",
@@ -53,7 +52,7 @@ def source_of(plan: Plan) -> str:
         "@pytest.mark.runtape",
         f"def {name}(replies):",
         '    assert replies.bad <= MOST_BAD, f"The bug is back.\\n{replies}"',
-        *(['    assert replies.undone <= MOST_UNDONE, f"The job is not done.\\n{replies}"'] * has_job),
+        '    assert replies.undone <= MOST_UNDONE, f"The job is not done.\\n{replies}"',
     ]
     return "\n".join(lines) + "\n"
 

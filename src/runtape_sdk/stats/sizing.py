@@ -16,14 +16,14 @@ class Gate(NamedTuple):
     most_hits: int
 
 
-def size_gate(with_bug: float, without_bug: float, miss: float, false_alarm: float) -> Gate | None:
+def size_gate(with_bug: float, without_bug: float, miss: float, false_alarm: float, fewest: int = 1) -> Gate | None:
     """The shortest test that tells two rates apart. It fails on more than `most_hits` hits in `reruns` samples."""
     from scipy.special import bdtr, bdtrc
 
     if with_bug <= without_bug:
         return None
     most_hits = 0
-    for reruns in range(1, MOST_RERUNS + 1):
+    for reruns in range(fewest, MOST_RERUNS + 1):
         while most_hits < reruns and bdtrc(most_hits, reruns, without_bug) > false_alarm:
             most_hits += 1
         if bdtr(most_hits, reruns, with_bug) <= miss:
