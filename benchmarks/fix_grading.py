@@ -101,7 +101,7 @@ def main() -> None:
     args = parser.parse_args()
     World.chance.seed(args.seed)
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["RUNTAPE_DIR"] = folder
+        os.environ |= {"RUNTAPE_DIR": folder, "RUNTAPE_KEEP_RESULTS": "0"}
         results = benchmark(args.trials, Path(folder))
     useless, test = results["useless"], results["test"]
     results["targets_met"] = {

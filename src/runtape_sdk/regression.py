@@ -49,7 +49,8 @@ def rerun(
         named = (agent, check, done, model_function)
         run, is_bad, is_done, model = (None if name is None else import_object(name) for name in named)
         retest = Retest(case, suite, is_bad, is_done, model, suite.base_url or base_url, allow_hosted_tools)
-        found = retest.sample(request_point(case, run), count, stop_above, concurrency, from_agent=agent is not None)
+        point = request_point(case, run, offline=suite.offline)
+        found = retest.sample(point, count, stop_above, concurrency, from_agent=agent is not None)
     except Offline:
         import pytest  # only its plugin can have asked for this
 

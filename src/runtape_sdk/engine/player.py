@@ -224,7 +224,7 @@ class Player:
 
     def other_request(self, what: str, *, harmless: bool) -> None:
         with self._deciding():
-            if not (harmless and self._script.live):
+            if not (harmless and self._script.live and self._script.allow_reads):
                 raise CannotReplay(
                     f"The agent was about to send {what}, which is not a model call and so is not on the tape. "
                     "Make that request in a function with @runtape.tool, and record the run again."

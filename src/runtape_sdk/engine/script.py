@@ -25,6 +25,8 @@ class Script:
     live_tools: Collection[str] = ()
     """Tools that really run when a call is not on the tape."""
     allow_hosted_tools: bool = False
+    allow_reads: bool = True
+    """Whether a live replay lets through requests that change nothing, such as embeddings."""
     tools: Callable[[str, Any], Any] | None = None
     """Serves every tool call, by name and arguments, in place of the tape."""
     model: object | None = None

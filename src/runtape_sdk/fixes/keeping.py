@@ -196,6 +196,8 @@ def _tape(point: Point) -> Iterator[Step]:
         changes: Json = {"endpoint": step.endpoint and step.endpoint.model_copy(update={"client": None})}
         if step.kind == "model":
             changes["given"] = step.arguments if overlap or step is calls[-1] else None
+        if step is calls[-1]:  # the agent never gets the bad reply, so the tool that it calls need not be replayable
+            changes |= {"result": None, "reply": None}
         yield step.model_copy(update=changes)
 
 

@@ -22,10 +22,10 @@ def _take(_format: str, request: Json) -> None:
     raise _Reached(request)
 
 
-def replay_to_the_end(tape: Run, agent: Agent) -> Rerun:
+def replay_to_the_end(tape: Run, agent: Agent, *, offline: bool = False) -> Rerun:
     """Making it runs none of the agent's code, and refuses an agent that could not be replayed."""
     # Hosted tools are refused, or allowed, where the request is sent.
-    script = Script(start=tape.steps[-1], before_live=_take, allow_hosted_tools=True)
+    script = Script(start=tape.steps[-1], before_live=_take, allow_hosted_tools=True, allow_reads=not offline)
     try:
         return Rerun(tape, agent, script, Ledger(Budget(samples=0)))
     except CannotReplay as error:
@@ -35,8 +35,8 @@ def replay_to_the_end(tape: Run, agent: Agent) -> Rerun:
         raise CannotReplay(f"{problem} As the agent, give a function that supplies it and calls yours.") from None
 
 
-def todays_call(tape: Run, agent: Agent) -> Point:
-    played = replay_to_the_end(tape, agent).play()
+def todays_call(tape: Run, agent: Agent, *, offline: bool) -> Point:
+    played = replay_to_the_end(tape, agent, offline=offline).play()
     if isinstance(played.failure, KeyboardInterrupt):
         raise played.failure
     if not isinstance(played.failure, _Reached):

@@ -47,9 +47,9 @@ class Reruns(Frozen):
         return f"Reruns(samples={self.samples}, bad={self.bad}, undone={self.undone})"
 
 
-def request_point(case: Case, agent: Callable[..., Any] | None) -> Point:
+def request_point(case: Case, agent: Callable[..., Any] | None, *, offline: bool) -> Point:
     run = case.run()
-    return Point(run, run.steps[-1]) if agent is None else todays_call(run, agent)
+    return Point(run, run.steps[-1]) if agent is None else todays_call(run, agent, offline=offline)
 
 
 @dataclass(frozen=True)
