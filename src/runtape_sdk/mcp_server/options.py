@@ -1,0 +1,90 @@
+"""A command's flags as a tool's arguments. They are read from the command itself, so the two cannot drift apart."""
+
+import difflib
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+from jsonschema import Draft202012Validator
+from typer.models import ArgumentInfo
+
+from runtape_sdk.core.data import Json, shorten
+from runtape_sdk.core.errors import BadOption
+
+_TYPES = {bool: "boolean", int: "integer", float: "number"}
+_FLAG = re.compile(r"--([a-z][a-z-]*)")
+
+
+@dataclass(frozen=True)
+class Option:
+    flag: str | None
+    """None for a positional argument. `--cache/--no-cache` for a flag with an opposite."""
+    schema: Json
+    required: bool
+    is_path: bool
+
+    def words(self, value: Any) -> list[str]:
+        """A value is joined to its flag, so that it is never read as a flag itself."""
+        if isinstance(value, bool):
+            on, _, off = str(self.flag).partition("/")
+            return [on] if value else [off] if off else []
+        return [f"{self.flag}={each}" if self.flag else str(each) for each in listed(value)]
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def options_of(command: Callable[..., Any]) -> dict[str, Option]:
+    """By name: `--max-tokens` is `max_tokens`."""
+    options = {}
+    for parameter in inspect.signature(command).parameters.values():
+        kind, info = get_args(parameter.annotation)
+        flag = None if isinstance(info, ArgumentInfo) else info.default  # typer keeps an annotation's flag there
+        if get_origin(kind) in (Union, UnionType):
+            (kind,) = (each for each in get_args(kind) if each is not NoneType)
+        many = get_origin(kind) is list
+        kind = get_args(kind)[0] if many else kind
+        schema: Json = {"type": _TYPES.get(kind, "string")}
+        schema = {"type": "array", "items": schema} if many else schema
+        form = f" ({info.metavar})" if flag and kind not in _TYPES and info.metavar else ""
+        schema["description"] = _FLAG.sub(lambda found: f"`{_name(found[0])}`", info.help or "") + form
+        required = parameter.default is parameter.empty
+        if not required and parameter.default is not None and parameter.default is not False:
+            schema["default"] = parameter.default
+        options[_name(flag) if flag else parameter.name] = Option(flag, schema, required, kind is Path)
+    return options
+
+
+def _name(flag: str) -> str:
+    return flag.partition("/")[0].removeprefix("--").replace("-", "_")
+
+
+def command_line(command: str, options: Mapping[str, Option], arguments: Json) -> list[str]:
+    given = [(option, arguments[name]) for name, option in options.items() if name in arguments]
+    flags = [word for option, value in given if option.flag for word in option.words(value)]
+    positional = [word for option, value in given if not option.flag for word in option.words(value)]
+    return [command, "--json", *flags, *(["--", *positional] if positional else [])]
+
+
+def validated(tool: str, schema: Json, given: Json) -> Json:
+    """Models often send null for what they leave out, and one value for a list of one. Both are understood."""
+    properties, arguments = schema["properties"], {}
+    for name, value in given.items():
+        if name not in properties:
+            near = difflib.get_close_matches(name, properties, 3, 0)
+            raise BadOption(f"{tool} has no argument {shorten(name, 60)!r}. The nearest: {', '.join(near)}.")
+        if value is None:
+            continue
+        kind = properties[name]["type"]
+        value = listed(value) if kind == "array" else value
+        if error := next(Draft202012Validator(properties[name]).iter_errors(value), None):
+            raise BadOption(f"The argument {name} of {tool} cannot be used: {shorten(error.message, 200)}.")
+        arguments[name] = int(value) if kind == "integer" else value
+    if missing := [name for name in schema["required"] if name not in arguments]:
+        raise BadOption(f"{tool} needs the argument {missing[0]}: {properties[missing[0]]['description']}")
+    return arguments
