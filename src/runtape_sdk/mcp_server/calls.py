@@ -27,7 +27,7 @@ Notify = Callable[[float, None, str], Awaitable[None]]
 LONGEST_WAIT = 600
 USUAL_WAIT = 45  # many clients give up on a call after 60 seconds
 _POLL_SECONDS, _QUIET_SECONDS = 0.25, 5.0
-_WAIT = {
+_WAIT: Json = {
     "wait": {
         "type": "number",
         "minimum": 0,
@@ -36,11 +36,11 @@ _WAIT = {
         "description": "The most seconds to wait for the job. It goes on after that.",
     }
 }
-_PAGING = {
+_PAGING: Json = {
     "part": {"type": "string", "description": "Only this part of the result, as a JSON Pointer such as /steps/3."},
     "offset": {"type": "integer", "minimum": 0, "description": "Begin at this item or character of the part."},
 }
-_JOB = {"job": {"type": "string", "description": "A job's id, or a prefix of it."}}
+_JOB: Json = {"job": {"type": "string", "description": "A job's id, or a prefix of it."}}
 
 
 class Calls:
@@ -117,7 +117,7 @@ async def _follow(job: Job, wait: float, notify: Notify) -> JobStatus:
         waited = time.monotonic() - started
         if not waited < wait:
             break
-        bill = status.bill and bill_text(status.bill.model_copy(update={"seconds": 0}))
+        bill = bill_text(status.bill.model_copy(update={"seconds": 0})) if status.bill else None
         news = visible(": ".join(filter(None, (f"job {status.id}", status.stage, bill))))
         if news != told or waited - told_at > _QUIET_SECONDS:
             told, told_at = news, waited

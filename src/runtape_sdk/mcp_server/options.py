@@ -84,7 +84,7 @@ def validated(tool: str, schema: Json, given: Json) -> Json:
         value = listed(value) if kind == "array" else value
         if error := next(Draft202012Validator(properties[name]).iter_errors(value), None):
             raise BadOption(f"The argument {name} of {tool} cannot be used: {shorten(error.message, 200)}.")
-        arguments[name] = int(value) if kind == "integer" else value
+        arguments[name] = int(given[name]) if kind == "integer" else value
     if missing := [name for name in schema["required"] if name not in arguments]:
         raise BadOption(f"{tool} needs the argument {missing[0]}: {properties[missing[0]]['description']}")
     return arguments
