@@ -1,6 +1,7 @@
 """A refund is paid twice, in a run that differs from a good one in forty ways that do not matter.
 
 The diff finds the step, a patch shows that the step broke the run, and an ablation finds the sentence behind it.
+Then the live agent goes on from the patch, and is set against retries from scratch and from that step.
 """
 
 import random
@@ -138,6 +139,9 @@ def main() -> None:
         patched = difference.patch(environment, grader)
         show("2. A patch there makes the run pass", patched)
         show("3. The sentence behind that step", patched.ablate(seed=0))
+        continued = difference.patch(environment, grader, continuation="agent", agent=agent)
+        show("4. The live agent goes on from the patch, and from the same place without it", continued)
+        show("5. What plain retries buy for the same cost", continued.baselines())
 
 
 def show(title: str, result: object) -> None:

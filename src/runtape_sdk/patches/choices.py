@@ -16,6 +16,7 @@ from runtape_sdk.patches.wording import numbers_in, tidy, words_of
 T = TypeVar("T")
 Choices = list[tuple[T, float]]
 _QUOTED = re.compile(r"""['"`]([^'"`\s][^'"`]{1,40})['"`]""")
+_PROPER_NAME = re.compile(r"(?<=[a-z,:] )[A-Z][a-z]+|[A-Z][a-z]+(?= [A-Z][a-z])")
 _FILLER_WORDS = frozenset({"id", "new", "old", "get", "detail", "by", "to", "of", "the", "find", "list", "number"})
 _MOST_CHOICES = 80
 _LONGEST_SHAPE = 60
@@ -74,7 +75,7 @@ class Chooser:
     @cached_property
     def _proper_names(self) -> set[str]:
         told = (text for role, _, text in self.seen.prose if role == "user")
-        return {word for text in told for word in re.findall(r"(?<=[a-z,:] )[A-Z][a-z]+", text)}
+        return {word for text in told for word in _PROPER_NAME.findall(text)}
 
     def _kin(self, name: str, like: Sequence[Any]) -> dict[Any, float]:
         """Values in a field with a name like this one, or in the places where the examples were seen."""

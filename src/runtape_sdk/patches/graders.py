@@ -57,4 +57,7 @@ class Judge:
             ) from error
         if isinstance(grade, int | float) and grade not in (0, 1):
             raise BadOption(f"The grader must say pass or fail, and gave the score {grade}. Compare it to a threshold.")
+        # "fail" and (False, "why") are true, and a forgotten return is false: each would pass for a grade.
+        if grade is None or isinstance(grade, str | tuple | dict):
+            raise BadOption(f"The grader must return True or False, and gave {grade!r:.80}.")
         return bool(grade)

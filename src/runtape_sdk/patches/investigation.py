@@ -148,7 +148,7 @@ class Investigation:
             notes=tuple(notes),
             work=Work(
                 proposals=len(self.proposals),
-                tried=self.tried,
+                tried=self.tried + replayer.tried,
                 skipped=replayer.skipped,
                 tool_calls=replayer.tool_calls + (live.tool_calls if live else 0),
                 grades=replayer.grades + (live.grades if live else 0),

@@ -6,7 +6,8 @@ from runtape_sdk.patches.describing import describe, followers_in, state_changes
 from runtape_sdk.patches.edits import plan
 from runtape_sdk.patches.findings import Findings, Patch
 from runtape_sdk.patches.investigation import Investigation
-from runtape_sdk.patches.search import Edits, Search, merged, minimise
+from runtape_sdk.patches.search import Edits, Search
+from runtape_sdk.patches.shrinking import Shrinker
 
 _TRIES_PER_REPLAY = 20
 """Patches that are skipped cost no replay, so they need a bound of their own."""
@@ -18,17 +19,12 @@ def search_recorded(inquiry: Investigation) -> Findings:
     search = Search(inquiry.case, replayer, inquiry.proposals, inquiry.options.max_edits)
     engine.stage = "trying patches"
 
-    def go_on() -> bool:
-        inquiry.tried = search.tried
-        # One replay is kept back, to confirm a patch.
-        return replayer.replays < limit - 1 and search.tried < _TRIES_PER_REPLAY * limit
+    def affordable() -> bool:
+        return replayer.replays < limit - 1  # one is kept back, to confirm a patch
 
-    for found, outcome in search.passes(go_on):
-        inquiry.tried = search.tried
-        edits, minimal = minimise(replayer, merged(replayer, found, outcome, go_on), go_on)
-        if patch := _confirmed(inquiry, edits, minimal):
+    for found, outcome in search.passes(lambda: affordable() and replayer.tried < _TRIES_PER_REPLAY * limit):
+        if patch := _confirmed(inquiry, *Shrinker(inquiry, affordable).shrunk(found, outcome)):
             return inquiry.findings("patched", patch)
-    inquiry.tried = search.tried
     if search.exhausted:
         return inquiry.findings("inconclusive" if replayer.grader_errors or inquiry.doubts else "no_patch")
     engine.stop(StopReason.BUDGET)

@@ -47,13 +47,14 @@ class Replayer:
         steps = tool_steps(run)
         self.calls = [call_of(step) for step in steps]
         self.build_run = RunBuilder(run, steps)
-        self.replays = self.tool_calls = self.grades = self.skipped = 0
+        self.replays = self.tool_calls = self.grades = self.tried = self.skipped = 0
         self.grader_errors: list[GraderFailed] = []
         self.start = environment.snapshot()
         self.start_state = self._fingerprint(self.start)
         self._snapshots = {self.start_state: self.start}
         self._effects: dict[tuple[Hashable, str], _Effect] = {}
         self._graded: dict[Hashable, bool | None] = {}
+        self._met: set[frozenset[str]] = set()
         self._repeatable = True
 
     def unpatched(self) -> Outcome:
@@ -61,11 +62,17 @@ class Replayer:
         return self._pay(lambda: self._play(plan(self.calls, ()), "keep"))
 
     def patched(self, edits: Sequence[Edit]) -> Outcome:
-        planned = plan(self.calls, edits)
-        if known := self._play(planned, "recall"):
-            self.skipped += 1
-            return known
-        return self._pay(lambda: self._play(planned, "shortcut"))
+        key, planned = frozenset(edit.key for edit in edits), plan(self.calls, edits)
+        outcome, first = self._play(planned, "recall"), key not in self._met
+        self.skipped += first and outcome is not None
+        outcome = outcome or self._pay(lambda: self._play(planned, "shortcut"))
+        self._met.add(key)
+        self.tried += first
+        return outcome
+
+    def known(self, edits: Sequence[Edit]) -> Outcome | None:
+        """The outcome, if it follows from earlier replays."""
+        return self._play(plan(self.calls, edits), "recall")
 
     def afresh(self, planned: list[Planned]) -> Outcome:
         """Every call is made, from the start, and the grader is asked: nothing remembered is relied on."""

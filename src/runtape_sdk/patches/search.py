@@ -44,7 +44,6 @@ class Search:
         self._parts: list[_Tried] = []
         self._refusals: Counter[tuple[str, str]] = Counter()
         self._accepted: set[tuple[str, str]] = set()
-        self.tried = 0
         self._stream(iter([(p.edits, p.chance, None) for p in sorted(proposals, key=lambda p: -p.chance)]))
 
     @property
@@ -84,7 +83,6 @@ class Search:
         return self._try(edits, chance, partners)
 
     def _try(self, edits: Edits, chance: float, partners: int | None) -> tuple[Edits, Outcome] | None:
-        self.tried += 1
         outcome = self._replayer.patched(edits)
         refused = outcome.refused
         if outcome.passed and not refused:
@@ -140,28 +138,3 @@ class Search:
 
 def _subject(call: Call) -> tuple[str, str]:
     return call.name, repr(next(iter(call.arguments.values()), None))
-
-
-def merged(replayer: Replayer, edits: Edits, outcome: Outcome, go_on: Callable[[], bool]) -> Edits:
-    """A deletion and a call that another edit brings about may be one edit: that call, in the deleted one's place."""
-    for gone, made in itertools.product(edits, outcome.played):
-        if gone.kind == "delete" and made.edits and gone not in made.edits and go_on():
-            family = "argument" if made.call.name == replayer.calls[gone.at].name else "swap_tool"
-            if made.edits[0].call:
-                family = made.edits[0].family if made.edits[0].family != "insert" else family
-            rest = (edit for edit in edits if edit is not gone and edit not in made.edits)
-            fewer = (*rest, Edit("replace", gone.at, made.call, family=family))
-            if replayer.patched(fewer).passed:
-                return fewer
-    return edits
-
-
-def minimise(replayer: Replayer, edits: Edits, go_on: Callable[[], bool]) -> tuple[Edits, bool]:
-    """The smallest subset that still passes, and whether the budget allowed for all of them to be tried."""
-    for size in range(1, len(edits)):
-        for subset in itertools.combinations(edits, size):
-            if not go_on():
-                return edits, False
-            if replayer.patched(subset).passed:
-                return subset, True
-    return edits, True

@@ -23,6 +23,8 @@ class Suspicion:
     arguments: dict[JsonPath, float] = field(default_factory=dict)
     """How the doubt is spread over the call's values."""
     repeats: bool = False
+    in_vain: bool = False
+    """An action that came to nothing, and that was not tried again."""
 
     def weigh(self, factor: float, reason: str) -> None:
         self.share *= factor
@@ -48,8 +50,12 @@ def _suspicion(case: "Case", at: int, later: dict[int, Suspicion]) -> Suspicion:
     retried = any(_tries_again(case, at, i) for i in range(at + 1, len(case.calls))) if step.complaint else False
     if at in case.writes:
         found.weigh(1.0, "it changed the state" if step.wrote else "its tool changes things")
+    elif at in case.actions and retried:
+        found.weigh(0.2, "it failed, and was tried again")
+    elif at in case.actions and _overtaken(case, at):
+        found.weigh(0.2, "it failed, and the user was asked before something else was done")
     elif at in case.actions:
-        found.weigh(*((0.2, "it failed, and was tried again") if retried else (2.0, "it failed, and stayed undone")))
+        found.weigh(2.0, "it failed, and stayed undone")
     elif at == case.end:
         found.weigh(0.1, "it ended the run")
     elif fed := max((later[user].share for user in case.flows.users[at]), default=0.0):
@@ -67,8 +73,11 @@ def _suspicion(case: "Case", at: int, later: dict[int, Suspicion]) -> Suspicion:
     if at in case.writes and any(case.calls[i].key == call.key for i in earlier):
         found.repeats = True
         found.weigh(8.0, "it repeats an earlier action")
+    found.in_vain = at in case.actions and not retried and (bool(step.complaint) or (found.repeats and not step.wrote))
     if at in case.actions and _unasked(case, call.name):
         found.weigh(1.5, "the user never spoke of such an action")
+    if at in case.actions and _out_of_place(case, at):
+        found.weigh(4.0, "the words around it are about another action")
     if at in case.actions and _unexamined(case, at):
         found.weigh(2.5, "it acts on something that was not looked up")
     lists = (items for items in call.arguments.values() if isinstance(items, list))
@@ -136,6 +145,24 @@ def _tries_again(case: "Case", at: int, later: int) -> bool:
     return later in case.actions and sum(one.arguments.get(k) == v for k, v in other.arguments.items()) > 1
 
 
+def _overtaken(case: "Case", at: int) -> bool:
+    """Whether the user spoke after this call, and then an action on the same thing went through."""
+    heard = min((each.position for each in case.said if each.role == "user" and each.position > at), default=None)
+    subject = next(iter(case.calls[at].arguments.values()), None)
+    return heard is not None and any(
+        i >= heard and is_id(subject) and subject in case.calls[i].ids for i in case.writes
+    )
+
+
+def _out_of_place(case: "Case", at: int) -> bool:
+    """Whether what the assistant said just before and just after the call fits another tool far better."""
+    spoken = [each for each in case.said if each.role == "assistant"]
+    around = [each for each in spoken if each.position <= at][-1:] + [each for each in spoken if each.position > at][:1]
+    text = " ".join(each.text for each in around)
+    best = max((_share_named(case, tool, text) for tool in case.schemas if case.acts(tool)), default=0.0)
+    return _share_named(case, case.calls[at].name, text) < 0.4 * best
+
+
 def _unexamined(case: "Case", at: int) -> bool:
     """Whether the action is on something that no read asked about, though a read asked about another of its kind."""
     name, value = next(iter(case.calls[at].arguments.items()), ("", None))
@@ -152,8 +179,12 @@ def _unasked(case: "Case", tool: str) -> bool:
 
 
 def talk_of(case: "Case", tool: str, role: str) -> float:
-    """The share of the words in a tool's name that someone used. Words that many tools have count for less."""
-    text = " ".join(utterance.text for utterance in case.said if utterance.role == role).lower()
+    return _share_named(case, tool, " ".join(utterance.text for utterance in case.said if utterance.role == role))
+
+
+def _share_named(case: "Case", tool: str, text: str) -> float:
+    """The share of the words in a tool's name that a text has. Words that many tools have count for less."""
+    text = text.lower()
     weights = {word: 1 / max(1, sum(word in words_of(name) for name in case.schemas)) for word in words_of(tool)}
     used = sum(weight for word, weight in weights.items() if len(word) > 2 and word[:5] in text)
     return used / sum(weights.values()) if weights else 0.0

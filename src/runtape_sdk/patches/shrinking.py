@@ -1,0 +1,79 @@
+"""Many patches may pass. The answer is the one with the fewest edits, and of those the one at the likeliest suspect."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from runtape_sdk.patches.calls import Call
+from runtape_sdk.patches.edits import Edit
+from runtape_sdk.patches.investigation import Investigation
+from runtape_sdk.patches.replayer import Outcome
+from runtape_sdk.patches.search import Edits
+
+_REPLAYS_FOR_RIVALS = 30
+
+
+class Shrinker:
+    def __init__(self, inquiry: Investigation, affordable: Callable[[], bool]) -> None:
+        self._inquiry, self._case, self._replayer = inquiry, inquiry.case, inquiry.replayer
+        self._affordable = affordable
+        # Looking for a rival never costs much more than finding the patch did.
+        self._last_replay = self._replayer.replays + min(_REPLAYS_FOR_RIVALS, 2 * self._replayer.replays)
+
+    def shrunk(self, edits: Edits, outcome: Outcome) -> tuple[Edits, bool]:
+        """A patch that passes too, and whether the budget allowed for every subset of its edits to be tried."""
+        minimal = True
+        for size in range(1, len(edits)):
+            for subset in itertools.combinations(edits, size):
+                if (found := self._outcome(subset)) and found.passed:
+                    return self.shrunk(subset, found)
+                minimal &= found is not None
+        for other in itertools.chain(self._merged(edits, outcome), self._rivals(edits)):
+            if (found := self._outcome(other)) and found.passed and not found.refused:
+                return self.shrunk(other, found)
+        return edits, minimal
+
+    def _outcome(self, edits: Edits) -> Outcome | None:
+        return self._replayer.patched(edits) if self._affordable() else self._replayer.known(edits)
+
+    def _merged(self, edits: Edits, outcome: Outcome) -> Iterator[Edits]:
+        """A call that an edit brings about may take the place of one that is deleted, or that came to nothing."""
+        calls, only = self._case.calls, self._inquiry.options.only
+        for made in (step for step in outcome.played if step.edits):
+            rest = tuple(edit for edit in edits if edit not in made.edits)
+            # Of two equal calls, either may be the one too many.
+            places = [
+                (at, tuple(edit for edit in rest if edit is not gone))
+                for gone in rest
+                if gone.kind == "delete"
+                for at in dict.fromkeys((gone.at, *(i for i in self._case.actions if calls[i] == calls[gone.at])))
+            ]
+            if made.origin is None:
+                places += [(at, rest) for at in self._case.actions if self._stood_for(at, made.call)]
+            for at, others in places:
+                family = made.edits[0].family
+                if family == "insert" or not made.edits[0].call:
+                    family = "argument" if made.call.name == calls[at].name else "swap_tool"
+                edit = Edit("replace", at, made.call, family=family)
+                if made.call != calls[at] and (only is None or at in only) and not any(map(edit.clashes, others)):
+                    yield (*others, edit)
+
+    def _stood_for(self, at: int, new: Call) -> bool:
+        """Whether the call at `at` came to nothing, and may have been meant as this one."""
+        case, old = self._case, self._case.calls[at]
+        return case.suspicions[at].in_vain and (
+            old.name == new.name or any(value in new.ids or not case.seen.grounded(value, at) for value in old.ids)
+        )
+
+    def _rivals(self, edits: Edits) -> Iterator[Edits]:
+        """Single edits, if the patch has more. Otherwise those at a step that is more suspect than the patch's."""
+        first, suspicions = edits[0], self._case.suspicions
+        if len(edits) == 1 and first.kind == "insert":
+            return
+        for proposal in sorted(self._inquiry.proposals, key=lambda proposal: -proposal.chance):
+            if self._replayer.replays >= self._last_replay:
+                return
+            edit, *more = proposal.edits
+            if not more and (
+                len(edits) > 1 or (edit.kind != "insert" and suspicions[edit.at].share > suspicions[first.at].share)
+            ):
+                yield (edit,)
