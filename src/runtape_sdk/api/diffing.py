@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from runtape_sdk.alignment.result import Comparison, DiffData, Key
 from runtape_sdk.alignment.verdicts import diff_runs
 from runtape_sdk.api.ablating import Report
-from runtape_sdk.api.handle import Result
+from runtape_sdk.api.handle import Result, keep
 from runtape_sdk.api.loading import load, runs
 from runtape_sdk.api.patched import PatchReport
 from runtape_sdk.api.replays import Replay
@@ -109,7 +109,7 @@ def diff(
     goods, bads = _runs_in(good, "good"), _runs_in(bad, "bad")
     expected = predicted.span_id if isinstance(predicted, Step) else predicted
     world = None if environment is None else checked(environment)
-    return Diff(diff_runs(goods, bads, key, coverage, expected, world), [*goods, *bads])
+    return keep(Diff(diff_runs(goods, bads, key, coverage, expected, world), [*goods, *bads]), *goods, *bads)
 
 
 def _runs_in(given: Any, side: str) -> list[Run]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from runtape_sdk.api.handle import AtPoint
+from runtape_sdk.api.handle import AtPoint, keep
 from runtape_sdk.api.patched import PatchReport, Setting
 from runtape_sdk.core.budget import Bill, Budget, StopReason, as_budget
 from runtape_sdk.core.errors import BadOption
@@ -92,7 +92,7 @@ class Patching(AtPoint):
             except KeyboardInterrupt:
                 engine.stop(StopReason.INTERRUPTED)
                 found = inquiry.findings("inconclusive")
-        return PatchReport(found, setting, inquiry.patched_run)
+        return keep(PatchReport(found, setting, inquiry.patched_run), run)
 
     patch_async = awaitable(patch)
 

@@ -9,8 +9,9 @@ import typer
 from runtape_sdk.alignment.result import Comparison
 from runtape_sdk.api.diffing import diff
 from runtape_sdk.api.loading import load, runs
-from runtape_sdk.cli.options import AsJson, From, ToolsFile, import_object
+from runtape_sdk.cli.options import AsJson, From, ToolsFile
 from runtape_sdk.cli.output import Exit, show, show_json
+from runtape_sdk.cli.patching import environment_from
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run
 from runtape_sdk.report.diffs import render_diff
@@ -45,7 +46,7 @@ def diff_command(
     within = runs(source, tools=tools) if source else None
     goods, bads = (_side(text, within, tools) for text in (good, bad))
     chosen: Any = key
-    world = _environment(environment) if environment else None
+    world = environment_from(environment) if environment else None
     result = diff(goods, bads, key=chosen, coverage=coverage, predicted=predicted, environment=world)
     if as_json:
         show_json(result.data)
@@ -71,15 +72,6 @@ def _side(text: str, within: list[Run] | None, tools: Path | None) -> list[Run]:
     if not found:
         raise BadOption(f"There is no run in {text!r}.")
     return found
-
-
-def _environment(target: str) -> Any:
-    """An environment, or a class or function that makes one."""
-    found = import_object(target)
-    try:
-        return found() if isinstance(found, type) or (callable(found) and not hasattr(found, "call")) else found
-    except Exception as error:
-        raise BadOption(f"{target} made no environment: {type(error).__name__}: {error}") from error
 
 
 def _next_commands(

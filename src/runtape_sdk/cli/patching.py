@@ -81,7 +81,7 @@ def patch(
     point, function = find_replay(reference, source, run, tools, model), import_object(agent) if agent else None
     with progress_bar(budget, "replays") as progress:
         report = point.patch(
-            _environment(environment),
+            environment_from(environment),
             import_object(grader),
             budget=Budget(replays=budget, samples=max_samples, tokens=max_tokens, money=max_money),
             continuation=continuation,  # type: ignore[arg-type]
@@ -114,7 +114,8 @@ def patch(
     raise typer.Exit(_EXITS.get(report.verdict, Exit.DONE))
 
 
-def _environment(target: str) -> Any:
+def environment_from(target: str) -> Any:
+    """An environment, or the one that a class or a function makes."""
     found = import_object(target)
     if not (inspect.isclass(found) or (callable(found) and not hasattr(found, "snapshot"))):
         return found

@@ -29,7 +29,7 @@ def render_diff(data: DiffData, next_steps: tuple[str, ...] = (), everything: bo
     aligned = f"{sum(pair.aligned for pair in data.pairs)} of {counted(len(data.pairs), 'pair')} aligned"
     held = {True: "held", False: "did not hold", None: None}[data.prediction_held]
     parts: list[RenderableType] = [
-        safe(f"{data.verdict}: {_headline(data)}", "bold"),
+        safe(f"{data.verdict}: {headline(data)}", "bold"),
         facts(
             ("fixed first", fixed),
             ("compared", f"{aligned}, coverage {data.coverage:.0%}, {_STATE_FROM[data.state_from]}"),
@@ -46,19 +46,19 @@ def render_diff(data: DiffData, next_steps: tuple[str, ...] = (), everything: bo
         later = [f"{found.bad or found.good}: {found.direction}" for found in pair.later]
         parts += _section("Writes that differ after it", _lines(later, everything))
     if data.divergence or len(data.pairs) == 1:
-        parts += _section("Healed, and not to blame", _lines([_healed_line(h) for h in pair.healed], everything))
+        parts += _section("Healed, and not to blame", _lines([healed_line(h) for h in pair.healed], everything))
         if pair.ignored:
             kinds = ", ".join(counted(n, _SINGULAR.get(kind, kind), kind) for kind, n in pair.ignored.items())
             parts += ["", safe(f"Ignored {counted(sum(pair.ignored.values()), 'cosmetic difference')}: {kinds}.")]
     if data.warnings:
         parts += ["", facts(*(("warning", warning) for warning in data.warnings))]
-    parts += ["", safe(_advice(data))]
+    parts += ["", safe(advice(data))]
     if data.divergence:
         parts += [safe(f"  {line}") for line in next_steps]
     return Group(*parts)
 
 
-def _headline(data: DiffData) -> str:
+def headline(data: DiffData) -> str:
     if data.verdict == "unaligned":
         return "the runs have too little in common to compare, so no step is named"
     if data.verdict == "no_divergence":
@@ -80,7 +80,7 @@ def _summary(found: Divergence) -> str:
     return f"the bad run calls {found.tool} {found.direction}"
 
 
-def _advice(data: DiffData) -> str:
+def advice(data: DiffData) -> str:
     if data.verdict == "unaligned":
         return "Compare runs of one task, or lower the coverage threshold and say that you did."
     if data.verdict == "no_divergence":
@@ -142,7 +142,7 @@ def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _healed_line(healed: Healed) -> str:
+def healed_line(healed: Healed) -> str:
     good, bad = healed.good, healed.bad
     if good is None or bad is None:
         return f"only in {'good' if good else 'bad'}: {good or bad}: {healed.why}"

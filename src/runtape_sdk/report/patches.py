@@ -9,7 +9,7 @@ from runtape_sdk.core.run import Step
 from runtape_sdk.patches.findings import Findings, Patch, Retries
 from runtape_sdk.report.terminal import bill_text, counted, facts, safe
 
-_CONTINUATIONS = {
+CONTINUATIONS = {
     "strict": "strict: the recorded calls are replayed after the patch",
     "agent": "agent: the live agent goes on from the patch",
     "oracle": "oracle: it saw the ground truth, so this is an upper bound",
@@ -22,8 +22,8 @@ def render_findings(found: Findings, step: Step | None) -> RenderableType:
     good = f", with steps from {counted(len(found.good_runs), 'passing run')}" if found.good_runs else ""
     work = found.work
     return facts(
-        ("Verdict", safe(f"{found.verdict}: {_meaning(found)}", "bold")),
-        ("Continuation", _CONTINUATIONS[found.continuation] + good),
+        ("Verdict", safe(f"{found.verdict}: {meaning(found)}", "bold")),
+        ("Continuation", CONTINUATIONS[found.continuation] + good),
         ("Step", step),
         *(_patch_rows(found.patch) if found.patch else _suspect_rows(found)),
         *(_listed("Differs", found.mismatches, 3) if found.verdict == "not_reproduced" else ()),
@@ -36,7 +36,7 @@ def render_findings(found: Findings, step: Step | None) -> RenderableType:
             else None,
         ),
         ("Dry run, at most" if found.verdict == "dry_run" else "Bill", bill_text(found.bill)),
-        ("Next", _next(found, step)),
+        ("Next", next_step(found, step)),
     )
 
 
@@ -53,7 +53,7 @@ def render_retries(retries: Retries) -> RenderableType:
     return facts(*rows, ("The search", bill_text(retries.search_bill)))
 
 
-def _meaning(found: Findings) -> str:
+def meaning(found: Findings) -> str:
     if found.patch:
         edits = counted(len(found.patch.edits), "edit")
         return f"the run passes with {edits}" + (
@@ -97,7 +97,7 @@ def _listed(label: str, items: "list[str] | tuple[object, ...]", most: int) -> I
         yield "", f"and {len(items) - most} more"
 
 
-def _next(found: Findings, step: Step | None) -> str | None:
+def next_step(found: Findings, step: Step | None) -> str | None:
     if found.patch and step:
         first = found.patch.edits[0]
         flag = f" --never-called {first.after.name}" if first.kind == "insert" and first.after else ""
