@@ -95,6 +95,10 @@ class Court:
         self.vetoes: list[Veto] = []
         self._candidates = 0
 
+    @property
+    def alpha_spent(self) -> float:
+        return self._alpha * sum(alpha_share(number + 1) for number in range(self._candidates))
+
     def _needed_for(self, candidate: Explanation) -> list[Removed]:
         whole, each = comparisons_for(candidate)
         return [whole, *each] if whole else each

@@ -15,37 +15,49 @@ from runtape_sdk.ablation.settings import DEFAULT_SAMPLES, Options, sampling_set
 from runtape_sdk.ablation.stalls import Judge
 from runtape_sdk.ablation.upstream import author_of
 from runtape_sdk.ablation.words import argument_values, holders
-from runtape_sdk.core.budget import Bill, StopReason
+from runtape_sdk.core.budget import Bill, Budget, StopReason
 from runtape_sdk.core.checks import Check
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.interventions import SetOption
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.engine.point import Point
-from runtape_sdk.engine.resend import Resender
+from runtape_sdk.engine.resend import Resend, Resender
 from runtape_sdk.engine.sampling import estimated_bill, fixed_settings, raise_if_refused, rerun_notes
 from runtape_sdk.stats.exact import rate_of, upper_bound
 
 
+class Setup:
+    """What the experiments on one model call start from."""
+
+    def __init__(self, engine: Engine, resender: Resender, point: Point, check: Check, options: Options) -> None:
+        context, step = resender.context, point.model_step
+        if not context.leaves:
+            raise CannotReplay(f"The request of step {step.span_id} holds no text that could be removed.")
+        self._texts, self._options = [leaf.text for leaf in context.leaves], options
+        patterns = [pattern for pattern in point.patterns if check.tool in (None, pattern.call.name)]
+        sources = [holders(value, self._texts) for value in argument_values(patterns)]
+        self.space, self.passages = build_space(context, check.tool, sources)
+        self.settings = sampling_settings(context.request, options.temperature)
+        self.lab = Lab(engine, resender, Judge(context, check, step.reply, sources), self.settings)
+
+    def inquiry(self, sample_budget: int) -> Inquiry:
+        # The default seed follows from the text, so the same command asks for the same samples and finds them cached.
+        seed = hashlib.sha256(json.dumps([self._options.seed, self._texts]).encode()).digest()
+        return Inquiry(self.lab, self.space, self._options.alpha, sample_budget, np.random.default_rng(list(seed)))
+
+
 def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, options: Options) -> Diagnosis:
     context, step = resender.context, point.model_step
-    if not context.leaves:
-        raise CannotReplay(f"The request of step {step.span_id} holds no text that could be removed.")
-    texts = [leaf.text for leaf in context.leaves]
-    patterns = [pattern for pattern in point.patterns if check.tool in (None, pattern.call.name)]
-    sources = [holders(value, texts) for value in argument_values(patterns)]
-    space, passages = build_space(context, check.tool, sources)
-    settings = sampling_settings(context.request, options.temperature)
-    lab = Lab(engine, resender, Judge(context, check, step.reply, sources), settings)
-    # The default seed follows from the text, so the same command asks for the same samples and finds them cached.
-    seed = hashlib.sha256(json.dumps([options.seed, texts]).encode()).digest()
+    setup = Setup(engine, resender, point, check, options)
+    lab, settings = setup.lab, setup.settings
     sample_budget = engine.ledger.budget.samples or DEFAULT_SAMPLES
-    inquiry = Inquiry(lab, space, options.alpha, sample_budget, np.random.default_rng(list(seed)))
+    inquiry = setup.inquiry(sample_budget)
 
-    verdict = "inconclusive" if options.dry_run else _run(inquiry, engine)
+    verdict = "inconclusive" if options.dry_run else run_inquiry(inquiry, engine)
     hits, misses, _, _ = lab.seen.counts_of(lab.seen.whole)
     if not hits + misses:
         raise_if_refused(engine, resender)
-    findings = Findings(inquiry, lab, context, space, passages)
+    findings = Findings(inquiry, lab, context, setup.space, setup.passages)
     causes = []
     for explanation in findings.standing():
         cause = findings.cause(explanation, options.alpha)
@@ -56,6 +68,7 @@ def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, opt
         )
     needed = findings.needed()
     unsettled = verdict == "inconclusive"
+    most = most_spent(engine.ledger.budget, lab.trial(lab.seen.whole), sample_budget) if options.dry_run else None
     return Diagnosis(
         verdict=verdict,
         run_id=point.run.id,
@@ -75,15 +88,15 @@ def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, opt
         drift=findings.drift(),
         temperature=next((edit.value for edit in settings if edit.name == "temperature"), None),
         redacted=point.redacted,
-        piece_count=len(texts),
-        bill=_most_spent(engine, lab, sample_budget) if options.dry_run else engine.bill,
+        piece_count=len(context.leaves),
+        bill=most or engine.bill,
         stopped=engine.stopped,
         dry_run=options.dry_run,
         notes=tuple(_notes(engine, resender, point, check, settings, causes)),
     )
 
 
-def _run(inquiry: Inquiry, engine: Engine) -> Verdict:
+def run_inquiry(inquiry: Inquiry, engine: Engine) -> Verdict:
     try:
         verdict = inquiry.run()
     except KeyboardInterrupt:
@@ -103,8 +116,7 @@ def _at_recorded_settings(lab: Lab, check: Check, leaves: set[int]) -> RecordedS
     return None
 
 
-def _most_spent(engine: Engine, lab: Lab, samples: int) -> Bill:
-    trial, budget = lab.trial(lab.seen.whole), engine.ledger.budget
+def most_spent(budget: Budget, trial: Resend, samples: int) -> Bill:
     one = estimated_bill(trial, 1)
     for limit, each in ((budget.tokens, one.tokens), (budget.money, one.money)):
         if limit is not None and each:

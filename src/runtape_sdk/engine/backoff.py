@@ -23,14 +23,17 @@ class Abandoned(Exception):
 
 
 class Backoff:
-    def __init__(self, abandoned: threading.Event) -> None:
+    def __init__(self, abandoned: threading.Event, per_minute: float | None = None) -> None:
         self._abandoned = abandoned
+        self._gap = 60 / per_minute if per_minute else 0.0
+        self._next_turn = 0.0
+        self._lock = threading.Lock()
         self._paused_until = 0.0
         self._jitter = random.Random()
 
     def call(self, request: Callable[[], T]) -> T:
         def after_any_pause() -> T:
-            while (left := self._paused_until - time.monotonic()) > 0 and not self._abandoned.is_set():
+            while not self._abandoned.is_set() and (left := self._take_turn()) > 0:
                 self._sleep(left)
             if self._abandoned.is_set():
                 raise Abandoned
@@ -44,6 +47,15 @@ class Backoff:
             reraise=True,
         )
         return retrying(after_any_pause)
+
+    def _take_turn(self) -> float:
+        """Zero if a request may go now, and else how long to wait before asking again."""
+        with self._lock:
+            now = time.monotonic()
+            if (left := max(self._paused_until, self._next_turn) - now) > 0:
+                return left
+            self._next_turn = now + self._gap
+            return 0.0
 
     def _sleep(self, seconds: float) -> None:
         self._abandoned.wait(seconds)

@@ -1,6 +1,7 @@
 """Gets a step's edited requests answered: by the recorded endpoint, by another, or by a model of the user's."""
 
 import threading
+from functools import partial
 
 from runtape_sdk.capture.clients import NO_ADDRESS, recall_client
 from runtape_sdk.capture.integrations import Connection
@@ -10,6 +11,7 @@ from runtape_sdk.core.errors import BadOption, CannotReplay, ProviderError
 from runtape_sdk.engine.held import read_start
 from runtape_sdk.engine.models import ModelLike, OwnModel, drive
 from runtape_sdk.engine.point import Point
+from runtape_sdk.engine.relay import Destination, Relay
 from runtape_sdk.engine.routing import route
 from runtape_sdk.store import names
 
@@ -19,7 +21,7 @@ _LARGEST_BATCH = 16
 class Delivery:
     """It connects when the first request is sent, so a dry run needs no key."""
 
-    def __init__(self, point: Point, model: ModelLike | None, base_url: str | None) -> None:
+    def __init__(self, point: Point, model: ModelLike | None, base_url: str | None, relay: Relay | None = None) -> None:
         self._point, self._wire, endpoint = point, point.wire, point.endpoint
         self.own = _own_model(point, model, base_url)
         self.identity: list[object] | None
@@ -27,8 +29,15 @@ class Delivery:
         if self.own:
             self.url = ""
             self.identity = [self.own.identity, self._wire.name] if self.own.identity else None
+            self._respond = self.own.respond
+            if relay and model is not None:
+                self._respond = relay.connect(Destination(endpoint, to_own_model=True)).send
         else:
-            self.url, self._connect = route(endpoint, base_url, point.model_step.attributes.get(names.PROVIDER))
+            platform = point.model_step.attributes.get(names.PROVIDER)
+            self.url, self._connect = route(endpoint, base_url, platform)
+            if relay:  # the address is settled here, so that another machine's environment cannot change it
+                settled = endpoint.model_copy(update={"base_url": endpoint.base_url or base_url or self.url})
+                self._connect = partial(relay.connect, Destination(settled, base_url, platform))
             self.identity = [self.url, self._wire.name, endpoint.headers, endpoint.query]
             self.identity += [point.unseen_start] if point.unseen_start else []
         if "/deployments/" in self.url and base_url is None and model not in (None, point.model_step.name):
@@ -88,7 +97,7 @@ class Delivery:
 
     def _send_batch(self, request: Json, count: int) -> tuple[Json, int]:
         if self.own:
-            return self.own.respond(request), 1
+            return self._respond(request), 1
         connection, refused = self._connected(), False
         while count > 1 and self._wire.batch_field:
             try:

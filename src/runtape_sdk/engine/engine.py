@@ -20,7 +20,7 @@ from runtape_sdk.core.errors import BadOption, ProviderError
 from runtape_sdk.engine.awaiting import CANCEL
 from runtape_sdk.engine.backoff import Abandoned, Backoff
 from runtape_sdk.engine.ledger import Amounts, Ledger, amounts
-from runtape_sdk.engine.trial import Attempt, Trial
+from runtape_sdk.engine.trial import Attempt, Lost, Trial
 from runtape_sdk.engine.workers import Workers
 from runtape_sdk.store.cache import ResultCache
 from runtape_sdk.store.folder import store_root
@@ -31,8 +31,8 @@ Progress = Callable[[str, Bill], None]
 
 DEFAULT_CONCURRENCY = 8
 _REFUSALS_IN_A_ROW = 16
-_GRACE_SECONDS = 10.0
-_POLL_SECONDS = 0.1
+GRACE_SECONDS = 10.0
+POLL_SECONDS = 0.1
 
 
 class Stopped(Exception):
@@ -40,7 +40,7 @@ class Stopped(Exception):
 
 
 @dataclass
-class _Job:
+class Job:
     """Requests that are paid for together: one batch of samples, or the arms of one block."""
 
     requests: list[tuple[Trial[Any], int]]
@@ -48,6 +48,7 @@ class _Job:
     results: list[list[Any]] = field(default_factory=list)
     held: Amounts | None = None
     running: int = 0
+    begun: bool = False
 
 
 class Engine:
@@ -96,7 +97,7 @@ class Engine:
         """Up to `count` results of each trial, batched where that is cheaper. Each series has its own cache."""
         self.raise_if_stopped()
         found: list[dict[int, T]] = [{} for _ in arms]
-        jobs: list[_Job] = []
+        jobs: list[Job] = []
         for (trial, count), results in zip(arms, found, strict=True):
             key = _key(series, [trial])
             cached, unpaid = self._take(key, count)
@@ -105,7 +106,7 @@ class Engine:
             while unpaid:
                 size = min(trial.most_at_once, self._affordable(trial, len(unpaid), jobs))
                 batch, unpaid = unpaid[:size], unpaid[size:]
-                jobs.append(_Job([(trial, size)], partial(self._keep_samples, key, trial, batch, results)))
+                jobs.append(Job([(trial, size)], partial(self._keep_samples, key, trial, batch, results)))
         self._run(jobs)
         return [[results[position] for position in sorted(results)] for results in found]
 
@@ -120,7 +121,7 @@ class Engine:
         found = {p: tuple(t.load(s) for t, s in zip(trials, stored, strict=True)) for p, stored in cached.items()}
         self.ledger.count(reused=len(cached) * len(trials))
         requests: list[tuple[Trial[Any], int]] = [(trial, 1) for trial in trials]
-        self._run([_Job(requests, partial(self._keep_block, key, trials, position, found)) for position in unpaid])
+        self._run([Job(requests, partial(self._keep_block, key, trials, position, found)) for position in unpaid])
         return [found[position] for position in sorted(found)]
 
     def raise_if_stopped(self) -> None:
@@ -134,7 +135,7 @@ class Engine:
         if reason is not StopReason.BUDGET:
             self._abandoned.set()
 
-    def _affordable(self, trial: Trial[Any], wanted: int, ahead: list[_Job]) -> int:
+    def _affordable(self, trial: Trial[Any], wanted: int, ahead: list[Job]) -> int:
         """A batch is cut to what is left, so that the last of a budget is used."""
         limit = getattr(self.ledger.budget, trial.unit)
         if limit is None:
@@ -167,7 +168,7 @@ class Engine:
             if self._cache and key:
                 self._cache.put(key, position, json.dumps([t.dump(r) for t, r in zip(trials, block, strict=True)]))
 
-    def _run(self, jobs: list[_Job]) -> None:
+    def _run(self, jobs: list[Job]) -> None:
         waiting, running = jobs[::-1], set[Future[None]]()
         try:
             while running or (waiting and not self.stopped):
@@ -178,7 +179,7 @@ class Engine:
                         break  # what is in flight may cost less than was held back for it
                     else:
                         self.stop(StopReason.BUDGET)
-                done, running = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
+                done, running = wait(running, POLL_SECONDS, FIRST_COMPLETED)
                 for future in done:
                     future.result()
                 self._report()
@@ -187,14 +188,14 @@ class Engine:
         except KeyboardInterrupt:
             # What is in flight has been paid for, so it is given time to reach the cache. A second Ctrl-C ends that.
             self.stop(StopReason.INTERRUPTED)
-            wait(running, _GRACE_SECONDS)
+            wait(running, GRACE_SECONDS)
         self._report()
 
     def _report(self) -> None:
         if self._progress:
             self._progress(self.stage, self.bill)
 
-    def _hold(self, job: _Job) -> bool:
+    def _hold(self, job: Job) -> bool:
         costs = [trial.estimate(count) for trial, count in job.requests]
         wanted: Amounts = {}
         for (trial, count), cost in zip(job.requests, costs, strict=True):
@@ -203,16 +204,16 @@ class Engine:
         job.held = wanted if self.ledger.hold(wanted, all(cost.money is not None for cost in costs)) else None
         return job.held is not None
 
-    def _launch(self, job: _Job) -> set[Future[None]]:
+    def _launch(self, job: Job) -> set[Future[None]]:
         job.results, job.running = [[] for _ in job.requests], len(job.requests)
         order = self._order.sample(range(len(job.requests)), len(job.requests))
         return {self._workers.submit(partial(self._work, job, arm)) for arm in order}
 
-    def _work(self, job: _Job, arm: int) -> None:
+    def _work(self, job: Job, arm: int) -> None:
         trial, count = job.requests[arm]
         results = job.results[arm]
         try:
-            while len(results) < count:
+            while len(results) < count and self._goes_on(job):
                 results += self._backoff.call(partial(self._attempt, trial, count - len(results)))
             self._refusals = 0
         except ProviderError as error:
@@ -229,10 +230,16 @@ class Engine:
                     self.ledger.release(job.held)
                     job.keep(job.results)
 
+    def _goes_on(self, job: Job) -> bool:
+        return not self._abandoned.is_set()
+
     def _attempt(self, trial: Trial[T], count: int) -> list[T]:
         count = min(count, trial.most_at_once)
         try:
             attempt: Attempt[T] = trial.attempt(count)
+        except Lost:
+            self._write_off(trial, count)
+            raise
         except ProviderError:
             self.ledger.count(errors=1, requests=1)
             raise
@@ -241,6 +248,18 @@ class Engine:
             self.ledger.count(errors=1)
             raise ProviderError("The provider's response held no reply.")
         return attempt.results[:count]
+
+    def _write_off(self, trial: Trial[T], count: int) -> None:
+        """What was held for a lost request is spent, so asking again needs room of its own."""
+        cost = trial.estimate(count)
+        again = amounts(trial.unit, count, cost)
+        has_room = self.ledger.hold(again, cost.money is not None)
+        self.ledger.pay(trial.unit, count, cost)
+        self.ledger.count(errors=1)
+        if not has_room:
+            self.stop(StopReason.BUDGET)
+            raise Abandoned
+        self.ledger.release(again)
 
 
 def _key(series: str, trials: Sequence[Trial[Any]]) -> str | None:

@@ -15,6 +15,7 @@ from runtape_sdk.engine.delivery import Delivery
 from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.prices import Prices
+from runtape_sdk.engine.relay import Relay
 from runtape_sdk.engine.trial import Attempt, Cost
 from runtape_sdk.store.blobs import is_blob
 from runtape_sdk.store.importers.conversations import NO_MODEL
@@ -37,6 +38,7 @@ class Resender:
         model: ModelLike | None = None,
         base_url: str | None = None,
         allow_hosted_tools: bool = False,
+        relay: Relay | None = None,
     ) -> None:
         if model == "":
             raise BadOption("model must be a model's name, not ''.")
@@ -51,7 +53,7 @@ class Resender:
             )
         request = self.wire.for_resend(point.request) | ({"model": model} if isinstance(model, str) else {})
         self.context = Context(self.wire, request)
-        self._delivery = delivery = Delivery(point, model, base_url)
+        self._delivery = delivery = Delivery(point, model, base_url, relay)
         self._own_name = delivery.own.name if delivery.own else ""
         self.model = self._own_name or str(request.get("model", step.name))
         self.span_id, self.redacted, self.url = step.span_id, point.redacted, delivery.url
