@@ -10,7 +10,7 @@ from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from jsonschema import Draft202012Validator
-from typer.models import ArgumentInfo
+from typer.models import ArgumentInfo, ParameterInfo
 
 from runtape_sdk.core.data import Json, shorten
 from runtape_sdk.core.errors import BadOption
@@ -51,13 +51,20 @@ def options_of(command: Callable[..., Any]) -> dict[str, Option]:
         kind = get_args(kind)[0] if many else kind
         schema: Json = {"type": _TYPES.get(kind, "string")}
         schema = {"type": "array", "items": schema} if many else schema
-        form = f" ({info.metavar})" if flag and kind not in _TYPES and info.metavar else ""
-        schema["description"] = _FLAG.sub(lambda found: f"`{_name(found[0])}`", info.help or "") + form
+        schema["description"] = _description(info, with_form=bool(flag) and kind not in _TYPES)
         required = parameter.default is parameter.empty
         if not required and parameter.default is not None and parameter.default is not False:
             schema["default"] = parameter.default
         options[_name(flag) if flag else parameter.name] = Option(flag, schema, required, kind is Path)
     return options
+
+
+def _description(info: ParameterInfo, *, with_form: bool) -> str:
+    """A heading of several words is part of the help under it, as in "What a bad reply is: It calls this tool"."""
+    heading = (info.rich_help_panel or "").partition(" (")[0]
+    text = f"{heading}: {info.help}" if " " in heading else info.help or ""
+    form = f" ({info.metavar})" if with_form and info.metavar else ""
+    return _FLAG.sub(lambda found: f"`{_name(found[0])}`", text) + form
 
 
 def _name(flag: str) -> str:

@@ -105,8 +105,7 @@ COMMAND_TOOLS = (
         "`patch` or `ablate` can then test.",
         "none.",
         "it keeps the result. With `environment`, that environment's tools really run, and it is then restored.",
-        "adds",
-        open_world=False,
+        "changes",
     ),
     Tool(
         "patch",
