@@ -57,7 +57,9 @@ def test_no_path_leads_out_of_the_working_folder(agent, tmp_path):
         ("repro", {"script": "own.py", "source": "linked.py:grade"}),
     ]:
         assert "is outside the working folder" in agent.refused(tool, **arguments), (tool, arguments)
-    assert "cannot be used as a path" in agent.refused("ls", source="a\0b")
+    Path("loop").symlink_to("loop")
+    for unusable in ("a\0b", "x" * 5000, "~no-such-user/x", "loop/../door"):
+        assert "cannot be used as a path" in agent.refused("ls", source=unusable)
     assert list_jobs() == []
     assert len(agent("ls", source="src/../log.json")["result"]) == 1
 

@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import stat
+import sys
 
 import pytest
 
@@ -53,6 +54,13 @@ def test_a_job_shows_its_progress_and_keeps_what_it_has_when_cancelled(slow_job,
     assert "7 samples" in out
     assert cli("status", slow_job.id, "--cancel")[0] == 0
     assert (slow_job.wait().state, slow_job.result) == ("cancelled", {"kept": 7})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_job_that_cannot_hear_the_request_to_stop_is_ended(slow_job, monkeypatch):
+    monkeypatch.setattr("runtape_sdk.repro.jobs.GRACE_SECONDS", -10)
+    os.kill(slow_job.pid, signal.SIGSTOP)
+    assert (slow_job.cancel().state, slow_job.error) == ("cancelled", "It did not stop when asked, and was ended.")
 
 
 def test_a_job_that_died_says_so(slow_job, cli):

@@ -12,7 +12,16 @@ from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.engine.awaiting import CANCEL, awaitable
 from runtape_sdk.report.jobs import render_job
-from runtape_sdk.repro.jobs import JobStatus, ask_to_stop, find_job, is_running, job_folders, launch, read_status
+from runtape_sdk.repro.jobs import (
+    JobStatus,
+    ask_to_stop,
+    end_if_stuck,
+    find_job,
+    is_running,
+    job_folders,
+    launch,
+    read_status,
+)
 from runtape_sdk.store.catalog import Source
 
 if TYPE_CHECKING:
@@ -35,6 +44,7 @@ class Job(Result[JobStatus]):
             raise BadOption(f"The time to wait must be 0 seconds or more, not {seconds!r}.")
         deadline, cancel = time.monotonic() + (float("inf") if seconds is None else seconds), CANCEL.get()
         while is_running(self._folder) and time.monotonic() < deadline and not (cancel and cancel.is_set()):
+            end_if_stuck(self._folder)
             time.sleep(_POLL_SECONDS)
         self.data = read_status(self._folder)
         return self

@@ -70,10 +70,11 @@ def of_reading(tool: str, value: Any, part: str, offset: int) -> Answer:
 
 def of_job(status: JobStatus, left: Budget, note: str = "", part: str = "", offset: int = 0) -> Answer:
     result, cuts = (None, []) if status.result is None else page(status.result, part, offset)
+    cut_short = status.state in ("cancelled", "died") and status.committed is not None
     hints = [
         note,
         "It goes on. Call `status` with this job's id to wait for it, or `cancel`." * (status.state == "running"),
-        "What it paid for is cached, so the same call goes on from there." * (status.state in ("cancelled", "died")),
+        "What it paid for is cached, so the same call goes on from there." * cut_short,
         "To read on, call `status` with this job's id, and a part and offset from `more`." * bool(cuts),
     ]
     return Answer(

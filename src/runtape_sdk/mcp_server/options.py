@@ -79,13 +79,13 @@ def command_line(command: str, options: Mapping[str, Option], arguments: Json) -
 
 
 def validated(tool: str, schema: Json, given: Json) -> Json:
-    """Models often send null for what they leave out, and one value for a list of one. Both are understood."""
+    """Models often send null or an empty value for what they leave out, and one value for a list of one."""
     properties, arguments = schema["properties"], {}
     for name, value in given.items():
         if name not in properties:
             near = difflib.get_close_matches(name, properties, 3, 0)
             raise BadOption(f"{tool} has no argument {shorten(name, 60)!r}. The nearest: {', '.join(near)}.")
-        if value is None:
+        if value in (None, "", []):
             continue
         kind = properties[name]["type"]
         value = listed(value) if kind == "array" else value

@@ -82,10 +82,11 @@ class Permissions:
         """`repro` also touches files that no argument names. Its `output` is given back as read from `workdir`."""
         workspace = self.workspace
         workdir = workspace.path(arguments.get("workdir", ""))
-        output = Path(workdir, Path(arguments.get("output", "")).expanduser())
-        for folder in (workdir, output.parent, workspace.path(arguments.get("script", "")).parent):
-            if workspace.holds(folder):
-                workspace.paths([*folder.glob("repro_*.py"), *folder.glob("*.out.txt")])
+        name = arguments.get("output", "")
+        output = workspace.path(name if name.startswith("~") else workdir / name)
+        script = workspace.path(arguments.get("script") or (output if name else output / "repro.py"))
+        for folder in {workdir, script.parent}:
+            workspace.paths([*folder.glob("repro_*.py"), *folder.glob("*.out.txt")])
         if "source" in arguments:
             workspace.tree(arguments["source"])
         subjects = arguments.get("subjects") or [None]

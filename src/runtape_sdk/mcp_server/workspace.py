@@ -5,6 +5,7 @@ import os
 import symtable
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from runtape_sdk.core.data import shorten
@@ -26,10 +27,13 @@ class Workspace:
     def path(self, given: str | Path) -> Path:
         """The path need not exist. Some commands expand `~` and some do not, so both readings must be inside."""
         try:
-            expanded = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises on an unknown user)
-            inside = self.holds(Path(given)) and self.holds(expanded)
-        except (OSError, ValueError) as error:
-            raise BadOption(f"{shorten(str(given), 200)!r} cannot be used as a path: {error}.") from error
+            expanded = Path(given).expanduser()
+            if inside := self.holds(Path(given)) and self.holds(expanded):
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    expanded.stat()  # a name that is too long, or a loop of links
+        except (OSError, ValueError, RuntimeError) as error:
+            reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+            raise BadOption(f"{shorten(str(given), 200)!r} cannot be used as a path: {reason}.") from error
         if not inside:
             raise BadOption(
                 f"{shorten(str(given), 200)} is outside the working folder {self.root}, or is a link that leads out "
@@ -43,7 +47,7 @@ class Workspace:
 
     def runs(self, reference: str) -> None:
         """An id reads as a name inside the folder, and so passes. In a folder, each file of runs is checked."""
-        if os.path.isdir(path := self.path(reference)):  # noqa: PTH112 (Path's own raises on a very long name)
+        if (path := self.path(reference)).is_dir():
             self.paths(files_in(path))
 
     def joined_runs(self, references: str) -> None:
@@ -60,7 +64,7 @@ class Workspace:
     def beside(self, given: str) -> None:
         """A file to be written, along with others that are named after it."""
         path = self.path(given)
-        if os.path.isdir(path.parent):  # noqa: PTH112
+        if path.parent.is_dir():
             self.paths(other for other in path.parent.iterdir() if other.name.startswith(f"{path.stem}."))
 
     def source_file(self, given: str | Path) -> Path:
@@ -100,7 +104,7 @@ class Workspace:
                 places.append(Path(spec.origin).with_suffix(""))
             for place in (base.joinpath(*inner) for base in places):
                 for file in (place / "__init__.py", place.with_suffix(".py")):
-                    if os.path.isfile(file) and self.holds(file):  # noqa: PTH113
+                    if os.path.isfile(file) and self.holds(file):  # noqa: PTH113 (Path's raises on a long name)
                         return file
         raise BadOption(
             f"The working folder {self.root} holds no module {shorten(module, 200)}, and the server runs no code "

@@ -1,18 +1,20 @@
 """Background jobs. Each is a process of its own and a folder in the store, so it outlives whoever started it.
 
-The process holds a lock on a file for as long as it lives. So a death is seen at once, and no process id, which the
-system may since have given to another program, is ever signalled.
+The process holds a lock on a file for as long as it lives. So a death is seen at once, and not guessed from a
+process id, which the system may since have given to another program.
 """
 
 import json
 import os
 import pkgutil
 import secrets
+import signal
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal
@@ -28,6 +30,9 @@ from runtape_sdk.repro.records import by_prefix, read_record, write_record
 from runtape_sdk.store.folder import make_private_folder, store_root, write_private
 
 JOB_VERSION = 1
+# Longer than the engine waits for requests in flight, which have been paid for.
+GRACE_SECONDS = 15.0
+FORCED = "It did not stop when asked, and was ended."
 LISTENERS: list[Callable[[str, Bill], None]] = []
 """In a job's own process, what writes its progress down."""
 RESULTS: ContextVar[list[Any] | None] = ContextVar("runtape_results", default=None)
@@ -149,6 +154,15 @@ def ask_to_stop(job: Path) -> None:
         write_private(job / "cancel", b"")
 
 
+def end_if_stuck(job: Path) -> None:
+    """A job ends itself when its grace is over, unless it is in code that no thread can interrupt, such as a regex."""
+    with suppress(OSError, UnreadableFile):
+        if sys.platform == "linux" and time.time() - (job / "cancel").stat().st_mtime > GRACE_SECONDS + 2:
+            pid = read_record(job / "process.json", JOB_VERSION, "job")["pid"]
+            if job.name.encode() in Path(f"/proc/{pid}/cmdline").read_bytes():
+                os.killpg(pid, signal.SIGKILL)
+
+
 def read_status(job: Path) -> JobStatus:
     alive = _is_alive(job)  # asked first: a job that ends in between has then written its end
     fields: Json = {}
@@ -156,7 +170,9 @@ def read_status(job: Path) -> JobStatus:
         if (job / name).exists():
             fields |= read_record(job / name, JOB_VERSION, "job")
     try:
-        if "state" not in fields and not alive:
+        if "state" not in fields and not alive and (job / "cancel").exists():
+            fields |= {"state": "cancelled", "exit_code": 3, "error": FORCED}
+        elif "state" not in fields and not alive:
             log = last_lines((job / "log").read_text(errors="replace")) if (job / "log").exists() else ""
             error = "The job's process ended without a result: it was killed, or it crashed, or the machine restarted."
             fields |= {"state": "died", "error": error + (f" Its last words:\n{log}" if log else "")}

@@ -21,12 +21,18 @@ from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import ProviderError, RuntapeError
 from runtape_sdk.core.values import plain
 from runtape_sdk.engine.ledger import Amounts, Ledger
-from runtape_sdk.repro.jobs import JOB_VERSION, LISTENERS, json_form, report_progress, run_command
+from runtape_sdk.repro.jobs import (
+    FORCED,
+    GRACE_SECONDS,
+    JOB_VERSION,
+    LISTENERS,
+    json_form,
+    report_progress,
+    run_command,
+)
 from runtape_sdk.repro.processes import last_lines
 from runtape_sdk.repro.records import read_record, write_record
 
-# Longer than the engine waits for requests in flight, which have been paid for.
-GRACE_SECONDS = 15.0
 _POLL_SECONDS = 0.1
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -111,7 +117,7 @@ class Worker:
         else:
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
         if not self._ended.wait(GRACE_SECONDS):
-            self._end({"error": "It did not stop when asked, and was ended."})
+            self._end({"error": FORCED})
             if sys.platform != "win32" and os.getpgrp() == os.getpid():
                 os.killpg(os.getpid(), signal.SIGKILL)
             os._exit(1)
