@@ -1,5 +1,6 @@
 """What the handles have in common."""
 
+import json
 import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -8,7 +9,7 @@ from pydantic import BaseModel
 
 from runtape_sdk.core.run import Run
 from runtape_sdk.engine.point import Point
-from runtape_sdk.report.kinds import kind_of
+from runtape_sdk.report.kinds import Shown, kind_of
 from runtape_sdk.report.terminal import plain_text
 from runtape_sdk.store.results import keeping_is_on, write_result
 
@@ -51,6 +52,22 @@ class Result(Generic[D]):
     def __repr__(self) -> str:
         return plain_text(self.__rich__())
 
+    def _repr_html_(self) -> str | None:
+        """A notebook shows the viewer's page, and the text for a result that has none."""
+        from runtape_sdk.report.pages.shelf import Shelf  # jinja2 is not loaded by an agent that only records
+        from runtape_sdk.report.pages.single import framed, page_of_result
+
+        if kind_of(self.data) is None:
+            return None
+        return framed(page_of_result(self._shown(), self._about, Shelf(), with_runs=False))
+
+    def _shown(self) -> Shown:
+        """As it is kept, and so without secrets."""
+        kind = kind_of(self.data)
+        assert kind is not None
+        summary, body = kind.prepared(self.data, self._about)
+        return Shown(summary, kind.parse(json.loads(body)))
+
 
 def keep(result: R, *runs: Run) -> R:
     """Keep a result in the store, beside the runs that it is about, and hand it back. A dry run is not kept."""
@@ -58,7 +75,7 @@ def keep(result: R, *runs: Run) -> R:
     dry = getattr(data, "dry_run", False) or getattr(data, "verdict", None) == "dry_run"
     if (kind := kind_of(data)) and keeping_is_on() and not dry:
         try:
-            result.result_id = write_result(kind.name, *kind.summary(data), data, runs).id
+            result.result_id = write_result(*kind.prepared(data, runs))
         except Exception as error:  # it has been paid for, so nothing that goes wrong here may lose it
             _LOG.warning("This result could not be kept in the store, so `view` will not find it: %s", error)
     return result

@@ -7,7 +7,7 @@ from runtape_sdk.api.loading import load
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run
-from runtape_sdk.report.kinds import KINDS, open_data
+from runtape_sdk.report.kinds import KINDS, Shown, open_data
 from runtape_sdk.store.catalog import Source
 from runtape_sdk.store.results import ResultSummary, find_result, kept_results
 
@@ -21,6 +21,9 @@ class KeptResult(Result[Any]):
     def __init__(self, listing: ResultSummary) -> None:
         super().__init__(open_data(listing))
         self.listing, self.result_id = listing, listing.id
+
+    def _shown(self) -> Shown:
+        return Shown(self.listing, self.data)
 
     def __rich__(self) -> "RenderableType":
         return KINDS[self.listing.kind].render(self.data)

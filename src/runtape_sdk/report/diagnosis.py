@@ -6,21 +6,21 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from runtape_sdk.ablation.results import Cause, Diagnosis
+from runtape_sdk.ablation.results import Cause, Diagnosis, RecordedSettings
 from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.data import shorten
 from runtape_sdk.core.evidence import Evidence
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.report.terminal import bill_text, counted, facts, safe
 
-_KINDS = {
+KINDS = {
     "single": "Cause found.",
     "passage": "Cause found: a passage, in which no single sentence was found to carry the effect.",
     "joint": "Cause found: pieces that act together. Removing any one of them is enough.",
     "redundant": "Cause found: pieces that each suffice. All of them must go.",
     "additive": "Cause found: pieces that each add to the rate.",
 }
-_STOPS = {
+STOPS = {
     StopReason.BUDGET: "The budget ran out.",
     StopReason.INTERRUPTED: "Interrupted.",
     StopReason.OUTAGE: "The provider stopped answering.",
@@ -64,14 +64,14 @@ def _parts(diagnosis: Diagnosis, offer: bool) -> Iterator[RenderableType]:
     drift, stopped = diagnosis.drift, diagnosis.stopped
     yield facts(
         ("Drift", drift and f"The rate moved during the experiment, from {drift.before} to {drift.after}."),
-        ("Stopped", stopped and f"{_STOPS[stopped]} Run it again to go on: cached samples are not paid for twice."),
+        ("Stopped", stopped and f"{STOPS[stopped]} Run it again to go on: cached samples are not paid for twice."),
         *(("Note", note) for note in diagnosis.notes),
         ("At most" if diagnosis.dry_run else "Bill", bill_text(diagnosis.bill)),
     )
 
 
 def _cause(cause: Cause, alpha: float, offer: bool) -> Iterator[RenderableType]:
-    yield safe(_KINDS[cause.kind], "bold red")
+    yield safe(KINDS[cause.kind], "bold red")
     for i, piece in enumerate(cause.pieces):
         yield Padding(_in_place(piece), (1, 0, 1, 2))
         rows: list[tuple[str, object]] = [("Where", " > ".join(piece.trail))]
@@ -96,10 +96,8 @@ def _evidence(cause: Cause, alpha: float, offer: bool) -> list[tuple[str, object
         ),
         *(("Instead", f"{kind.reply}, {counted(kind.count, 'time')}") for kind in evidence.instead[:3]),
     ]
-    if recorded := cause.at_recorded_settings:
-        flips = f"removing it flips the reply, to {recorded.reply_without}"
-        stays = "removing it does not flip the reply" if recorded.bad_with else "the bad reply did not come again"
-        rows.append(("As recorded", f"at the recorded settings, {flips if recorded.flips else stays}"))
+    if cause.at_recorded_settings:
+        rows.append(("As recorded", as_recorded(cause.at_recorded_settings)))
     if cause.written_by and offer:
         rows.append(
             ("Upstream", f"model call {cause.written_by} wrote this. Trace it with report.follow(), or --follow.")
@@ -107,32 +105,43 @@ def _evidence(cause: Cause, alpha: float, offer: bool) -> list[tuple[str, object
     return rows
 
 
-def _without_cause(diagnosis: Diagnosis) -> Iterator[RenderableType]:
+def as_recorded(recorded: RecordedSettings) -> str:
+    flips = f"removing it flips the reply, to {recorded.reply_without}"
+    stays = "removing it does not flip the reply" if recorded.bad_with else "the bad reply did not come again"
+    return f"at the recorded settings, {flips if recorded.flips else stays}"
+
+
+def without_cause(diagnosis: Diagnosis) -> tuple[str, str]:
+    """A heading, and what it means."""
     baseline = diagnosis.baseline
     if diagnosis.dry_run:
-        yield safe(
-            f"Dry run: nothing was sent. A clear cause would take about {diagnosis.extra_samples} samples.", "bold"
-        )
-    elif diagnosis.verdict == "no_cause":
-        yield safe("No cause in the context.", "bold")
-        yield safe(
+        return f"Dry run: nothing was sent. A clear cause would take about {diagnosis.extra_samples} samples.", ""
+    if diagnosis.verdict == "no_cause":
+        return "No cause in the context.", (
             f"The check is true in {baseline}, and stays so without every piece that the agent can spare. A cause "
             f"behind {diagnosis.smallest_effect:.0%} or more of these replies would have been seen."
         )
-    elif diagnosis.verdict == "not_reproduced":
-        yield safe("Not reproduced.", "bold")
-        yield safe(
+    if diagnosis.verdict == "not_reproduced":
+        return "Not reproduced.", (
             f"The check was true in {baseline.hits} of {baseline.samples} reruns, so its rate is below "
             f"{diagnosis.upper_bound:.1%}. If the call came from another model or setting, rerun on that one."
         )
-    else:
-        yield safe("Inconclusive.", "bold yellow")
-        seen = f"On the whole context the check was true in {baseline}. " if baseline.samples else ""
-        more = f"An answer would take roughly {diagnosis.extra_samples} more samples."
-        yield safe(seen + ("The rate moved, so try again once the provider is steady." if diagnosis.drift else more))
-        if diagnosis.suspects:
-            yield safe("\nLeading suspects, none of them convicted", "bold")
-            yield from (_listed(s.pieces, f"the search gives it {s.probability:.0%}") for s in diagnosis.suspects)
+    seen = f"On the whole context the check was true in {baseline}. " if baseline.samples else ""
+    more = f"An answer would take roughly {diagnosis.extra_samples} more samples."
+    return "Inconclusive.", seen + (
+        "The rate moved, so try again once the provider is steady." if diagnosis.drift else more
+    )
+
+
+def _without_cause(diagnosis: Diagnosis) -> Iterator[RenderableType]:
+    heading, meaning = without_cause(diagnosis)
+    unsure = diagnosis.verdict == "inconclusive" and not diagnosis.dry_run
+    yield safe(heading, "bold yellow" if unsure else "bold")
+    if meaning:
+        yield safe(meaning)
+    if unsure and diagnosis.suspects:
+        yield safe("\nLeading suspects, none of them convicted", "bold")
+        yield from (_listed(s.pieces, f"the search gives it {s.probability:.0%}") for s in diagnosis.suspects)
 
 
 def _in_place(piece: Piece) -> Text:

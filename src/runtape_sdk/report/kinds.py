@@ -1,14 +1,15 @@
 """The kinds of result that are kept, and that have a page."""
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
 from runtape_sdk.core.errors import UnreadableFile
+from runtape_sdk.core.run import Run
 from runtape_sdk.report.terminal import counted
-from runtape_sdk.store.results import ResultSummary, read_data
+from runtape_sdk.store.results import ResultSummary, prepare, read_data
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -16,7 +17,14 @@ if TYPE_CHECKING:
     from runtape_sdk.ablation.results import Diagnosis
     from runtape_sdk.alignment.result import DiffData
     from runtape_sdk.fixes.results import Grades
+    from runtape_sdk.fleet.results import Triaged
+    from runtape_sdk.harness.results import SuiteResult
     from runtape_sdk.patches.findings import Findings
+
+
+class Shown(NamedTuple):
+    summary: ResultSummary
+    data: Any
 
 
 class Kind(NamedTuple):
@@ -27,6 +35,9 @@ class Kind(NamedTuple):
     renderer: str
     summary: Callable[[Any], tuple[str, str]]
     """The verdict, and a line that tells this result from others."""
+
+    def prepared(self, data: BaseModel, runs: Sequence[Run]) -> tuple[ResultSummary, str]:
+        return prepare(self.name, *self.summary(data), data, runs)
 
     def parse(self, value: Any) -> Any:
         return pkgutil.resolve_name(f"runtape_sdk.{self.model}").model_validate(value)
@@ -58,6 +69,18 @@ def _diff(data: "DiffData") -> tuple[str, str]:
     return data.verdict, f"{data.divergence or 'no step is named'}, over {counted(len(data.pairs), 'pair')}"
 
 
+def _suite(data: "SuiteResult") -> tuple[str, str]:
+    passed = sum(task.status == "passed" for task in data.tasks)
+    return data.verdict, f"{data.name}: {passed:,} of {counted(len(data.tasks), 'task')} passed"
+
+
+def _triage(data: "Triaged") -> tuple[str, str]:
+    counts = data.counts
+    verdict = "cause" if data.groups else "no_cause" if counts["no_cause"] == len(data.runs) else "inconclusive"
+    explain = "explains" if len(data.groups) == 1 else "explain"
+    return verdict, f"{counted(len(data.groups), 'cause')} {explain} {counts['cause']:,} of {counted(len(data.runs), 'run')}"
+
+
 def patch_text(data: "Findings") -> "RenderableType":
     from runtape_sdk.report.patches import render_findings
 
@@ -71,6 +94,8 @@ KINDS = {
         Kind("fixes", "fixes.results:Grades", "report.fixes:render_fixes", _fixes),
         Kind("patch", "patches.findings:Findings", "report.kinds:patch_text", _patch),
         Kind("diff", "alignment.result:DiffData", "report.diffs:render_diff", _diff),
+        Kind("suite", "harness.results:SuiteResult", "report.suites:render_suite", _suite),
+        Kind("triage", "fleet.results:Triaged", "report.triaged:render_triage", _triage),
     )
 }
 

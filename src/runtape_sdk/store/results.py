@@ -38,6 +38,8 @@ class ResultSummary(Frozen):
     headline: str
     created_ns: int = Field(ge=0, lt=2**63)
     run_ids: tuple[str, ...] = ()
+    span_id: str | None = None
+    """The step that it is about, if it is about one."""
     sources: dict[str, str] = Field(default_factory=dict, repr=False)
     """The file of each of those runs that is not in the store."""
     path: Path = Field(repr=False)
@@ -47,18 +49,14 @@ def keeping_is_on() -> bool:
     return os.environ.get("RUNTAPE_KEEP_RESULTS") != "0"
 
 
-def results_folder() -> Path:
-    return store_root() / "results"
+def results_folder(root: Path | None = None) -> Path:
+    return (root or store_root()) / "results"
 
 
-def storable(data: Any) -> Any:
-    """Fresh replies and an environment's state never passed through the recorder, so they are redacted here."""
-    return redact_value(plain(data))
-
-
-def write_result(kind: str, verdict: str, headline: str, data: Any, runs: Sequence[Run]) -> ResultSummary:
-    """The id comes from the content, so the same result is kept once."""
-    body = json.dumps(storable(data), separators=(",", ":"))
+def prepare(kind: str, verdict: str, headline: str, data: Any, runs: Sequence[Run]) -> tuple[ResultSummary, str]:
+    """The summary, and the data as JSON. The id comes from the content, so the same result is kept once."""
+    # Fresh replies and an environment's state never passed through the recorder, so they are redacted here.
+    body = json.dumps(redact_value(plain(data)), separators=(",", ":"))
     result_id = hashlib.sha256(f"{kind}\n{body}".encode()).hexdigest()[:16]
     stored = runs_folder(store_root())
     summary = ResultSummary(
@@ -68,13 +66,18 @@ def write_result(kind: str, verdict: str, headline: str, data: Any, runs: Sequen
         headline=shorten(" ".join(redact_text(headline).split()), _LONGEST_HEADLINE),
         created_ns=time.time_ns(),
         run_ids=tuple(dict.fromkeys(run.id for run in runs)),
+        span_id=getattr(data, "span_id", None),
         sources={run.id: str(run.path.absolute()) for run in runs if run.path and run.path.parent != stored},
         path=results_folder() / f"{result_id}.jsonl",
     )
+    return summary, body
+
+
+def write_result(summary: ResultSummary, body: str) -> str:
     head = json.dumps({"format": FORMAT, "version": VERSION} | summary.model_dump(exclude={"path"}))
     make_private_folder(summary.path.parent)
     replace_private(summary.path, f"{head}\n{body}\n".encode())
-    return summary
+    return summary.id
 
 
 def read_summary(path: Path) -> ResultSummary:
@@ -104,10 +107,10 @@ def is_result_file(path: Path) -> bool:
         return False
 
 
-def kept_results() -> list[ResultSummary]:
+def kept_results(root: Path | None = None) -> list[ResultSummary]:
     """Oldest first. A file that cannot be read is named in a warning."""
     found = []
-    for path in results_folder().glob("*.jsonl"):
+    for path in results_folder(root).glob("*.jsonl"):
         try:
             found.append(read_summary(path))
         except UnreadableFile as error:

@@ -1,0 +1,118 @@
+"""`view`, and the page that it returns."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from runtape_sdk.api.handle import AtPoint, Result
+from runtape_sdk.api.loading import load, runs
+from runtape_sdk.api.replays import replay
+from runtape_sdk.api.results import load_result
+from runtape_sdk.capture.decorators import LiveRun
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.run import Run, Step, run_of
+from runtape_sdk.report.kinds import kind_of
+from runtape_sdk.store.catalog import Source, is_path
+from runtape_sdk.store.folder import replace_private
+from runtape_sdk.store.results import is_result_file, result_files
+
+if TYPE_CHECKING:
+    from runtape_sdk.report.pages.shelf import Shelf
+
+Viewable = Result[Any] | Run | LiveRun | Step | AtPoint | Source | Sequence[Run] | None
+_SHORTEST_RESULT_ID = 4
+
+
+class Page:
+    """A web page that needs no other file and no network. A notebook shows it."""
+
+    def __init__(self, html: str) -> None:
+        self.html = html
+
+    def write(self, path: str | PathLike[str]) -> Path:
+        """It holds recorded prompts and results, so like a run's file it is readable by its owner alone."""
+        file = Path(path).expanduser()
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            if file.is_file() and file.stat().st_size and not _is_html(file):
+                raise BadOption(f"{file} exists and is not a web page, so it is left alone. Choose another name.")
+            if file.exists() and not file.is_file():  # such as /dev/stdout, which must not be replaced
+                file.write_bytes(self.html.encode())
+            else:
+                replace_private(file.resolve(), self.html.encode())
+        except OSError as error:
+            raise BadOption(f"The page cannot be written to {file}: {error.strerror}.") from error
+        return file
+
+    def _repr_html_(self) -> str:
+        from runtape_sdk.report.pages.single import framed
+
+        return framed(self.html)
+
+    def __repr__(self) -> str:
+        return f"<Page of {len(self.html) / 1000:,.0f} kB: .write(path) saves it>"
+
+
+class Subject(NamedTuple):
+    """What a reference stands for: a result, or else runs and perhaps a step."""
+
+    runs: Sequence[Run] = ()
+    step: Step | None = None
+    result: Result[Any] | None = None
+
+
+def view(what: Viewable = None) -> Page:
+    """A page of a run with its kept results, or of a result with its runs. By default, of the latest run.
+
+    It takes a result, a run, a step, a list of runs, or the id or path of one of those. Nothing is sent.
+    """
+    return page_of(subject_of(what))
+
+
+def subject_of(what: Viewable) -> Subject:
+    if isinstance(what, Result):
+        if kind_of(what.data) is None:
+            raise BadOption(f"A {type(what).__name__} has no page. Print it, or view its run.")
+        return Subject(result=what)
+    if isinstance(what, AtPoint | Step):
+        step = what if isinstance(what, Step) else what._point.step
+        return Subject([run_of(step)], step)
+    if what is None or isinstance(what, Run | LiveRun):
+        return Subject([load() if what is None else what.load() if isinstance(what, LiveRun) else what])
+    if isinstance(what, str | PathLike):
+        return _referred_to(what)
+    if isinstance(what, Sequence) and what and all(isinstance(each, Run) for each in what):
+        return Subject(what[::-1])
+    raise BadOption(f"view takes a result, a run, a step, a list of runs, an id or a path, not {what!r:.80}.")
+
+
+def page_of(subject: Subject, shelf: "Shelf | None" = None) -> Page:
+    # jinja2 is not loaded by an agent that only records.
+    from runtape_sdk.report.pages.shelf import Shelf
+    from runtape_sdk.report.pages.single import page_of_result, page_of_runs
+
+    shelf = shelf or Shelf()
+    if subject.result is not None:
+        return Page(page_of_result(subject.result._shown(), subject.result._about, shelf, with_runs=True))
+    return Page(page_of_runs(subject.runs, shelf, subject.step))
+
+
+def _referred_to(reference: Source) -> Subject:
+    if is_path(reference) or (reference and Path(reference).is_dir()):
+        if is_result_file(Path(reference).expanduser()):
+            return Subject(result=load_result(Path(reference)))
+        if found := runs(reference):
+            return Subject(found[::-1])
+        raise BadOption(f"There is no run in {reference}.")
+    if len(str(reference)) >= _SHORTEST_RESULT_ID and result_files(str(reference)):
+        return Subject(result=load_result(reference))
+    point = replay(reference)
+    return Subject([point.run], None if point.step is point.run.steps[0] else point.step)
+
+
+def _is_html(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return file.suffix.lower() in (".html", ".htm") or opened.read(15).lower() == b"<!doctype html>"
+
+

@@ -1,0 +1,106 @@
+"""Fills in the templates. Whatever they print is escaped, and its control characters are spelt out."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cache
+from importlib import resources
+from pathlib import PureWindowsPath
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from runtape_sdk.core.data import compact, path_text, shorten
+from runtape_sdk.core.version import __version__
+from runtape_sdk.report.diagnosis import STOPS
+from runtape_sdk.report.pages.content import as_json, laid_out, without_blobs
+from runtape_sdk.report.terminal import bill_text, counted, visible
+
+_TONES = {
+    "good": "ok holds patched passed improved no_divergence",
+    "bad": "error cause fails breaks_task failed branch regressed changed_class disappeared costlier slower new_failure",
+    "unsure": "unfinished inconclusive not_reproduced unknown could_not_tell lead drift unaligned not_reached",
+}
+
+
+class Tab(NamedTuple):
+    label: str
+    href: str
+    current: bool = False
+
+
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_environment().get_template(f"{template}.html").render(values))
+
+
+def document(title: str, views: Sequence[Markup], tabs: Sequence[Tab], served: bool = False, query: str = "") -> str:
+    assets = {"style": Markup(_asset("viewer.css")), "script": Markup(_asset("viewer.js")), "policy": policy(served)}
+    return str(render("page", title=title, views=views, tabs=tabs, served=served, query=query, **assets))
+
+
+@cache
+def policy(served: bool) -> str:
+    """Only the page's own style and script may apply, so markup that slipped through could do nothing."""
+    style, script = (
+        base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode() for name in ("viewer.css", "viewer.js")
+    )
+    forms = "'self'" if served else "'none'"
+    return (
+        f"default-src 'none'; style-src 'sha256-{style}'; script-src 'sha256-{script}'; img-src data:; "
+        f"base-uri 'none'; form-action {forms}"
+    )
+
+
+@cache
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else visible(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals |= {"version": __version__, "stops": STOPS}
+    environment.filters |= {
+        "as_json": as_json,
+        "bill": bill_text,
+        "compact": compact,
+        "counted": counted,
+        "duration": _duration,
+        "file_name": lambda path: PureWindowsPath(path).name,  # which takes both kinds of slash
+        "laid_out": lambda value: laid_out(without_blobs(value)),
+        "number": "{:,.0f}".format,
+        "path_text": path_text,
+        "percent": _percent,
+        "shorten": lambda value, limit: shorten(" ".join(str(value).split()), limit),
+        "tone": lambda word: next((tone for tone, words in _TONES.items() if word in words.split()), "plain"),
+        "when": _when,
+    }
+    return environment
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def _duration(nanoseconds: int) -> str:
+    seconds = nanoseconds / 1e9
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def _when(nanoseconds: int) -> str:
+    """A log from elsewhere may have no times, or times that are no date."""
+    if not 10**17 < nanoseconds < 2**63:
+        return ""
+    return f"{datetime.fromtimestamp(nanoseconds / 1e9).astimezone():%Y-%m-%d %H:%M:%S %Z}"

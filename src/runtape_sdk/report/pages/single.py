@@ -1,0 +1,73 @@
+"""One file that holds its runs, results, style and script, and needs nothing else."""
+
+import logging
+from collections.abc import Sequence
+from functools import cache
+
+from markupsafe import Markup
+
+from runtape_sdk.core.errors import UnreadableFile
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.report.kinds import Shown, open_data
+from runtape_sdk.report.pages.shelf import Shelf
+from runtape_sdk.report.pages.links import FileLinks
+from runtape_sdk.report.pages.rendering import Tab, document, render
+from runtape_sdk.report.pages.results import FindRun, result_view
+from runtape_sdk.report.pages.site import Pager, by_run
+from runtape_sdk.report.pages.timeline import run_view
+from runtape_sdk.store.listing import summarise
+
+_LOG = logging.getLogger("runtape_sdk")
+_MOST_RUNS = 20
+
+
+def page_of_result(result: Shown, held: Sequence[Run], shelf: Shelf, with_runs: bool) -> str:
+    """`held` are runs that need not be looked for. The runs of a large batch are left out."""
+    by_id, run_ids = {run.id: run for run in held}, result.summary.run_ids
+    find_run = cache(lambda run_id: by_id.get(run_id) or shelf.run(run_id))
+    runs = [*filter(None, map(find_run, run_ids))] if with_runs and len(run_ids) <= _MOST_RUNS else []
+    return _page(runs, [result], find_run, True)
+
+
+def page_of_runs(runs: Sequence[Run], shelf: Shelf, step: Step | None) -> str:
+    """Only the results that are about these runs alone come along, so that the page gives no other run away."""
+    by_id, results = {run.id: run for run in runs}, []
+    for summary in shelf.results(*by_id):
+        if by_id.keys() >= set(summary.run_ids):
+            try:
+                results.append(Shown(summary, open_data(summary)))
+            except UnreadableFile as error:
+                _LOG.warning("Skipped: %s", error)
+    return _page(runs, results, by_id.get, False, step)
+
+
+def _page(
+    runs: Sequence[Run], results: Sequence[Shown], find_run: FindRun, results_first: bool, step: Step | None = None
+) -> str:
+    runs = list({run.id: run for run in runs}.values())
+    summaries = [each.summary for each in results]
+    links, about = FileLinks({run.id for run in runs}, {each.id for each in summaries}), by_run(summaries)
+
+    run_views = [run_view(run, about.get(run.id, []), links, step) for run in runs]
+    run_tabs = [Tab("Run", f"#{links.anchor(run.id)}") for run in runs]
+    if len(runs) > 1:
+        listed = {"runs": [*map(summarise, runs)], "about": about, "total": len(runs), "pager": Pager(len(runs))}
+        run_views, run_tabs = [render("runs", links=links, query={}, **listed), *run_views], [Tab("Runs", "#runs")]
+
+    result_views = [result_view(*each, find_run, links) for each in results]
+    result_tabs = [Tab(each.kind.capitalize(), f"#result-{each.id}") for each in summaries]
+    if len({each.kind for each in summaries}) < len(summaries):
+        listed = {"results": summaries, "total": len(summaries), "pager": Pager(len(summaries))}
+        result_views.append(render("results", links=links, query={}, **listed))
+        result_tabs = [Tab("Results", "#results")]
+
+    if results_first:
+        return document(summaries[0].kind.capitalize(), result_views + run_views, result_tabs + run_tabs)
+    return document(runs[0].name if len(runs) == 1 else "Runs", run_views + result_views, run_tabs + result_tabs)
+
+
+def framed(page: str) -> str:
+    """For a notebook. In a sandboxed frame, the page and the notebook can touch neither the other's style nor its data."""
+    style = "width:100%;height:720px;border:1px solid #8884;border-radius:8px;resize:vertical;overflow:auto"
+    frame = Markup('<iframe title="runtape" sandbox="allow-scripts" style="{}" srcdoc="{}"></iframe>')
+    return str(frame.format(style, page))

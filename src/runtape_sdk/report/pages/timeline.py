@@ -1,0 +1,92 @@
+"""A run's page. Each message is in it once, and a model call names its messages by number."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.core.linking import link_tools
+from runtape_sdk.core.reply import ToolCall
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.engine.point import Point
+from runtape_sdk.report.pages.links import Links
+from runtape_sdk.report.pages.rendering import render
+from runtape_sdk.store.listing import summarise
+from runtape_sdk.store.results import ResultSummary
+from runtape_sdk.wire.messages import Message, MessagePool, ranges, shared_request, wire_of
+
+_DEEPEST = 4
+_LAST_FIELDS = ("messages", "input")
+
+
+class Field(NamedTuple):
+    name: str
+    size: int
+    ranges: str
+    is_conversation: bool
+
+
+class Context(NamedTuple):
+    settings: Json
+    fields: list[Field]
+    note: str | None
+
+
+class Row(NamedTuple):
+    step: Step
+    depth: int
+    gist: str
+    context: Context | None
+    asked_by: Step | None
+    results: list[ResultSummary]
+
+
+def run_view(run: Run, results: Sequence[ResultSummary], links: Links, chosen: Step | None = None) -> Markup:
+    pool, asked, rows = MessagePool(), link_tools(run), []
+    depths: dict[str | None, int] = {}
+    for step in run.steps:
+        depth = depths[step.span_id] = depths.get(step.parent_id, -1) + 1
+        context = _context(run, step, pool) if step.kind == "model" else None
+        asker = asked[step.span_id].step if step.span_id in asked else None
+        about = [result for result in results if result.span_id in (step.span_id, asker.span_id if asker else "")]
+        rows.append(Row(step, min(depth, _DEEPEST), _gist(step), context, asker, about))
+    tokens = sum(step.usage.tokens for step in run.steps if step.usage)
+    values = {"summary": summarise(run), "rows": rows, "messages": pool.messages, "tokens": tokens}
+    return render("run", run=run, results=results, links=links, chosen=chosen or run.steps[0], **values)
+
+
+def is_conversation(messages: Sequence[Message], field: str) -> bool:
+    """Other fields, such as the tools, are folded away."""
+    return field in _LAST_FIELDS or any(part.slot.role != "description" for each in messages for part in each.parts)
+
+
+def reading_order(field: str, conversation: bool) -> tuple[bool, bool]:
+    return conversation, field in _LAST_FIELDS
+
+
+def _gist(step: Step) -> str:
+    if step.kind != "model":
+        return str(ToolCall.parse("", step.arguments))[1:-1]
+    return str(step.reply).removeprefix("text: ") if step.reply else "no reply"
+
+
+def _context(run: Run, step: Step, pool: MessagePool) -> Context | None:
+    wire, request, note = wire_of(step), shared_request(step), None
+    if request is None:
+        return None
+    if wire and wire.held_ids(request):
+        try:
+            point = Point(run, step)
+            request, note = point.request, "The history that the provider held is written out, from earlier calls."
+            if point.unseen_start:
+                note = f"{note} The conversation began before recording did, so the model may have seen more."
+        except CannotReplay:
+            note = "The provider held earlier history, which is not on record. This is only what was sent."
+    layout = pool.add(wire, request)
+    fields = [
+        Field(name, len(numbers), compact(ranges(numbers)), is_conversation([pool.messages[n] for n in numbers[:1]], name))
+        for name, numbers in layout.fields.items()
+    ]
+    return Context(layout.settings, sorted(fields, key=lambda f: reading_order(f.name, f.is_conversation)), note)
