@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from runtape_sdk.api.loading import load, runs
     from runtape_sdk.api.replays import Replay, replay
     from runtape_sdk.api.results import load_result, results
+    from runtape_sdk.api.searching import grep
     from runtape_sdk.api.triaging import Triage, triage, triage_async
+    from runtape_sdk.api.viewing import view
     from runtape_sdk.capture.decorators import tool, trace
     from runtape_sdk.core.budget import Budget
     from runtape_sdk.core.checks import Check, called, never_called, says
@@ -29,7 +31,9 @@ _NAMES = {
     "api.loading": ["load", "runs"],
     "api.replays": ["Replay", "replay"],
     "api.results": ["load_result", "results"],
+    "api.searching": ["grep"],
     "api.triaging": ["Triage", "triage", "triage_async"],
+    "api.viewing": ["view"],
     "capture.decorators": ["tool", "trace"],
     "core.budget": ["Budget"],
     "core.checks": ["Check", "called", "never_called", "says"],
@@ -54,6 +58,7 @@ __all__ = [
     "__version__",
     "called",
     "diff",
+    "grep",
     "load",
     "load_result",
     "never_called",
@@ -66,6 +71,7 @@ __all__ = [
     "trace",
     "triage",
     "triage_async",
+    "view",
 ]
 
 

@@ -134,7 +134,9 @@ def _sightings(run: Run) -> Iterator[_Sighting]:
 
 def _outcome(step: Step) -> Iterator[_Sighting]:
     is_tool = step.kind == "tool"
-    yield _Sighting(step, "result" if is_tool else "output", f"{'result' if is_tool else 'output'} of {step.name}", step.result)
+    yield _Sighting(
+        step, "result" if is_tool else "output", f"{'result' if is_tool else 'output'} of {step.name}", step.result
+    )
     yield _Sighting(step, "result", f"error of {step.name}", step.error)
 
 

@@ -114,5 +114,3 @@ def _referred_to(reference: Source) -> Subject:
 def _is_html(file: Path) -> bool:
     with file.open("rb") as opened:
         return file.suffix.lower() in (".html", ".htm") or opened.read(15).lower() == b"<!doctype html>"
-
-

@@ -26,7 +26,9 @@ def view(
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write one page, of REF or the latest run, and serve nothing."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Write one page, of REF or the latest run, and serve nothing."
+        ),
     ] = None,
     source: From = None,
     port: Annotated[

@@ -78,7 +78,10 @@ def _triage(data: "Triaged") -> tuple[str, str]:
     counts = data.counts
     verdict = "cause" if data.groups else "no_cause" if counts["no_cause"] == len(data.runs) else "inconclusive"
     explain = "explains" if len(data.groups) == 1 else "explain"
-    return verdict, f"{counted(len(data.groups), 'cause')} {explain} {counts['cause']:,} of {counted(len(data.runs), 'run')}"
+    return (
+        verdict,
+        f"{counted(len(data.groups), 'cause')} {explain} {counts['cause']:,} of {counted(len(data.runs), 'run')}",
+    )
 
 
 def patch_text(data: "Findings") -> "RenderableType":

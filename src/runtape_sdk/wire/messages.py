@@ -47,7 +47,9 @@ def shared_request(step: Step) -> Json | None:
     return request if isinstance(request, dict) else None
 
 
-def messages_in(wire: WireFormat | None, field: str, value: Any, start: int = 0, stop: int | None = None) -> list[Message]:
+def messages_in(
+    wire: WireFormat | None, field: str, value: Any, start: int = 0, stop: int | None = None
+) -> list[Message]:
     """The messages of one field of a request, or of a stretch of it."""
     is_list = isinstance(value, list)
     first = max(0, start - _LOOK_BACK)

@@ -1,4 +1,4 @@
-"""Recorded content, laid out for reading: JSON as fields with its escapes undone, and pieces marked where they stand."""
+"""Recorded content, laid out for reading: JSON as fields with its escapes undone, and pieces marked in place."""
 
 import json
 import re

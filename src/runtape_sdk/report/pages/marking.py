@@ -59,7 +59,9 @@ def marked_context(diagnosis: Diagnosis, run: Run | None) -> list[Stretch] | Non
 def _findings(diagnosis: Diagnosis) -> Iterator[tuple[str, Piece]]:
     yield from (("cause", piece) for cause in diagnosis.causes for piece in cause.pieces)
     yield from (("needed", piece) for needed in diagnosis.needed for piece in needed.pieces)
-    yield from (("suspect", piece) for suspect in diagnosis.suspects for piece in suspect.pieces if not diagnosis.causes)
+    yield from (
+        ("suspect", piece) for suspect in diagnosis.suspects for piece in suspect.pieces if not diagnosis.causes
+    )
     yield from (("untested", piece) for piece in diagnosis.untested)
 
 

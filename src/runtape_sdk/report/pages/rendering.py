@@ -19,8 +19,8 @@ from runtape_sdk.report.pages.content import as_json, laid_out, without_blobs
 from runtape_sdk.report.terminal import bill_text, counted, visible
 
 _TONES = {
-    "good": "ok holds patched passed improved no_divergence",
-    "bad": "error cause fails breaks_task failed branch regressed changed_class disappeared costlier slower new_failure",
+    "good": "ok holds patched passed no_divergence",
+    "bad": "error cause fails breaks_task failed branch",
     "unsure": "unfinished inconclusive not_reproduced unknown could_not_tell lead drift unaligned not_reached",
 }
 
@@ -37,14 +37,15 @@ def render(template: str, **values: Any) -> Markup:
 
 def document(title: str, views: Sequence[Markup], tabs: Sequence[Tab], served: bool = False, query: str = "") -> str:
     assets = {"style": Markup(_asset("viewer.css")), "script": Markup(_asset("viewer.js")), "policy": policy(served)}
-    return str(render("page", title=title, views=views, tabs=tabs, served=served, query=query, **assets))
+    return visible(render("page", title=title, views=views, tabs=tabs, served=served, query=query, **assets))
 
 
 @cache
 def policy(served: bool) -> str:
     """Only the page's own style and script may apply, so markup that slipped through could do nothing."""
     style, script = (
-        base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode() for name in ("viewer.css", "viewer.js")
+        base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
+        for name in ("viewer.css", "viewer.js")
     )
     forms = "'self'" if served else "'none'"
     return (
@@ -64,7 +65,6 @@ def _environment() -> jinja2.Environment:
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else visible(value),
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,

@@ -53,7 +53,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         hosts = self.headers.get_all("Host") or []
         if len(hosts) != 1 or not _OWN_HOST.fullmatch(hosts[0]):
-            return self._send(HTTPStatus.FORBIDDEN, "This viewer answers only as localhost or 127.0.0.1.\n", "text/plain")
+            return self._send(
+                HTTPStatus.FORBIDDEN, "This viewer answers only as localhost or 127.0.0.1.\n", "text/plain"
+            )
         path, _, query = self.path.partition("?")
         try:
             page = self.server.site.page([unquote(part) for part in path.split("/") if part], dict(parse_qsl(query)))

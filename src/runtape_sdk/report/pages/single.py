@@ -9,10 +9,10 @@ from markupsafe import Markup
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.report.kinds import Shown, open_data
-from runtape_sdk.report.pages.shelf import Shelf
 from runtape_sdk.report.pages.links import FileLinks
 from runtape_sdk.report.pages.rendering import Tab, document, render
 from runtape_sdk.report.pages.results import FindRun, result_view
+from runtape_sdk.report.pages.shelf import Shelf
 from runtape_sdk.report.pages.site import Pager, by_run
 from runtape_sdk.report.pages.timeline import run_view
 from runtape_sdk.store.listing import summarise
@@ -67,7 +67,7 @@ def _page(
 
 
 def framed(page: str) -> str:
-    """For a notebook. In a sandboxed frame, the page and the notebook can touch neither the other's style nor its data."""
+    """For a notebook. A sandboxed frame keeps the page away from the notebook's style and data."""
     style = "width:100%;height:720px;border:1px solid #8884;border-radius:8px;resize:vertical;overflow:auto"
     frame = Markup('<iframe title="runtape" sandbox="allow-scripts" style="{}" srcdoc="{}"></iframe>')
     return str(frame.format(style, page))

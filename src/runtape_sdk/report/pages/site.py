@@ -75,10 +75,14 @@ class Site:
             each
             for each in everything
             if query.get("kind", "") in ("", each.kind)
-            and all(word in f"{each.id} {each.verdict} {each.headline}".lower() or word in each.run_ids for word in words)
+            and all(
+                word in f"{each.id} {each.verdict} {each.headline}".lower() or word in each.run_ids for word in words
+            )
         ]
         shown, pager = _paged(chosen, query)
-        return render("results", results=shown, pager=pager, query=query, kinds=KINDS, total=len(everything), links=_LINKS)
+        return render(
+            "results", results=shown, pager=pager, query=query, kinds=KINDS, total=len(everything), links=_LINKS
+        )
 
     def _search(self, query: Query) -> Markup:
         text, run_id = query.get("q", "").strip(), query.get("run", "")
@@ -122,5 +126,7 @@ def _document(title: str, view: Markup, tab: str | None = None, query: str = "")
 def _paged(items: Sequence[T], query: Query) -> tuple[Sequence[T], Pager]:
     pages, asked = max(1, math.ceil(len(items) / _PER_PAGE)), query.get("page", "")[:9]
     number = min(pages, max(1, int(asked) if asked.isdecimal() else 1))
-    newer, older = (f"?{urlencode({**query, 'page': n})}" if 1 <= n <= pages else None for n in (number - 1, number + 1))
+    newer, older = (
+        f"?{urlencode({**query, 'page': n})}" if 1 <= n <= pages else None for n in (number - 1, number + 1)
+    )
     return items[(number - 1) * _PER_PAGE : number * _PER_PAGE], Pager(len(items), number, pages, newer, older)

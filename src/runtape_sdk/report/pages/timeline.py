@@ -86,7 +86,9 @@ def _context(run: Run, step: Step, pool: MessagePool) -> Context | None:
             note = "The provider held earlier history, which is not on record. This is only what was sent."
     layout = pool.add(wire, request)
     fields = [
-        Field(name, len(numbers), compact(ranges(numbers)), is_conversation([pool.messages[n] for n in numbers[:1]], name))
+        Field(
+            name, len(numbers), compact(ranges(numbers)), is_conversation([pool.messages[n] for n in numbers[:1]], name)
+        )
         for name, numbers in layout.fields.items()
     ]
     return Context(layout.settings, sorted(fields, key=lambda f: reading_order(f.name, f.is_conversation)), note)
