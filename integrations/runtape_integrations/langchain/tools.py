@@ -12,10 +12,12 @@ from langchain_core.tools import BaseTool
 from runtape_integrations.langchain.declarations import note_tool_use
 from runtape_integrations.langchain.overrides import hook_overrides
 from runtape_sdk.capture.playback import current_playback
+from runtape_sdk.capture.recording import current_span
 from runtape_sdk.capture.shield import Shield
 from runtape_sdk.capture.tools import call_tool, call_tool_async, open_tool
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.core.failures import Blocked
 
 
 @dataclasses.dataclass
@@ -56,6 +58,8 @@ def _calling(tool: BaseTool, args: tuple[Any, ...], kwargs: Json) -> Iterator[li
         call = _Call(tool, _arguments(tool, args[0] if args else kwargs.get("tool_input")), kwargs.get("tool_call_id"))
     if call is None and (playback := current_playback()):
         playback.halt(CannotReplay(f"The LangChain tool {tool.name} could not be intercepted, so it was not run."))
+    if call is None and (span := current_span()) and span.guards:
+        raise Blocked(f"{tool.name} was blocked: the call could not be read, and so could not be checked.")
     outer = _CALL.get()
     _CALL.set(call)
     outcome: list[Any] = []

@@ -21,6 +21,7 @@ from urllib.parse import quote
 from runtape_integrations.stainless.connection import _with_own_pools
 from runtape_integrations.stainless.held_playback import local_answer
 from runtape_integrations.stainless.platforms import logical_request
+from runtape_sdk.capture.confinement import check_url
 from runtape_sdk.capture.playback import Live, Playback, Taped
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.capture.seams import Seam
@@ -54,11 +55,14 @@ def playback_seams(package: str) -> list[Seam]:
 def _build_request(wrapped: Any, _client: Any, args: Arguments, kwargs: Json) -> Any:
     request = wrapped(*args, **kwargs)
     span = CURRENT.get()
+    if span and span.guards and span.kind == "model" and not span.admitted:
+        span.guards.admit_model(span, span.request or logical_request(request))
     if span is None or (playback := span.recording.playback) is None or span.asked:
         return request
     if span.kind == "model":
         body = logical_request(request)
-        answer = playback.model(span, body)
+        if (answer := playback.model(span, body)) is None:
+            return request
         if isinstance(answer, Live) and answer.request != body:
             options = _edited(args[0] if args else kwargs["options"], json.loads(request.content), body, answer.request)
             attempts = span.attributes.get(names.ATTEMPTS, 1)
@@ -67,6 +71,8 @@ def _build_request(wrapped: Any, _client: Any, args: Arguments, kwargs: Json) ->
         request.extensions[_PLAN] = _Plan(playback, json.loads(span.attributes[names.ENDPOINT])["format"], body, answer)
     elif span.attributes.get(names.SOURCE) == "live":
         pass  # a tool that was allowed to run
+    elif span.recording.recovery and not playback.upcoming():
+        pass  # past the tape's end, a recovered run is a real one
     elif (local := local_answer(playback, request)) is not None:
         streamed = {"stream": request.url.params.get("stream") == "true"}
         request.extensions[_PLAN] = _Plan(playback, "openai.responses", streamed, Taped(local))
@@ -91,6 +97,7 @@ def _send(wrapped: Any, _http: Any, args: Arguments, kwargs: Json) -> Any:
     request = args[0] if args else kwargs["request"]
     plan = request.extensions.get(_PLAN)
     if plan is None:
+        check_url(request.url)
         return wrapped(*args, **kwargs)
     if isinstance(plan.answer, Taped):
         time.sleep(plan.answer.delay)
@@ -109,7 +116,10 @@ def _send(wrapped: Any, _http: Any, args: Arguments, kwargs: Json) -> Any:
 def _send_async(wrapped: Any, http: Any, args: Arguments, kwargs: Json) -> Any:
     request = args[0] if args else kwargs["request"]
     plan = request.extensions.get(_PLAN)
-    return wrapped(*args, **kwargs) if plan is None else _planned_async(plan, wrapped.__func__, http, request)
+    if plan is None:
+        check_url(request.url)
+        return wrapped(*args, **kwargs)
+    return _planned_async(plan, wrapped.__func__, http, request)
 
 
 async def _planned_async(plan: _Plan, send: Any, http: Any, request: Any) -> Any:
@@ -144,7 +154,7 @@ def _from_tape(plan: _Plan, taped: Taped, request: Any) -> Any:
         body = held.get("body")
         if plan.format.startswith("openai.") and isinstance(body, dict):
             body = {"error": body}  # which that client takes off
-        headers = {"content-type": "application/json", "x-should-retry": "false"}
+        headers = {"content-type": "application/json"} | held.get("injected_headers", {"x-should-retry": "false"})
         return _response(request, status, headers, json.dumps(body).encode())
     http = _package_of(request)
     raise (http.ReadTimeout if "Timeout" in type(taped.error).__name__ else http.ConnectError)("As on the tape.")
@@ -204,7 +214,12 @@ def _package_of(request: Any) -> Any:
 
 
 _HTTP_SEAMS = [
-    Seam(f"{package}._client", f"{client}._send_single_request", wrapper, "replays of model calls")
+    Seam(
+        f"{package}._client",
+        f"{client}._send_single_request",
+        wrapper,
+        "replays, and hosts under a policy",
+    )
     for package in ("httpx2", "httpx")
     for client, wrapper in (("Client", _send), ("AsyncClient", _send_async))
 ]

@@ -47,7 +47,7 @@ class ResumedRun(Resumed):
     __str__ = __repr__
 
 
-def _on_callers_loop(twin: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutine[Any, Any, R]]:
+def on_callers_loop(twin: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, Coroutine[Any, Any, R]]:
     @functools.wraps(twin)
     async def run(*args: P.args, **kwargs: P.kwargs) -> R:
         token = CALLERS_LOOP.set(asyncio.get_running_loop())
@@ -90,12 +90,8 @@ class Resuming(AtPoint):
         run = self._point.run
         if not callable(agent):
             raise BadOption(f"resume takes the agent's function, not {agent!r:.80}.")
-        for name, given in (("args", args), ("results", results), ("stubs", stubs)):
-            if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
-                raise BadOption(f"{name} must be a dict with names as its keys, not {given!r:.80}.")
-        named = [live_tools] if isinstance(live_tools, str) else live_tools
-        if not (isinstance(named, Collection) and all(isinstance(name, str) for name in named)):
-            raise BadOption(f"live_tools must be the names of tools, not {live_tools!r:.80}.")
+        checked_mappings(args=args, results=results, stubs=stubs)
+        named = checked_names("live_tools", live_tools)
         own = None if isinstance(model, str) else model
         if own is not None:
             formats = (step.endpoint.format for step in reversed(run.steps) if step.endpoint)
@@ -111,7 +107,7 @@ class Resuming(AtPoint):
             interventions=edits,
             model=own,
             stubs=stubs or {},
-            live_tools=frozenset(named),
+            live_tools=named,
             allow_hosted_tools=allow_hosted_tools,
         )
         # A live agent may never stop, so there is always a limit.
@@ -121,7 +117,21 @@ class Resuming(AtPoint):
             limit = limit.model_copy(update={"samples": usual})
         return ResumedRun(**dict(resume_run(self._point, agent, script, limit, dry_run=dry_run, progress=progress)))
 
-    resume_async = _on_callers_loop(awaitable(resume))
+    resume_async = on_callers_loop(awaitable(resume))
+
+
+def checked_mappings(**options: object) -> None:
+    for name, given in options.items():
+        if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+            raise BadOption(f"{name} must be a dict with names as its keys, not {given!r:.80}.")
+
+
+def checked_names(option: str, given: object) -> frozenset[str]:
+    named = [given] if isinstance(given, str) else given
+    if not (isinstance(named, Collection) and all(isinstance(name, str) for name in named)):
+        what = "the ids of steps" if option == "rerun" else "the names of tools"
+        raise BadOption(f"{option} must be {what}, not {given!r:.80}.")
+    return frozenset(named)
 
 
 def _read(interventions: Sequence[RunEdit | Json]) -> list[RunEdit]:

@@ -2,17 +2,23 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar, cast, overload
+from functools import partial
+from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
-from runtape_sdk.capture.playback import current_playback
+from runtape_sdk.capture.attempts import BY_TOOL, Attempts, Retryable
+from runtape_sdk.capture.declared import Declared
+from runtape_sdk.capture.guarding import Limits, limits_of
 from runtape_sdk.capture.recording import Span
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.capture.state import StateHook, checked_hook, checked_sources, consuming, watching
 from runtape_sdk.capture.steps import open_agent
 from runtape_sdk.capture.tools import declare_tools, open_tool
+from runtape_sdk.capture.validation import Validation
 from runtape_sdk.capture.wrapping import Function, in_span
+from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption, UnknownReference
+from runtape_sdk.core.policy import Policy
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store.importers import read_file
 
@@ -27,8 +33,8 @@ class LiveRun:
     """What `with runtape.trace(...)` gives. `metadata` can be added to until the block ends."""
 
     def __init__(self, span: Span | None, metadata: Json) -> None:
-        self._span = span
-        self.id = span.recording.id if span else ""
+        self._span = span if span and span.recording.writer.kept else None
+        self.id = self._span.recording.id if self._span else ""
         self.metadata = metadata
 
     @property
@@ -45,14 +51,18 @@ class LiveRun:
 class Trace:
     """A decorator, and a context manager for `with` and `async with`."""
 
-    def __init__(self, name: str | None, metadata: Json | None, state: StateHook | None = None) -> None:
+    def __init__(
+        self, name: str | None, metadata: Json | None, state: StateHook | None, limits: tuple[Limits, ...]
+    ) -> None:
+        self._limits = limits
         self._name, self._metadata, self._state = name, metadata, checked_hook(state)
         self._blocks: dict[Span | None, LiveRun] = {}
 
     @property
     def _watched(self) -> StateHook | None:
         """Not in a replay: the hook reads the real world, perhaps through a real tool."""
-        return None if current_playback() else self._state
+        span = CURRENT.get()
+        return None if span and span.recording.playback and not span.recording.recovery else self._state
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         def wrap(body: Function) -> Function:
@@ -61,14 +71,14 @@ class Trace:
             return in_span(
                 body,
                 lambda args, kwargs: watching(
-                    open_agent(name, named(args, kwargs), self._metadata, where), self._watched
+                    open_agent(name, named(args, kwargs), self._metadata, where, self._limits), self._watched
                 ),
             )
 
         return cast("Callable[P, R]", _decorate(function, wrap))
 
     def __enter__(self) -> LiveRun:
-        span = watching(open_agent(self._name or "run", {}, self._metadata), self._watched)
+        span = watching(open_agent(self._name or "run", {}, self._metadata, limits=self._limits), self._watched)
         run = LiveRun(span, dict(self._metadata or {}))
         if span:
             span.outside = CURRENT.get()
@@ -94,79 +104,109 @@ class Trace:
         self.__exit__(kind, error, traceback)
 
 
+class TraceOptions(TypedDict, total=False):
+    name: str | None
+    metadata: Json | None
+    state: StateHook | None
+    policy: Policy | None
+    budget: Budget | int | None
+
+
 @overload
-def trace(
-    target: Callable[P, R], /, *, name: str | None = None, metadata: Json | None = None, state: StateHook | None = None
-) -> Callable[P, R]: ...
+def trace(target: Callable[P, R], /, **options: Unpack[TraceOptions]) -> Callable[P, R]: ...
 @overload
-def trace(
-    target: str | None = None,
+def trace(target: str | None = None, /, **options: Unpack[TraceOptions]) -> Trace: ...
+def trace(  # type: ignore[misc]
+    target: Any = None,
     /,
     *,
     name: str | None = None,
     metadata: Json | None = None,
     state: StateHook | None = None,
-) -> Trace: ...
-def trace(
-    target: Any = None, /, *, name: str | None = None, metadata: Json | None = None, state: StateHook | None = None
+    policy: Policy | None = None,
+    budget: Budget | int | None = None,
 ) -> Any:
     """Record each call of a function, or a `with` block, as a run. Inside another run it is a step of that run.
 
     `state` returns the world that the tools act on. Its hash is recorded after each tool call, for `diff`.
+    `policy` says what the run's tools may do, and `budget` what it may spend. A bare integer counts steps.
     """
+    limits = limits_of(policy, budget)
     if target is None or isinstance(target, str):
-        return Trace(target or name, metadata, state)
-    return Trace(name, metadata, state)(target)
+        return Trace(target or name, metadata, state, limits)
+    return Trace(name, metadata, state, limits)(target)
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    mutates: bool | None
+    idempotent: bool
+    consumes: str | Sequence[str] | None
+    validate: bool | Json
+    timeout: float | None
+    retries: int
+    backoff: float
+    retry_on: Retryable
 
 
 @overload
-def tool(
-    target: Callable[P, R],
-    /,
-    *,
-    name: str | None = None,
-    mutates: bool | None = None,
-    consumes: str | Sequence[str] | None = None,
-) -> Callable[P, R]: ...
+def tool(target: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Callable[P, R]: ...
 @overload
 def tool(
-    target: str | None = None,
-    /,
-    *,
-    name: str | None = None,
-    mutates: bool | None = None,
-    consumes: str | Sequence[str] | None = None,
+    target: str | None = None, /, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def tool(
+def tool(  # type: ignore[misc]
     target: Any = None,
     /,
     *,
     name: str | None = None,
     mutates: bool | None = None,
+    idempotent: bool = False,
     consumes: str | Sequence[str] | None = None,
+    validate: bool | Json = False,
+    timeout: float | None = None,
+    retries: int = 0,
+    backoff: float = 0.5,
+    retry_on: Retryable = Exception,
 ) -> Any:
-    """Record each call of a tool that is made during a run.
+    """Record each call of a tool that is made during a run, and guard it, in a run or not.
 
     `name` is the name by which the model knows it. With `mutates=True` the start of each call is put on disk first.
+    `idempotent` says that a second call with the same arguments changes nothing more.
     `consumes` names the tools whose latest results this one relies on, for `diff`.
+    `validate` checks arguments against the annotations, or against a JSON Schema.
+    `timeout` is in seconds, for each attempt. It ends the wait, and cannot stop a plain function.
+    After an error in `retry_on` there are up to `retries` more attempts, `backoff` seconds apart and then doubling.
     """
     sources = checked_sources(consumes)
-    if target is None or isinstance(target, str):
-        return lambda function: tool(function, name=target or name, mutates=mutates, consumes=consumes)
+    name = (target or name) if isinstance(target, str) else name
 
     def wrap(body: Function) -> Function:
         tool_name, named = name or _name_of(body), _argument_namer(body)
-        wrapper = in_span(
-            body,
-            lambda args, kwargs: consuming(
-                open_tool(tool_name, named(args, kwargs), mutates=mutates, function=body), sources
-            ),
-        )
+        declared = Declared(body, mutates, bool(idempotent))
+        validation = None if validate is False else Validation(tool_name, body, validate)
+        attempts = Attempts(tool_name, timeout, retries, backoff, retry_on, bool(mutates))
+        if mutates and retries and not idempotent:
+            raise BadOption(
+                f"{tool_name} mutates, and a call that fails may have taken effect, so it cannot be retried. "
+                "If a second call with the same arguments changes nothing more, add idempotent=True."
+            )
+
+        def opened(args: tuple[Any, ...], kwargs: Json) -> Span | None:
+            arguments = named(args, kwargs)
+            check = partial(validation.check, args, kwargs, arguments) if validation else None
+            return consuming(open_tool(tool_name, arguments, declared=declared, validate=check), sources)
+
+        wrapper = in_span(body, opened, attempts if timeout or retries else None)
         setattr(wrapper, TOOL_MARK, tool_name)
         declare_tools([tool_name])  # for a tool that is defined within the run
+        if timeout or retries:
+            BY_TOOL[tool_name] = attempts
+        else:
+            BY_TOOL.pop(tool_name, None)
         return wrapper
 
-    return _decorate(target, wrap)
+    return partial(_decorate, wrap=wrap) if target is None or isinstance(target, str) else _decorate(target, wrap)
 
 
 def _decorate(target: Any, wrap: Callable[[Function], Function]) -> Any:

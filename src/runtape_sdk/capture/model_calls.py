@@ -47,6 +47,7 @@ class ModelCall:
         self.set_endpoint(endpoint)
 
     def set_endpoint(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
         self.span.attributes[names.ENDPOINT] = endpoint.model_dump_json(exclude_defaults=True)
 
     def parse_request(self, body: bytes) -> Json:
@@ -88,6 +89,8 @@ class ModelCall:
                     error = ProviderError(json.dumps(response["error"]))
                 if not complete:
                     span.note("The response was not read to its end, so the reply may be partial.")
+        if span.guards and isinstance(response, dict) and not response.get("error"):
+            span.guards.pay(self._endpoint, span.request or {"model": span.name}, response)
         span.end(response, error)
 
     def _read(self, body: bytes | Json) -> tuple[Json, bool]:

@@ -61,8 +61,11 @@ class Playback(Protocol):
     def tool(self, span: "Span", arguments: Any, function: Callable[..., Any] | None) -> Substitute | None:
         """None lets the real body run."""
 
-    def model(self, span: "Span", request: Json) -> Taped | Live:
-        """The request is in the format of the span's endpoint. Asking again for one span, as a retry does, is free."""
+    def model(self, span: "Span", request: Json) -> Taped | Live | None:
+        """The request is in the format of the span's endpoint. Asking again for one span, as a retry does, is free.
+
+        None sends it as it is, as in any real run.
+        """
 
     def other_request(self, what: str, *, harmless: bool) -> None:
         """A vendor's client is about to send something that is not a model call. Returning allows it."""
@@ -93,6 +96,8 @@ def current_playback() -> Playback | None:
 
 def ask_playback(span: "Span", request: Json) -> Taped | Live | None:
     """The model seam, for a layer that opens its own model step. None when this run is not a replay."""
+    if span.guards:
+        span.guards.admit_model(span, request)
     if span.recording.playback is None:
         return None
     span.asked = True

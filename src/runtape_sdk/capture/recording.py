@@ -13,19 +13,23 @@ from opentelemetry.trace import Span as OtelSpan
 from opentelemetry.trace import SpanKind, StatusCode, set_span_in_context
 
 from runtape_sdk.capture.exporting import export_run
+from runtape_sdk.capture.guarding import Guards, settle
+from runtape_sdk.capture.interference import Interferer
+from runtape_sdk.capture.meter import Meter
 from runtape_sdk.capture.playback import Halt, Playback, Substitute
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.capture.shield import Shield, warn_once
 from runtape_sdk.capture.state import record_state
-from runtape_sdk.capture.tracer import private_tracer
+from runtape_sdk.capture.tracer import RECORDED_IDS, private_tracer
 from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.failures import Failure, causes, failure_of
 from runtape_sdk.core.redaction import redact_text, redact_value
-from runtape_sdk.core.run import StepKind
+from runtape_sdk.core.run import Step, StepKind
 from runtape_sdk.core.shapes import Shape, describe_error, shape_of
 from runtape_sdk.core.values import plain
 from runtape_sdk.store import names
 from runtape_sdk.store.folder import run_path, store_root
-from runtape_sdk.store.writer import RunWriter
+from runtape_sdk.store.writer import NoWriter, RunWriter
 
 NO_RESULT: Any = object()
 
@@ -43,6 +47,11 @@ class Recording:
         """Set when this run is a replay of another."""
         self.declared: set[str] = set()
         """Names of tools that are known to come through the tool seam."""
+        self.open_calls = 0
+        self.recovery = 0
+        """Above 0 when this process goes on with a run that another began."""
+        self.recognise: Callable[[Span], None] | None = None
+        """In a recovery, it is shown each step that runs again in any case: a sub-agent, or a hand-off."""
 
 
 class Span:
@@ -56,6 +65,20 @@ class Span:
     """An outer layer has put this model call to the playback, so the client beneath it must not."""
     vacant = False
     """A replay's root, until the agent's own `trace` has taken it."""
+    interferer: Interferer | None = None
+    """Asked for a fault at each attempt at a tool's body."""
+    meters: tuple[Meter, ...] = ()
+    """Those of its guards' meters that began with this step."""
+    admitted = False
+    """Its guards have let this model call through."""
+    announced = False
+    durable = False
+    """Its start was synced to disk, and so will its end be."""
+    silent = False
+    """In a recovery, this step is in the file already."""
+    holds_mutation = False
+    """A mutating tool that is not idempotent has run inside this step."""
+    _failed_within: tuple[int, type, Failure] | None = None
 
     def __init__(self, kind: StepKind, name: str, parent: "Span | None", store: Path | None = None) -> None:
         self.kind, self.name, self.parent = kind, name, parent
@@ -73,8 +96,26 @@ class Span:
             parent.recording if parent else Recording(f"{ids.trace_id:032x}", store or store_root(), self.started_ns)
         )
         self.ended = False
+        self.guards: Guards | None = parent.guards if parent else None
         with self.recording.writer.lock:
             self.recording.counts[kind] += 1
+            self.recording.open_calls += kind != "agent"
+        if parent and parent.kind == "tool" and not (parent.announced or parent.ended):
+            parent.write_start()  # after a crash, this step would have no place in the run without it
+
+    def unrecorded(self) -> "Span":
+        self.recording.writer = NoWriter(self.recording.writer.path)
+        return self
+
+    def take_place_of(self, step: Step) -> None:
+        """From here on this is the recorded step, and what it writes replaces what the file has of it."""
+        token = RECORDED_IDS.set((int(self.recording.id, 16), int(step.span_id, 16)))
+        try:
+            name, above = f"{names.OPERATIONS[self.kind]} {self.name}", self.parent._otel if self.parent else None
+            self._otel = _start(name, above, self.kind, step.started_ns)
+        finally:
+            RECORDED_IDS.reset(token)
+        self.id, self.started_ns = step.span_id, step.started_ns
 
     def shield(self, doing: str) -> Shield:
         return Shield(doing, self.recording.store)
@@ -104,19 +145,25 @@ class Span:
     def note(self, text: str) -> None:
         self.attributes[names.NOTES] = list(dict.fromkeys([*self.attributes.get(names.NOTES, ()), text]))
 
-    def write_start(self, *, durable: bool = False) -> None:
-        """Put on record that this step has begun, in case its end never gets there."""
+    def write_start(self, *, durable: bool = False) -> bool:
+        """Put on record that this step has begun, in case its end never gets there. False if that failed."""
+        self.announced, self.durable = True, self.durable or durable
         with self.shield("recording the start of a step"):
             record = _start(f"started {self.name}", self._otel, None, self.started_ns)
             about = {"operation": names.OPERATIONS[self.kind], "parent": self.parent and self.parent.id}
             self._write(record, {names.STARTED: compact(about)}, self.started_ns, durable)
+            return True
+        return False
 
     def end(self, result: Any = NO_RESULT, error: BaseException | None = None) -> None:
         with self.recording.writer.lock:
             if self.ended:
                 return
             self.ended = True
-        if self.kind == "tool":
+            self.recording.open_calls -= self.kind != "agent"
+        if self.kind == "model" and self.recording.open_calls and self.recording.open_calls > self._calls_above():
+            self.attributes[names.OVERLAPPED] = True
+        if self.kind == "tool" and not self.silent:
             record_state(self)
         if result is not NO_RESULT and self.kind == "tool":
             self.set_typed(names.TOOL_RESULT, names.RESULT_SHAPE, result)
@@ -131,11 +178,28 @@ class Span:
             if self.parent is None:
                 self._end_run()
             if error is not None:
+                self._classify(error)
                 self.attributes[names.ERROR_TYPE] = type(error).__qualname__
-                self._otel.set_status(StatusCode.ERROR, _describe(error))
-            self._write(self._otel, {names.OPERATION: names.OPERATIONS[self.kind]}, time.time_ns(), durable=False)
-            if self.recording.ended and not self.recording.playback:
+                self._otel.set_status(StatusCode.ERROR, error_text(error))
+            if self.meters:
+                settle(self)
+            if self.durable:
+                self.attributes[names.CHECKPOINT] = True
+            self._write(self._otel, {names.OPERATION: names.OPERATIONS[self.kind]}, time.time_ns(), self.durable)
+            if self.recording.ended and not self.recording.playback and self.recording.writer.kept:
                 export_run(self.recording.writer.path)
+
+    def _calls_above(self) -> int:
+        return self.parent._calls_above() + (self.parent.kind != "agent") if self.parent else 0
+
+    def _classify(self, error: BaseException) -> None:
+        """An error that came up from a step within keeps that step's class, even if a framework has wrapped it."""
+        within = self._failed_within
+        came_up = within and any((id(cause), type(cause)) == within[:2] for cause in causes(error))
+        failure = within[2] if within and came_up else failure_of(error, self.kind)
+        failure = Failure(self.attributes.setdefault(names.FAILURE, failure.value))
+        if self.parent:
+            self.parent._failed_within = id(error), type(error), failure  # the error itself would keep its frames alive
 
     def _end_run(self) -> None:
         recording = self.recording
@@ -148,7 +212,11 @@ class Span:
 
     def _write(self, span: OtelSpan, heading: Json, ended_ns: int, durable: bool) -> None:
         writer = self.recording.writer
+        if self.silent or not writer.kept:
+            return
         attributes = heading | self.attributes
+        if self.recording.recovery:
+            attributes[names.RECOVERY] = self.recording.recovery
         # One lock over both steps, so that no line refers to an item that is not yet in the file.
         with writer.lock:
             try:
@@ -171,7 +239,13 @@ def current_span() -> Span | None:
     # A replay holds in a forked process too, or real tools would run there.
     if span is not None and span.recording.process != os.getpid() and not span.recording.playback:
         warn_once("fork", "work in a forked process is not part of its parent's run. Trace it there, as its own run.")
-        return None
+        return _outside_any_run(span.guards) if span.guards else None
+    return span
+
+
+def _outside_any_run(guards: Guards) -> Span:
+    span = Span("agent", "run", None).unrecorded()
+    span.guards, span.recording.ended = guards, True
     return span
 
 
@@ -181,7 +255,7 @@ def _start(name: str, parent: OtelSpan | None, kind: StepKind | None, started_ns
     return private_tracer().start_span(redact_text(name), context, span_kind, start_time=started_ns)
 
 
-def _describe(error: BaseException) -> str:
+def error_text(error: BaseException) -> str:
     text = ""
     with Shield("reading an exception's text"):
         text = redact_text(str(error))

@@ -35,9 +35,10 @@ def checked_sources(consumes: str | Sequence[str] | None) -> list[str] | None:
 
 def watching(span: "Span | None", state: StateHook | None) -> "Span | None":
     """Have the state hashed now, and after each tool step inside this agent step."""
-    if span is not None and state is not None:
+    if span is not None and state is not None and span.recording.writer.kept:
         _hooks[span] = state
-        record_state(span, STATE_BEFORE)
+        if not span.recording.recovery:  # by now the world is no longer as the run found it
+            record_state(span, STATE_BEFORE)
     return span
 
 

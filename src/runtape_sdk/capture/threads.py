@@ -50,7 +50,7 @@ def _start(wrapped: Any, thread: Any, args: tuple[Any, ...], kwargs: dict[str, A
     if span := CURRENT.get():
         thread = thread or args[0]
         setattr(thread, _STARTED_IN, weakref.ref(span.recording))
-        if span.recording.playback:  # outside the replay, its tools would really run
+        if span.recording.playback or span.guards:  # outside the run, its tools would really run, and unguarded
             thread.run = functools.partial(_until_halted, _carrying(thread.run))
     return wrapped(*args, **kwargs)
 

@@ -1,9 +1,13 @@
 """The tool seam. `runtape.tool` and every framework's hook come through here, to be recorded or answered."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
-from runtape_sdk.capture.playback import REPLAYS, current_playback
+from runtape_sdk.capture.attempts import BY_TOOL, ONCE, Attempts
+from runtape_sdk.capture.declared import UNDECLARED, Declared
+from runtape_sdk.capture.guarding import Guards
+from runtape_sdk.capture.playback import REPLAYS
 from runtape_sdk.capture.recording import Span, current_span
 from runtape_sdk.capture.scope import CURRENT, Within
 from runtape_sdk.capture.shield import Shield
@@ -39,9 +43,10 @@ def call_tool(
     span = _open_hooked(name, arguments, call_id, passes)
     if span is None:
         return body()
+    body = partial(result_of, span.substitute) if span.substitute else body
     try:
         with Within(span):
-            result = result_of(span.substitute) if span.substitute else body()
+            result = attempts.run(span, body) if (attempts := _attempts_at(span)) else body()
     except BaseException as error:
         span.end(error=error)
         raise
@@ -61,9 +66,10 @@ async def call_tool_async(
     span = _open_hooked(name, arguments, call_id, passes)
     if span is None:
         return await body()
+    body = partial(result_of_async, span.substitute) if span.substitute else body
     try:
         with Within(span):
-            result = await (result_of_async(span.substitute) if span.substitute else body())
+            result = await (attempts.run_async(span, body) if (attempts := _attempts_at(span)) else body())
     except BaseException as error:
         span.end(error=error)
         raise
@@ -80,46 +86,102 @@ def open_tool(
     name: str,
     arguments: Any,
     *,
-    mutates: bool | None = None,
+    declared: Declared = UNDECLARED,
+    validate: Callable[[], None] | None = None,
     call_id: str | None = None,
-    function: Callable[..., Any] | None = None,
     passes: bool = False,
 ) -> Span | None:
-    """Start a tool step. If the span has a `substitute`, the body must not run.
+    """Start a tool step. If the span has a `substitute`, the body must not run. A guard's refusal is raised.
 
-    None outside a run, and for a decorated `function` whose call a framework's hook has already opened.
+    None outside a run, and for a decorated function whose call a framework's hook has already opened.
     """
+    outer = CURRENT.get()
     # A worker that was running before the replay began is in no run, and yet may be handed the replay's calls.
-    for root in list(REPLAYS) if REPLAYS and CURRENT.get() is None else ():
+    for root in list(REPLAYS) if REPLAYS and outer is None else ():
         if root.recording.playback and root.recording.playback.expects(name, arguments):
             with Within(root):
-                return open_tool(name, arguments, mutates=mutates, call_id=call_id, function=function, passes=passes)
-    span = None
+                return open_tool(name, arguments, declared=declared, validate=validate, call_id=call_id, passes=passes)
+    span = joined = None
     with Shield("starting a tool step"):
         parent = current_span()
-        if parent is None or (function is not None and _joins(parent, name, arguments, mutates)):
-            return None
-        span = Span("tool", name, parent)
-        described = {names.TOOL_NAME: name, names.TOOL_CALL_ID: call_id, names.MUTATES: mutates}
-        span.attributes |= {key: value for key, value in described.items() if value is not None}
-        span.set_content(names.TOOL_ARGUMENTS, arguments)
-        if function is not None:
-            span.attributes[names.DECORATED] = True
-        if passes:
-            span.attributes[names.PASSES] = True
-            span.recording.declared.add(name)
-    # Outside the shield: in a replay, a fault of ours must not let the real tool run.
-    if not passes and (playback := current_playback()):
-        if span is None:
+        if parent and declared.function is not None and _joins(parent, name, arguments):
+            joined = parent
+        elif parent:
+            span = _new_step(name, arguments, parent, declared, call_id, passes)
+    if passes:
+        return span
+    # Outside the shield: a fault of ours must neither let a replay's real tool run, nor let a call past its guards.
+    playback, guards = (outer.recording.playback, outer.guards) if outer else (None, None)
+    if span is None:
+        if playback and not joined:
             playback.halt(CannotReplay(f"The call to {name} could not be looked up, so it was not run."))
+        _vet(guards, name, arguments, declared, validate)
+        if joined:
+            joined.attributes |= declared.attributes
+            _note_start(joined, declared, always=declared.mutates is False)
+        return None
+    if playback or guards or validate:
         try:
-            span.substitute = playback.tool(span, arguments, function)
+            _decide(span, arguments, declared, validate)
         except BaseException as error:
             span.end(error=error)
             raise
-    if span and mutates and not span.substitute:
-        span.write_start(durable=True)
+    if not span.substitute and (declared.mutates or declared.function is None):
+        _note_start(span, declared, always=True)
     return span
+
+
+def _new_step(name: str, arguments: Any, parent: Span, declared: Declared, call_id: str | None, passes: bool) -> Span:
+    span = Span("tool", name, parent)
+    span.attributes[names.TOOL_NAME] = name
+    span.attributes |= declared.attributes
+    if call_id is not None:
+        span.attributes[names.TOOL_CALL_ID] = call_id
+    span.set_content(names.TOOL_ARGUMENTS, arguments)
+    if declared.function is not None:
+        span.attributes[names.DECORATED] = True
+    if passes:
+        span.attributes[names.PASSES] = True
+        span.recording.declared.add(name)
+        if span.recording.recognise:
+            span.recording.recognise(span)
+    return span
+
+
+def _decide(span: Span, arguments: Any, declared: Declared, validate: Callable[[], None] | None) -> None:
+    """A replay tries today's guards on an old call. In a recovery, what has happened is not judged again."""
+    recording = span.recording
+    if span.guards:
+        span.guards.count("tool", span.name)
+    if not recording.recovery:
+        _vet(span.guards, span.name, arguments, declared, validate)
+    if recording.playback:
+        span.substitute = recording.playback.tool(span, arguments, declared.function)
+    if recording.recovery and not span.substitute:
+        _vet(span.guards, span.name, arguments, declared, validate)
+
+
+def _vet(
+    guards: Guards | None, name: str, arguments: Any, declared: Declared, validate: Callable[[], None] | None
+) -> None:
+    if guards and guards.permits:
+        guards.permit(name, declared.defaults | arguments if isinstance(arguments, dict) else arguments)
+    if validate:
+        validate()
+
+
+def _note_start(span: Span, declared: Declared, *, always: bool) -> None:
+    """A framework's tool may mutate without saying so. Its start is written too, though not synced."""
+    if not declared.mutates:
+        if always:
+            span.write_start()
+        return
+    above = span.parent
+    while above and not declared.idempotent:
+        above.holds_mutation, above = True, above.parent
+    if not span.write_start(durable=True) and span.recording.recovery and span.recording.playback:
+        where = span.recording.writer.path
+        span.recording.playback.halt(CannotReplay(f"{span.name} was not run: its start could not be noted in {where}."))
 
 
 def _open_hooked(name: str, arguments: Any, call_id: str | None, passes: bool) -> Span | None:
@@ -131,7 +193,14 @@ def _open_hooked(name: str, arguments: Any, call_id: str | None, passes: bool) -
     return span
 
 
-def _joins(outer: Span, name: str, arguments: Any, mutates: bool | None) -> bool:
+def _attempts_at(span: Span) -> Attempts | None:
+    """For an injected fault. None if there is none, or if a decorated function beneath the hook will meet it."""
+    if span.interferer is None or (span.name in BY_TOOL and not span.substitute):
+        return None
+    return BY_TOOL.get(span.name, ONCE)
+
+
+def _joins(outer: Span, name: str, arguments: Any) -> bool:
     """Whether a decorated function is the very tool that a hook has opened, perhaps under another name."""
     if not outer.hooked:
         return False
@@ -140,10 +209,6 @@ def _joins(outer: Span, name: str, arguments: Any, mutates: bool | None) -> bool
         if not (asked and isinstance(asked, dict) and same_value(asked, {key: given.get(key) for key in asked})):
             return False
     outer.hooked = None
-    if mutates is not None:
-        outer.attributes[names.MUTATES] = mutates
-    if mutates:
-        outer.write_start(durable=True)
     return True
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from contextvars import ContextVar
 from functools import cache
 
 from opentelemetry.sdk.resources import Resource
@@ -12,15 +13,18 @@ from opentelemetry.trace import Tracer
 
 from runtape_sdk.store.names import SCOPE
 
+RECORDED_IDS: ContextVar[tuple[int, int] | None] = ContextVar("runtape_recorded_ids", default=None)
+"""While set, a new span gets this run's id and this step's, so that a recovery can finish a recorded step."""
+
 
 class _SystemIds(IdGenerator):
     """The default draws from `random`, which would shift a seeded agent's numbers and repeat our ids."""
 
     def generate_span_id(self) -> int:
-        return int.from_bytes(os.urandom(8)) or 1
+        return ids[1] if (ids := RECORDED_IDS.get()) else int.from_bytes(os.urandom(8)) or 1
 
     def generate_trace_id(self) -> int:
-        return int.from_bytes(os.urandom(16)) or 1
+        return ids[0] if (ids := RECORDED_IDS.get()) else int.from_bytes(os.urandom(16)) or 1
 
 
 @cache

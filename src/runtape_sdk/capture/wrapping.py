@@ -5,10 +5,14 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any
 
+from runtape_sdk.capture.attempts import ONCE, Attempts, joined_span
+from runtape_sdk.capture.interference import attempt
+from runtape_sdk.capture.playback import Substitute
 from runtape_sdk.capture.recording import Span
 from runtape_sdk.capture.scope import CURRENT, Within
 from runtape_sdk.capture.substitutes import items_of, items_of_async, result_of, result_of_async
 from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.shapes import Shape, list_shape, shape_of
 from runtape_sdk.core.values import plain
 from runtape_sdk.store import names
@@ -17,33 +21,41 @@ Function = Callable[..., Any]
 Opener = Callable[[tuple[Any, ...], Json], Span | None]
 
 
-def in_span(function: Function, open_span: Opener) -> Function:
+def in_span(function: Function, open_span: Opener, attempts: Attempts | None = None) -> Function:
     """The wrapper is of the same kind as the function, because frameworks ask `inspect` how to call it."""
     body = (
         function if inspect.isroutine(function) or isinstance(function, functools.partial) else type(function).__call__
     )
+    if attempts and (inspect.isasyncgenfunction(body) or inspect.isgeneratorfunction(body)):
+        raise BadOption(f"{attempts.tool} is a generator, and so takes no timeout= or retries=. Have it return a list.")
     if inspect.isasyncgenfunction(body):
         wrapper = _async_generator(function, open_span)
     elif inspect.isgeneratorfunction(body):
         wrapper = _generator(function, open_span)
     elif inspect.iscoroutinefunction(body):
-        wrapper = _coroutine(function, open_span)
+        wrapper = _coroutine(function, open_span, attempts)
     else:
-        wrapper = _plain(function, open_span)
+        wrapper = _plain(function, open_span, attempts)
     return functools.update_wrapper(wrapper, function)
 
 
-def _plain(function: Function, open_span: Opener) -> Function:
+def _plain(function: Function, open_span: Opener, attempts: Attempts | None) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         span = open_span(args, kwargs)
         if span is None:
+            if attempts:
+                return attempts.run(joined_span(), functools.partial(function, *args, **kwargs))
             return function(*args, **kwargs)
         try:
             with Within(span):
-                if span.substitute is None:
+                if span.substitute is None and attempts is None and span.interferer is None:
                     result = function(*args, **kwargs)
+                elif span.substitute is None:
+                    result = (attempts or ONCE).run(span, functools.partial(function, *args, **kwargs))
+                elif span.substitute.awaited:
+                    result = (attempts or ONCE).run_async(span, functools.partial(result_of_async, span.substitute))
                 else:
-                    result = (result_of_async if span.substitute.awaited else result_of)(span.substitute)
+                    result = (attempts or ONCE).run(span, functools.partial(result_of, span.substitute))
         except BaseException as error:
             span.end(error=error)
             raise
@@ -61,12 +73,15 @@ def _plain(function: Function, open_span: Opener) -> Function:
     return wrapper
 
 
-def _coroutine(function: Function, open_span: Opener) -> Function:
+def _coroutine(function: Function, open_span: Opener, attempts: Attempts | None) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         span = open_span(args, kwargs)
-        if span and (substitute := span.substitute):
-            return await _awaited(span, lambda: result_of_async(substitute))
-        return await (function(*args, **kwargs) if span is None else _awaited(span, lambda: function(*args, **kwargs)))
+        body = functools.partial(function, *args, **kwargs)
+        if span and span.substitute:
+            body = functools.partial(result_of_async, span.substitute)
+        if attempts or (span and span.interferer):
+            body = functools.partial((attempts or ONCE).run_async, span or joined_span(), body)
+        return await (body() if span is None else _awaited(span, body))
 
     return wrapper
 
@@ -92,6 +107,15 @@ class _Yields:
         self.substitute = span.substitute if span else None
         self.within = Within(span or CURRENT.get())
 
+    def begin(self, start: Callable[[], Any], items: Callable[[Substitute], Any]) -> Any:
+        """An injected fault may give any value in place of the generator, so `items` makes one of it."""
+        substitute = self.substitute
+        body = functools.partial(items, substitute) if substitute else start
+        if not (self._span and self._span.interferer):
+            return body()
+        given = attempt(self._span.interferer, body)
+        return items(Substitute(lambda: given))
+
     def add(self, item: Any) -> Any:
         if self._span:
             with self._span.shield("storing a yielded value"):
@@ -114,7 +138,7 @@ class _Yields:
 def _generator(function: Function, open_span: Opener) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with _Yields(open_span(args, kwargs)) as yields:
-            inner = items_of(yields.substitute) if yields.substitute else function(*args, **kwargs)
+            inner = yields.begin(functools.partial(function, *args, **kwargs), items_of)
             resume, value = inner.send, None
             while True:
                 try:
@@ -137,7 +161,7 @@ def _generator(function: Function, open_span: Opener) -> Function:
 def _async_generator(function: Function, open_span: Opener) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         with _Yields(open_span(args, kwargs)) as yields:
-            inner = items_of_async(yields.substitute) if yields.substitute else function(*args, **kwargs)
+            inner = yields.begin(functools.partial(function, *args, **kwargs), items_of_async)
             resume, value = inner.asend, None
             while True:
                 try:

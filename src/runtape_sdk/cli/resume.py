@@ -18,31 +18,31 @@ from runtape_sdk.core.interventions import AddRule
 from runtape_sdk.core.resumed import ReplayMiss
 
 
-def _flag(flag: str, text: str, metavar: str | None, panel: str | None = None) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)
+def flag(name: str, text: str, metavar: str | None, panel: str | None = None) -> Any:
+    return typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel)
 
 
 _CHANGES, _MISSES = "Interventions", "Calls that are not on the tape"
-_PAIR = "NAME=VALUE"
+PAIR = "NAME=VALUE"
 Many = list[str] | None
 
 
 def resume(
     reference: options.Reference,
-    agent: Annotated[str, _flag("--agent", "The agent's function.", "MODULE:FUNCTION")],
-    live: Annotated[bool, _flag("--live/--offline", "Offline, the whole run comes from the tape.", None)] = True,
-    args: Annotated[Many, _flag("--arg", "An argument: JSON, text, or @module:object.", _PAIR)] = None,
-    results: Annotated[Many, _flag("--result", "Another result for a tool or a step.", _PAIR, _CHANGES)] = None,
-    prompt: Annotated[str | None, _flag("--prompt", "Another system prompt.", "TEXT", _CHANGES)] = None,
-    rules: Annotated[Many, _flag("--rule", "A rule to add to the system prompt.", "TEXT", _CHANGES)] = None,
-    model: Annotated[str | None, _flag("--model", "Another model.", "NAME", _CHANGES)] = None,
-    saved: Annotated[Path | None, _flag("--interventions", "A JSON list of interventions.", "FILE", _CHANGES)] = None,
-    stubs: Annotated[Many, _flag("--stub", "A tool's answer: JSON, text, or @module:function.", _PAIR, _MISSES)] = None,
-    live_tools: Annotated[Many, _flag("--live-tool", "Let this tool really run.", "NAME", _MISSES)] = None,
+    agent: Annotated[str, flag("--agent", "The agent's function.", "MODULE:FUNCTION")],
+    live: Annotated[bool, flag("--live/--offline", "Offline, the whole run comes from the tape.", None)] = True,
+    args: Annotated[Many, flag("--arg", "An argument: JSON, text, or @module:object.", PAIR)] = None,
+    results: Annotated[Many, flag("--result", "Another result for a tool or a step.", PAIR, _CHANGES)] = None,
+    prompt: Annotated[str | None, flag("--prompt", "Another system prompt.", "TEXT", _CHANGES)] = None,
+    rules: Annotated[Many, flag("--rule", "A rule to add to the system prompt.", "TEXT", _CHANGES)] = None,
+    model: Annotated[str | None, flag("--model", "Another model.", "NAME", _CHANGES)] = None,
+    saved: Annotated[Path | None, flag("--interventions", "A JSON list of interventions.", "FILE", _CHANGES)] = None,
+    stubs: Annotated[Many, flag("--stub", "A tool's answer: JSON, text, or @module:function.", PAIR, _MISSES)] = None,
+    live_tools: Annotated[Many, flag("--live-tool", "Let this tool really run.", "NAME", _MISSES)] = None,
     strict: Annotated[
-        bool | None, _flag("--strict/--no-strict", "Stop at a changed request. Offline, the default.", None, _MISSES)
+        bool | None, flag("--strict/--no-strict", "Stop at a changed request. Offline, the default.", None, _MISSES)
     ] = None,
-    budget: Annotated[int | None, _flag("--budget", "The most live replies to pay for.", "N", "Spending")] = None,
+    budget: Annotated[int | None, flag("--budget", "The most live replies to pay for.", "N", "Spending")] = None,
     max_tokens: options.MaxTokens = None,
     max_money: options.MaxMoney = None,
     dry_run: options.DryRun = False,
@@ -63,12 +63,12 @@ def resume(
             resumed = point.resume(
                 import_object(agent),
                 live=live,
-                args=_values(args),
-                results=_values(results),
+                args=values_of(args),
+                results=values_of(results),
                 prompt=prompt,
                 model=model,
                 interventions=[*_saved(saved), *(AddRule(text=rule) for rule in rules or ())],
-                stubs=_values(stubs),
+                stubs=values_of(stubs),
                 live_tools=live_tools or (),
                 strict=strict,
                 allow_hosted_tools=allow_hosted_tools,
@@ -88,7 +88,7 @@ def _exit_code(resumed: ResumedRun) -> Exit:
     return Exit.COULD_NOT_TELL if resumed.stopped else Exit.DONE if resumed.exception is None else Exit.GATE_FAILED
 
 
-def _values(pairs: Many) -> dict[str, Any]:
+def values_of(pairs: Many) -> dict[str, Any]:
     values = {}
     for pair in pairs or ():
         name, value = name_and_value(pair)

@@ -17,6 +17,8 @@ class Budget(Frozen):
     tokens: int | None = None
     money: float | None = None
     """In US dollars."""
+    steps: int | None = None
+    """Model calls and tool calls together. Only for the budget of a run, as in `trace(budget=...)`."""
 
     def __init__(self, **limits: Any) -> None:
         for name, limit in limits.items():
@@ -28,7 +30,9 @@ class Budget(Frozen):
 
     def after(self, bill: "Bill") -> "Budget":
         """What is left once the bill is paid."""
-        return Budget(**{name: max(0, limit - (getattr(bill, name) or 0)) for name, limit in self if limit is not None})
+        return Budget(
+            **{name: max(0, limit - (getattr(bill, name, 0) or 0)) for name, limit in self if limit is not None}
+        )
 
     def __str__(self) -> str:
         limits = {name: limit for name, limit in self if limit is not None}
@@ -61,6 +65,15 @@ class Bill(Frozen):
     @property
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+
+class Spent(Frozen):
+    """What a run under a budget has used. `money` is counted only if the budget limits it."""
+
+    steps: int = 0
+    tokens: int = 0
+    money: float | None = None
+    tokens_estimated: bool = False
 
 
 class StopReason(StrEnum):

@@ -21,6 +21,12 @@ class Origin(Frozen):
     interventions: tuple[RunEdit, ...] = ()
 
 
+def is_replay(run: Run) -> bool:
+    """A user's own metadata may have an "origin" too."""
+    origin = run.metadata.get(ORIGIN)
+    return isinstance(origin, dict) and {"run_id", "span_id", "live"} <= origin.keys()
+
+
 class Resumed(Run):
     origin: Origin
     value: Any = Field(default=None, exclude=True, repr=False)

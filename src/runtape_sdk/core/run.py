@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from pydantic import Field, PrivateAttr, computed_field
 
+from runtape_sdk.core.budget import Spent
 from runtape_sdk.core.data import Frozen, shorten
+from runtape_sdk.core.failures import Failure, stored_failure
 from runtape_sdk.core.reply import Reply, ToolCall, Usage
 
 StepKind = Literal["agent", "model", "tool"]
@@ -78,6 +80,29 @@ class Step(Frozen):
     def arguments(self) -> Any:
         return self.given.build() if isinstance(self.given, Deferred) else self.given
 
+    @property
+    def failure(self) -> Failure | None:
+        if not self.finished:
+            return Failure.IN_DOUBT if self.mutates else Failure.CRASHED
+        stored = self.attributes.get("runtape.failure")
+        return stored_failure(stored, self.kind) if stored or self.error is not None else None
+
+    @property
+    def retries(self) -> tuple[str, ...]:
+        """The error of each attempt after which the tool was tried again."""
+        return tuple(self.attributes.get("runtape.retries", ()))
+
+    @property
+    def checkpoint(self) -> bool:
+        """Whether the run up to this step's end was synced to disk, as it is after each mutating call."""
+        return bool(self.attributes.get("runtape.checkpoint"))
+
+    @property
+    def recovery(self) -> int:
+        """Which recovery of the run made this step. 0 is the process that began the run."""
+        number = self.attributes.get("runtape.recovery")
+        return number if isinstance(number, int) else 0
+
     def __str__(self) -> str:
         if self.kind == "model":
             what = f"{self.name} -> {self.reply or 'no reply'}"
@@ -99,6 +124,23 @@ class Run(Frozen):
     def model_post_init(self, _context: Any) -> None:
         for step in self.steps:
             step._owner.run = self
+
+    @property
+    def failure(self) -> Failure | None:
+        """The class of what ended the run. A run that is still going on looks crashed."""
+        root = self.steps[0].failure if self.steps else None
+        in_doubt = root is Failure.CRASHED and any(step.failure is Failure.IN_DOUBT for step in self.steps)
+        return Failure.IN_DOUBT if in_doubt else root
+
+    @property
+    def recoveries(self) -> int:
+        return max((step.recovery for step in self.steps), default=0)
+
+    @property
+    def spent(self) -> Spent | None:
+        """For a run that had a budget, once it has ended."""
+        stored = self.steps[0].attributes.get("runtape.spent") if self.steps else None
+        return Spent.model_validate_json(stored) if stored else None
 
     def __str__(self) -> str:
         return "\n".join([f"run {self.id}  {self.name}", *(f"  {step}" for step in self.steps)])

@@ -29,10 +29,14 @@ def refuse_missing_seams() -> None:
                 )
 
 
+def placeholder_in(value: Any) -> str | None:
+    return found[0] if (found := PLACEHOLDER.search(compact(plain(value)))) else None
+
+
 def refuse_placeholders(tool: str, arguments: Any) -> None:
-    if found := PLACEHOLDER.search(compact(plain(arguments))):
+    if found := placeholder_in(arguments):
         raise CannotReplay(
-            f"{tool} was about to run with {found[0]} in its arguments, which stands for a secret that was not "
+            f"{tool} was about to run with {found} in its arguments, which stands for a secret that was not "
             f"recorded. Give the real value with args= or results=, or use stubs={{{tool!r}: ...}}."
         )
 

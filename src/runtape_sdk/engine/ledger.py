@@ -21,6 +21,8 @@ class Ledger:
     """In a background job, the ledger of the whole process, on which every later ledger also holds and pays."""
 
     def __init__(self, budget: Budget) -> None:
+        if budget.steps is not None:
+            raise BadOption("Steps limit a run, in trace(budget=...). Here give samples, replays, tokens or money.")
         self.budget = budget
         self._overall = Ledger.overall
         self._limits = {name: limit for name, limit in budget if limit is not None}

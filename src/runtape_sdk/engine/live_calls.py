@@ -13,13 +13,13 @@ from runtape_sdk.engine.held import rebuild
 from runtape_sdk.engine.ledger import Amounts, Ledger, amounts
 from runtape_sdk.engine.live_edits import LiveEdits
 from runtape_sdk.engine.models import drive
-from runtape_sdk.engine.prices import Prices
 from runtape_sdk.engine.resend import _CHARACTERS_PER_TOKEN, _USUAL_REPLY_TOKENS, _size
 from runtape_sdk.engine.script import Script
 from runtape_sdk.engine.trial import Cost
 from runtape_sdk.wire.base import WireFormat, without
 from runtape_sdk.wire.formats import wire_format
 from runtape_sdk.wire.history import ADDED, added_before
+from runtape_sdk.wire.prices import Prices
 
 _AGENTS_CHOICE = ("stream", "stream_options", "n")
 

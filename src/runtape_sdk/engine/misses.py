@@ -8,6 +8,7 @@ from runtape_sdk.core.run import Step
 from runtape_sdk.engine.tape import Nearest
 
 _MOST_LINES = 8
+_LOOSELY = "To give the recorded reply all the same, pass strict=False (--no-strict)."
 
 
 def tool_miss(name: str, arguments: Any, nearest: Nearest | None) -> ReplayMiss:
@@ -32,9 +33,25 @@ def model_miss(nearest: Nearest | None, *, live: bool) -> ReplayMiss:
             "The agent made a model call that is not on the tape: no recorded call is left for it.\n"
             "To let the model go on, resume from a step with live=True."
         )
-    advice = "To give the recorded reply all the same, pass strict=False (--no-strict)."
-    advice += "" if live else " To ask the model, resume from that step with live=True."
+    advice = _LOOSELY + ("" if live else " To ask the model, resume from that step with live=True.")
     return ReplayMiss(f"The agent made a model call that is not on the tape.\n{_shown(nearest)}\n{advice}", *nearest)
+
+
+def changed_call(name: str, arguments: Any, nearest: Nearest | None) -> ReplayMiss:
+    """In a recovery."""
+    what = f"{ToolCall.parse(name, arguments)} was not run: it may be a call that has already happened."
+    advice = (
+        "Get ids, times and random values from a tool, so that they come from the tape. "
+        f"If it is safe to run, pass live_tools=[{name!r}] (--live-tool)."
+    )
+    return ReplayMiss("\n".join([what, *([_shown(nearest)] if nearest else []), advice]), *(nearest or ()))
+
+
+def changed_request(nearest: Nearest) -> ReplayMiss:
+    """In a recovery."""
+    return ReplayMiss(
+        f"The agent's request is not the one that it made before.\n{_shown(nearest)}\n{_LOOSELY}", *nearest
+    )
 
 
 def _shown(nearest: Nearest) -> str:

@@ -88,26 +88,24 @@ class Player:
             name, script, stored = span.name, self._script, as_stored(arguments)
             if made := self._asking(name, stored):
                 self._asked_for.remove(made)
-            same = self._tape.same_calls(name, stored, function, _tools_above(span))
+            same = self._tape.same_calls(name, stored, function, tools_above(span))
             step = self._claim(same, span.attributes.get(names.TOOL_CALL_ID))
             awaited = any(s.attributes.get(names.AWAITED) for s in self._tape.tools if s.name == name)
 
-            def instead(source: str, produce: Callable[[], Any], **how: Any) -> Substitute:
+            def instead(source: str, produce: Callable[[], Any]) -> Substitute:
                 span.attributes[names.SOURCE] = source
-                return Substitute(produce, awaited=awaited, **how)
+                return Substitute(produce, awaited=awaited)
 
             if step:
                 span.attributes[names.SOURCE_STEP] = step.span_id
             if edit := self._replacement(name, step):
                 value = self._values.replacement(name, edit)
-                return instead("intervention", partial(_raise_or_return, value))
+                return instead("intervention", partial(raise_or_return, value))
             if script.tools:
                 return instead("environment", partial(script.tools, name, plain(arguments)))
             if step and not has_no_end(step) and all(step is not outer for outer in self._tape.around_start):
-                error, result = self._values.error(step), self._values.result(step)
-                yielded = tuple(result) if error is not None and isinstance(result, list) else ()
-                outcome = partial(_raise, error) if error is not None else lambda: result
-                return instead("tape", outcome, delay=wait_of(step), yielded=yielded)
+                span.attributes[names.SOURCE] = "tape"
+                return self._recorded(step, awaited)
             if name in script.stubs:
                 return instead("stub", partial(_from_stub, script.stubs[name], arguments))
             if name not in script.live_tools:
@@ -115,6 +113,12 @@ class Player:
             refuse_placeholders(name, arguments)
             span.attributes[names.SOURCE] = "live"
             return None
+
+    def _recorded(self, step: Step, awaited: bool) -> Substitute:
+        error, result = self._values.error(step), self._values.result(step)
+        yielded = tuple(result) if error is not None and isinstance(result, list) else ()
+        outcome = partial(_raise, error) if error is not None else lambda: result
+        return Substitute(outcome, wait_of(step), yielded, awaited)
 
     def expects(self, name: str, arguments: Any) -> bool:
         with self._lock:
@@ -125,10 +129,14 @@ class Player:
         named = (call for call in self._asked_for if call.name == name)
         return next((c for c in named if same_value(c.arguments, {key: given.get(key) for key in c.arguments})), None)
 
-    def _claim(self, same: list[Step], call_id: str | None) -> Step | None:
+    def _claim_unused(self, same: list[Step], call_id: str | None) -> Step | None:
         unused = [step for step in same if not self._tape.is_used(step)]
         if step := next((s for s in unused if call_id and s.call_id == call_id), unused[0] if unused else None):
             self._tape.use(step)
+        return step
+
+    def _claim(self, same: list[Step], call_id: str | None) -> Step | None:
+        if step := self._claim_unused(same, call_id):
             return step
         # A live model may look something up once more than the recorded one did. A write is never taken as repeated.
         last = same[-1] if same else None
@@ -144,7 +152,7 @@ class Player:
         self.replaced += [found] if found else []
         return found
 
-    def model(self, span: Span, request: Json) -> Taped | Live:
+    def model(self, span: Span, request: Json) -> Taped | Live | None:
         if span.request is None:  # so that a call which is stopped is on record too
             span.request = request
         with self._deciding():
@@ -166,6 +174,10 @@ class Player:
                 self._taped[span.id] = Taped(response, self._values.error(step), wait_of(step))
                 return self._taped[span.id]
             span.attributes[names.SOURCE] = "live"
+        return self._ask_model(span, endpoint, request)
+
+    def _ask_model(self, span: Span, endpoint: Endpoint, request: Json) -> Taped | Live | None:
+        with self._deciding():
             sent = self._live.begin(span.id, endpoint, request)
         if self._script.model is None:
             return Live(sent, partial(self._accept, span, endpoint, sent))
@@ -179,7 +191,7 @@ class Player:
 
     def _recorded_call(self, span: Span, format_name: str, request: Json) -> Step | None:
         """The step that this call stands for, if any."""
-        tape, script, stored, above = self._tape, self._script, as_stored(request), _tools_above(span)
+        tape, script, stored, above = self._tape, self._script, as_stored(request), tools_above(span)
         step = tape.same_request(format_name, stored, above)
         if step is None:
             nearest = tape.next_request(format_name, stored, above)
@@ -238,8 +250,8 @@ class Player:
                 self.provider_error = ProviderError(message, status if isinstance(status, int) else None)
 
 
-def _tools_above(span: Span) -> tuple[str, ...]:
-    above = _tools_above(span.parent) if span.parent else ()
+def tools_above(span: Span) -> tuple[str, ...]:
+    above = tools_above(span.parent) if span.parent else ()
     inside = span.parent and span.parent.kind == "tool" and not span.parent.attributes.get(names.PASSES)
     return (*above, span.parent.name) if span.parent and inside else above
 
@@ -248,7 +260,7 @@ def _raise(error: BaseException) -> NoReturn:
     raise error
 
 
-def _raise_or_return(value: Any) -> Any:
+def raise_or_return(value: Any) -> Any:
     return _raise(value) if isinstance(value, BaseException) else value
 
 
@@ -257,4 +269,4 @@ def _from_stub(stub: Any, arguments: Any) -> Any:
         raise stub
     if callable(stub):
         return stub(**arguments) if isinstance(arguments, dict) else stub(arguments)
-    return _raise_or_return(stub)
+    return raise_or_return(stub)

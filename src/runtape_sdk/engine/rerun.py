@@ -1,12 +1,15 @@
 """The executor that runs the agent again. No tool runs unless the script names it."""
 
+import inspect
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from runtape_sdk.capture.guarding import IMPOSED, impose
 from runtape_sdk.capture.playback import REPLAYS
 from runtape_sdk.capture.recording import NO_RESULT, Span
+from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.core.data import compact
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.loaded_classes import LoadedClasses
@@ -46,25 +49,49 @@ class Played:
     notes: tuple[str, ...]
 
 
-class _Root(Span):
+class Root(Span):
     """The agent's own `trace` takes this span over. The replay alone ends it, since code may follow that block."""
 
     vacant = True
 
-    def __init__(self, name: str, store: Path, origin: Origin) -> None:
+    def __init__(self, name: str, store: Path, kept: dict[str, Any]) -> None:
+        """`kept` is metadata that the agent's own cannot replace."""
         super().__init__("agent", name, None, store)
         self._metadata: dict[str, Any] = {}
-        self._origin = origin.model_dump(mode="json")
+        self._kept = kept
 
     def set_metadata(self, metadata: dict[str, Any] | None) -> None:
         self._metadata |= metadata or {}
-        super().set_metadata(self._metadata | {ORIGIN: self._origin})
+        super().set_metadata(self._metadata | self._kept)
 
     def end(self, result: Any = NO_RESULT, error: BaseException | None = None) -> None:
         pass
 
+    def come_under_guards(self) -> None:
+        """Those of the caller, who may be replaying from within a guarded run."""
+        self.guards = outer.guards if (outer := CURRENT.get()) else None
+        impose(self, IMPOSED.get())
+
     def finish(self, result: Any, error: BaseException | None) -> None:
         super().end(result, error)
+
+
+def play_agent(
+    agent: Agent, arguments: inspect.BoundArguments, root: Root, player: Player, script: Script
+) -> tuple[Any, BaseException | None]:
+    """What the agent returned, or else NO_RESULT and what it raised."""
+    root.recording.playback = script.around(player) if script.around else player
+    value, raised = NO_RESULT, None
+    REPLAYS.append(root)
+    try:
+        value = call_agent(agent, arguments, root, player.has_stopped)
+    except BaseException as error:
+        raised = error
+        if isinstance(error, KeyboardInterrupt):
+            player.stop(error)
+    REPLAYS.remove(root)
+    player.close()
+    return value, raised
 
 
 class Rerun:
@@ -124,17 +151,7 @@ class Rerun:
         live = LiveCalls(self._run, script, edits, self._ledger)
         player = Player(script, tape, self._interception, live, classes, self._cancel)
         root = self._open_root(dict(arguments.arguments))
-        root.recording.playback = player
-        value, raised = NO_RESULT, None
-        REPLAYS.append(root)
-        try:
-            value = call_agent(self._agent, arguments, root, player.has_stopped)
-        except BaseException as error:
-            raised = error
-            if isinstance(error, KeyboardInterrupt):
-                player.stop(error)
-        REPLAYS.remove(root)
-        player.close()
+        value, raised = play_agent(self._agent, arguments, root, player, script)
         failure = player.failure or player.provider_error
         root.finish(NO_RESULT if failure else value, failure or raised)
         path = root.recording.writer.path
@@ -147,11 +164,12 @@ class Rerun:
     def _new_tape(self) -> Tape:
         return Tape(self._run, self._top, self._start if self._script.live else None)
 
-    def _open_root(self, arguments: dict[str, Any]) -> _Root:
-        root = _Root(self._top.name, self._store, self.origin)
+    def _open_root(self, arguments: dict[str, Any]) -> Root:
+        root = Root(self._top.name, self._store, {ORIGIN: self.origin.model_dump(mode="json")})
         root.attributes[names.AGENT_NAME] = self._top.name
         root.set_typed(names.ARGUMENTS, names.ARGUMENTS_SHAPE, {k: v for k, v in arguments.items() if k != "self"})
         root.set_metadata(None)
+        root.come_under_guards()
         root.write_start()
         return root
 

@@ -14,12 +14,12 @@ from runtape_sdk.core.reply import Reply, Usage
 from runtape_sdk.engine.delivery import Delivery
 from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.point import Point
-from runtape_sdk.engine.prices import Prices
 from runtape_sdk.engine.relay import Relay
 from runtape_sdk.engine.trial import Attempt, Cost
 from runtape_sdk.store.blobs import is_blob
 from runtape_sdk.store.importers.conversations import NO_MODEL
 from runtape_sdk.wire.context import Context
+from runtape_sdk.wire.prices import Prices
 
 __all__ = ["ModelLike", "Resend", "Resender"]
 

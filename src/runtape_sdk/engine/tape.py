@@ -2,14 +2,14 @@
 
 import difflib
 import hashlib
-import inspect
 import json
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
+from runtape_sdk.capture.declared import Declared
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.differences import differences
+from runtape_sdk.core.failures import Failure
 from runtape_sdk.core.matching import same_value
 from runtape_sdk.core.redaction import PLACEHOLDER, redact_text, redact_value
 from runtape_sdk.core.run import Run, Step
@@ -19,6 +19,7 @@ from runtape_sdk.store.blobs import is_blob
 
 _DELIVERY = ("stream", "stream_options")
 _COMPARED_LENGTH = 2000
+_TURNED_AWAY = (Failure.BLOCKED, Failure.INVALID_ARGUMENTS, Failure.BUDGET_EXCEEDED)  # before the tape is asked
 
 
 class Nearest(NamedTuple):
@@ -82,7 +83,8 @@ class Tape:
     def unplayed(self) -> list[Step]:
         """Calls before the start that the agent did not make. Those inside a tool were never its to make."""
         own = (s for s in (*self.models, *self.tools) if not self._tools_above.get(s.parent_id))
-        return [step for step in own if self.is_before_start(step) and not self.is_used(step)]
+        left = (step for step in own if self.is_before_start(step) and not self.is_used(step))
+        return [step for step in left if step.failure not in _TURNED_AWAY]
 
     def same_request(self, format_name: str, request: Json, tools_above: tuple[str, ...]) -> Step | None:
         wanted = _fingerprint(request)
@@ -116,15 +118,21 @@ class Tape:
         self, name: str, arguments: Any, function: Callable[..., Any] | None, tools_above: tuple[str, ...]
     ) -> list[Step]:
         """Used or not, in order. An argument that is left out has its default."""
-        defaults = _defaults(function)
+        defaults: Json = as_stored(Declared(function).defaults)
 
         def filled(given: Any) -> Any:
             return defaults | given if isinstance(given, dict) else given
 
-        named = [s for s in self.tools if s.name == name and self._tools_above[s.span_id][:-1] == tools_above]
+        named = self._calls(name, tools_above)
         # Whitespace and the spelling of a number can matter to a tool, so exact matches come first.
         exact = [step for step in named if filled(step.arguments) == filled(arguments)]
         return exact or [step for step in named if _same_arguments(filled(step.arguments), filled(arguments))]
+
+    def unused_calls(self, name: str, tools_above: tuple[str, ...]) -> list[Step]:
+        return [step for step in self._calls(name, tools_above) if not self.is_used(step)]
+
+    def _calls(self, name: str, tools_above: tuple[str, ...]) -> list[Step]:
+        return [s for s in self.tools if s.name == name and self._tools_above[s.span_id][:-1] == tools_above]
 
     def nearest_call(self, name: str, arguments: Any) -> Nearest | None:
         called = [step.name for step in self.tools]
@@ -177,10 +185,3 @@ def _comparable(request: Any) -> Json:
 
 def _fingerprint(request: Any) -> bytes:
     return hashlib.sha256(json.dumps(_comparable(request), sort_keys=True).encode()).digest()
-
-
-def _defaults(function: Callable[..., Any] | None) -> Json:
-    with suppress(TypeError, ValueError):
-        parameters = inspect.signature(function).parameters.values() if function else ()
-        return dict(as_stored({p.name: p.default for p in parameters if p.default is not p.empty}))
-    return {}

@@ -23,7 +23,11 @@ def summarise_file(path: Path) -> list[RunSummary]:
             first = _span(data.readline())
             check_version(first, path)
             roots = (line for line in islice(_lines_from_end(data), _LATE_SPANS) if _is_root(line))
-            return [_summary(first, _span(line) if (line := next(roots, None)) else None, path)]
+            root = _span(line) if (line := next(roots, None)) else None
+            last = _span(next(_lines_from_end(data))) if root and root.get("status") else root
+            if root and last and last["attributes"].get(names.RECOVERY) != root["attributes"].get(names.RECOVERY):
+                root = None  # it failed, and a recovery has taken it up again
+            return [_summary(first, root, path)]
     except (OSError, *MALFORMED):
         return [summarise(run) for run in read_file(path)]
 

@@ -38,6 +38,16 @@ AWAITED = "runtape.awaited"
 DECLARED_TOOLS = "runtape.declared_tools"
 SOURCE = "runtape.source"
 SOURCE_STEP = "runtape.source.step"
+IDEMPOTENT = "runtape.idempotent"
+RETRIES = "runtape.retries"
+FAILURE = "runtape.failure"
+POLICY = "runtape.policy"
+BUDGET = "runtape.budget"
+SPENT = "runtape.spent"
+CHECKPOINT = "runtape.checkpoint"
+RECOVERY = "runtape.recovery"
+PROCESS = "runtape.process"
+OVERLAPPED = "runtape.overlapped"
 
 OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}
 ARGUMENTS_OF = {"agent": ARGUMENTS, "tool": TOOL_ARGUMENTS}

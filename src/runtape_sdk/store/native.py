@@ -82,7 +82,9 @@ class _Trace:
         span_id = span["parentSpanId"]
         attributes[names.OPERATION] = started["operation"]
         stand_in = span | {"spanId": span_id, "parentSpanId": started.get("parent"), "endTimeUnixNano": None}
-        if span_id not in self.spans or self.spans[span_id][1]["endTimeUnixNano"] is None:
+        held = self.spans[span_id][1] if span_id in self.spans else None
+        begun_again = held and attributes.get(names.RECOVERY, 0) > held["attributes"].get(names.RECOVERY, 0)
+        if held is None or held["endTimeUnixNano"] is None or begun_again:
             self.spans[span_id] = (line, stand_in)
 
     def _with_blobs(self, value: Any, item: int | None = None) -> Any:

@@ -82,6 +82,10 @@ class Packer:
             used += numbers
         return Packed(packed, new_items, redacted or not self._redacted.isdisjoint(used))
 
+    def number_from(self, count: int) -> None:
+        """For a file that holds items already."""
+        self._count = count
+
     def forget(self) -> None:
         """Items that may not have reached the file are written again when they next occur."""
         self._numbers.clear()

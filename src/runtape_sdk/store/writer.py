@@ -1,6 +1,8 @@
 """Appends one run's spans to its file."""
 
+import os
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +20,14 @@ if TYPE_CHECKING:
 _RESOURCE = {"service.name": "runtape-sdk", "service.version": __version__, names.FORMAT: names.FORMAT_VERSION}
 
 
+def gap_mark(run_file: Path) -> Path:
+    """An empty file, which even a full disk usually has room for. It says that a step could not be written."""
+    return run_file.with_suffix(".gap")
+
+
 class RunWriter:
+    kept = True
+
     def __init__(self, path: Path) -> None:
         self.path = path
         # Re-entrant, because the garbage collector can finish an abandoned stream's span at any moment.
@@ -26,6 +35,15 @@ class RunWriter:
         self.packer = Packer(self.clean)
         self._begun = False
         self._torn = False
+        self._listed = False
+
+    def go_on(self) -> None:
+        """Append to a file that another process began, and that may end in half a line."""
+        self._begun = True
+        with self.path.open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            self._torn = file.read() != b"\n"
+        self.packer.number_from(self.path.stat().st_size)  # above any number that the file can hold
 
     def clean(self, value: Any) -> tuple[Any, bool]:
         """A JSON value with its secrets replaced and its blobs moved out, and whether it held a secret."""
@@ -50,5 +68,29 @@ class RunWriter:
                 write_private(self.path, b"\n" + line if self._torn else line, durable=durable)
             except OSError:
                 self._torn = self.path.parent.is_dir()
+                with suppress(OSError):
+                    write_private(gap_mark(self.path), b"")
                 raise
             self._begun, self._torn = True, False
+            if durable and not self._listed:
+                self._listed = True
+                _sync_folder(self.path.parent)
+
+
+class NoWriter(RunWriter):
+    """For a run that has guards and is not to be recorded: its steps are opened, and kept nowhere."""
+
+    kept = False
+
+    def clean(self, value: Any) -> tuple[Any, bool]:
+        return None, False
+
+
+def _sync_folder(folder: Path) -> None:
+    """A new file outlives a power cut only once its folder has been synced too."""
+    with suppress(OSError):  # not every system can open a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

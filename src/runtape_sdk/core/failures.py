@@ -1,0 +1,84 @@
+"""The classes of failure that the tape knows, and the errors that guards raise into an agent."""
+
+from enum import StrEnum
+from typing import ClassVar
+
+from runtape_sdk.core.errors import RuntapeError
+
+
+class Failure(StrEnum):
+    """Why a step or a run did not end well."""
+
+    BLOCKED = "blocked"
+    INVALID_ARGUMENTS = "invalid_arguments"
+    TIMEOUT = "timeout"
+    TOOL_ERROR = "tool_error"
+    BUDGET_EXCEEDED = "budget_exceeded"
+    RATE_LIMITED = "rate_limited"
+    MODEL_ERROR = "model_error"
+    AGENT_ERROR = "agent_error"
+    INTERRUPTED = "interrupted"
+    CRASHED = "crashed"
+    IN_DOUBT = "in_doubt"
+
+
+class GuardError(RuntapeError):
+    """A guard stopped a call. The agent may catch it, and tell its model."""
+
+    failure: ClassVar[Failure]
+
+
+# Not a PermissionError: HTTP clients and tools take any OSError for a passing fault, and try again.
+class Blocked(GuardError):
+    """The policy does not allow this call, or something that the call was about to do."""
+
+    failure = Failure.BLOCKED
+
+
+class InvalidArguments(GuardError, ValueError):
+    """The arguments do not fit the tool's schema, so it was not run."""
+
+    failure = Failure.INVALID_ARGUMENTS
+
+
+class ToolTimeout(GuardError, TimeoutError):
+    """The tool did not answer in time. It may still take effect."""
+
+    failure = Failure.TIMEOUT
+
+
+class BudgetExceeded(GuardError):
+    """The run has spent its budget, so this call was not made."""
+
+    failure = Failure.BUDGET_EXCEEDED
+
+
+INTERRUPTIONS = ("KeyboardInterrupt", "SystemExit", "CancelledError", "Halt")
+_OTHERWISE = {"tool": Failure.TOOL_ERROR, "model": Failure.MODEL_ERROR, "agent": Failure.AGENT_ERROR}
+
+
+def failure_of(error: BaseException, kind: str) -> Failure:
+    """The class of an error that ended a step of this kind."""
+    if not isinstance(error, Exception):
+        return Failure.INTERRUPTED
+    if guard := next((cause for cause in causes(error) if isinstance(cause, GuardError)), None):
+        return guard.failure
+    if any(vars(error).get(name) == 429 for name in ("status_code", "status", "code")):
+        return Failure.RATE_LIMITED
+    if any("Timeout" in base.__name__ for base in type(error).__mro__):  # each HTTP library has its own
+        return Failure.TIMEOUT
+    return _OTHERWISE[kind]
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error, and those that it was raised `from` or that it groups."""
+    found = [error]
+    for each in found:
+        inner = [each.__cause__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())]
+        found += [cause for cause in inner if cause is not None and all(cause is not seen for seen in found)]
+    return found
+
+
+def stored_failure(stored: object, kind: str) -> Failure:
+    """An imported or older step has no class, and a newer one may have a class that is not known here."""
+    return Failure(str(stored)) if stored in tuple(Failure) else _OTHERWISE[kind]
