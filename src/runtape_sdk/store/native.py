@@ -19,7 +19,7 @@ from runtape_sdk.wire.formats import FORMATS
 # Only in the files of imported runs.
 IMPORTED_FROM, MISSING, PROBLEMS = "runtape.imported_from", "runtape.missing", "runtape.problems"
 
-MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, RecursionError)
+MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _KINDS: dict[str, StepKind] = {"invoke_agent": "agent", "chat": "model", "execute_tool": "tool"}
 
 

@@ -101,7 +101,7 @@ def spans_in(document: Json) -> Iterator[Json]:
 
 
 def decode_attributes(attributes: list[Json]) -> Json:
-    return {item["key"]: _decode_value(item.get("value", {})) for item in attributes}
+    return {str(item["key"]): _decode_value(item.get("value", {})) for item in attributes}
 
 
 def _decode_value(value: Json) -> Any:

@@ -15,10 +15,12 @@ from runtape_sdk.wire.base import (
     Slot,
     Turn,
     description_slots,
+    field_of,
     new_id,
     objects,
     part_label,
     text_of,
+    tokens_in,
     without,
 )
 
@@ -185,18 +187,18 @@ class AnthropicMessages:
         if not isinstance(content, list | str):
             return []
         calls = tuple(_tool_call(block) for _, block in objects(content) if block.get("type") == "tool_use")
-        return [Reply(text=text_of(content), calls=calls, finish_reason=response.get("stop_reason"))]
+        return [Reply(text=text_of(content), calls=calls, finish_reason=field_of(response, "stop_reason", "") or None)]
 
     def usage(self, response: Json) -> Usage | None:
         usage = response.get("usage")
         if not isinstance(usage, dict):
             return None
-        read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
+        read, written = tokens_in(usage, "cache_read_input_tokens"), tokens_in(usage, "cache_creation_input_tokens")
         return Usage(
-            input_tokens=(usage.get("input_tokens") or 0) + read + written,
+            input_tokens=tokens_in(usage, "input_tokens") + read + written,
             cached_tokens=read,
             cache_write_tokens=written,
-            output_tokens=usage.get("output_tokens") or 0,
+            output_tokens=tokens_in(usage, "output_tokens"),
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from runtape_sdk.core.data import Json, compact
-from runtape_sdk.wire.base import objects, without, without_nulls
+from runtape_sdk.wire.base import field_of, objects, without, without_nulls
 
 _IN_FRAGMENTS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 _AT_THE_END = ("stop_reason", "stop_sequence", "stop_details")
@@ -18,9 +18,9 @@ class _Block:
 
     def add(self, delta: Json) -> None:
         if key := _IN_FRAGMENTS.get(str(delta.get("type"))):
-            self._fragments.setdefault(key, []).append(delta.get(key) or "")
+            self._fragments.setdefault(key, []).append(field_of(delta, key, ""))
         elif delta.get("type") == "citations_delta":
-            self.fields["citations"] = [*(self.fields.get("citations") or []), delta.get("citation")]
+            self.fields["citations"] = [*field_of(self.fields, "citations", []), delta.get("citation")]
         else:
             self.fields |= without(delta, "type")
 
@@ -28,7 +28,7 @@ class _Block:
         for key, fragments in self._fragments.items():
             text = "".join(fragments)
             if key != "partial_json":
-                self.fields[key] = (self.fields.get(key) or "") + text
+                self.fields[key] = field_of(self.fields, key, "") + text
             elif text:
                 self.fields["input"] = text  # arguments that were cut short stay as they came
                 with suppress(ValueError, RecursionError):
@@ -40,23 +40,23 @@ def assemble(events: Iterable[Json]) -> tuple[Json, bool]:
     message: Json = {}
     blocks: dict[int, _Block] = {}
     for event in events:
-        kind, index = event.get("type"), event.get("index", 0)
+        kind, index = event.get("type"), field_of(event, "index", 0)
         if kind == "message_start":
-            message = dict(event.get("message") or {})
+            message = dict(field_of(event, "message", {}))
         elif kind == "content_block_start":
-            blocks[index] = _Block(event.get("content_block") or {})
+            blocks[index] = _Block(field_of(event, "content_block", {}))
         elif kind == "content_block_delta" and index in blocks:
-            blocks[index].add(event.get("delta") or {})
+            blocks[index].add(field_of(event, "delta", {}))
         elif kind == "content_block_stop" and event.get("incomplete"):
             blocks.pop(index, None)
         elif kind == "message_delta":
             # Its counts are totals, and leave out those that have not changed.
-            usage = (message.get("usage") or {}) | without_nulls(event.get("usage") or {})
-            message |= without_nulls(without(event, "type", "delta") | (event.get("delta") or {})) | {"usage": usage}
+            usage = field_of(message, "usage", {}) | without_nulls(field_of(event, "usage", {}))
+            message |= without_nulls(without(event, "type", "delta") | field_of(event, "delta", {})) | {"usage": usage}
         elif kind == "error":
             message["error"] = event.get("error")
     if blocks:
-        message["content"] = [*(message.get("content") or []), *(block.done() for block in blocks.values())]
+        message["content"] = [*field_of(message, "content", []), *(block.done() for block in blocks.values())]
     return message, bool(message.get("stop_reason"))
 
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from runtape_sdk.core.data import Json, JsonPath
 from runtape_sdk.core.reply import Reply, ToolCall, Usage
+
+T = TypeVar("T", str, int, Json, list[Any])
 
 Role = Literal["system", "user", "assistant", "arguments", "result", "description"]
 
@@ -112,6 +114,18 @@ class WireFormat(Protocol):
 def objects(value: Any) -> list[tuple[int, Json]]:
     """The objects in a list, with their positions. Anything else in it, or in its place, is passed over."""
     return [(i, item) for i, item in enumerate(value) if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def field_of(holder: Json, key: str, otherwise: T) -> T:
+    """A field, if it has the type of `otherwise`. Gateways and logs put all sorts of things where the API has one."""
+    value: Any = holder.get(key)
+    return value if isinstance(value, type(otherwise)) else otherwise
+
+
+def tokens_in(usage: Json, key: str) -> int:
+    """Some servers write a count as a fraction or as text."""
+    whole = str(usage.get(key)).partition(".")[0]
+    return int(whole) if whole.isdecimal() and len(whole) < 16 else 0
 
 
 def text_of(content: Any) -> str:

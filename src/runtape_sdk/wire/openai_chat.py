@@ -12,10 +12,12 @@ from runtape_sdk.wire.base import (
     Slot,
     Turn,
     description_slots,
+    field_of,
     new_id,
     objects,
     part_label,
     text_of,
+    tokens_in,
 )
 from runtape_sdk.wire.openai_chat_stream import assemble, chunks
 
@@ -146,7 +148,7 @@ class OpenAIChat:
 
     def replies(self, response: Json) -> list[Reply]:
         choices = [choice for _, choice in objects(response.get("choices")) if isinstance(choice.get("message"), dict)]
-        return [self.reply(choice["message"], choice.get("finish_reason")) for choice in choices]
+        return [self.reply(choice["message"], field_of(choice, "finish_reason", "") or None) for choice in choices]
 
     def reply(self, message: Json, finish_reason: str | None = None) -> Reply:
         calls = [call for _, call in objects(message.get("tool_calls"))]
@@ -159,12 +161,12 @@ class OpenAIChat:
         usage = response.get("usage")
         if not isinstance(usage, dict):
             return None
-        details = usage.get("prompt_tokens_details") or {}
+        details = field_of(usage, "prompt_tokens_details", {})
         return Usage(
-            input_tokens=usage.get("prompt_tokens") or 0,
-            cached_tokens=details.get("cached_tokens") or 0,
-            cache_write_tokens=details.get("cache_write_tokens") or 0,
-            output_tokens=usage.get("completion_tokens") or 0,
+            input_tokens=tokens_in(usage, "prompt_tokens"),
+            cached_tokens=tokens_in(details, "cached_tokens"),
+            cache_write_tokens=tokens_in(details, "cache_write_tokens"),
+            output_tokens=tokens_in(usage, "completion_tokens"),
         )
 
 

@@ -16,10 +16,12 @@ from runtape_sdk.wire.base import (
     Slot,
     Turn,
     description_slots,
+    field_of,
     new_id,
     objects,
     part_label,
     text_of,
+    tokens_in,
     without,
 )
 
@@ -81,12 +83,13 @@ class OpenAIResponses:
 
     def exchanges(self, request: Json) -> list[Exchange]:
         found = []
-        waiting: dict[Any, tuple[ToolCall, JsonPath]] = {}
+        waiting: dict[str, tuple[ToolCall, JsonPath]] = {}
         for i, item in objects(request.get("input")):
-            if item.get("type") in _ARGUMENTS:
-                waiting[item.get("call_id")] = (_tool_call(item), ("input", i))
-            elif item.get("type") in _RESULTS and item.get("call_id") in waiting:
-                found.append(Exchange(*waiting.pop(item.get("call_id")), ("input", i)))
+            kind, call_id = str(item.get("type")), str(item.get("call_id"))
+            if kind in _ARGUMENTS:
+                waiting[call_id] = (_tool_call(item), ("input", i))
+            elif kind in _RESULTS and call_id in waiting:
+                found.append(Exchange(*waiting.pop(call_id), ("input", i)))
         return found
 
     def without_exchanges(self, request: Json, exchanges: Sequence[Exchange]) -> Json:
@@ -174,29 +177,29 @@ class OpenAIResponses:
         }
 
     def replies(self, response: Json) -> list[Reply]:
-        output, status = response.get("output"), response.get("status")
+        output, status = response.get("output"), field_of(response, "status", "")
         if not isinstance(output, list) or (not output and status in (*stream.UNFINISHED, "failed", "cancelled")):
             return []
         texts, calls = [], []
         for _, item in objects(output):
-            if item.get("type") in _ARGUMENTS or item.get("type") in _ACTIONS:
+            if str(item.get("type")) in (*_ARGUMENTS, *_ACTIONS):
                 calls.append(_tool_call(item))
             elif item.get("type", "message") == "message":
                 refusals = (str(part.get("refusal") or "") for _, part in objects(item.get("content")))
                 texts.append(text_of(item.get("content")) or "".join(refusals))
-        reason = (response.get("incomplete_details") or {}).get("reason") or status
+        reason = field_of(field_of(response, "incomplete_details", {}), "reason", "") or status or None
         return [Reply(text="".join(texts), calls=tuple(calls), finish_reason=reason)]
 
     def usage(self, response: Json) -> Usage | None:
         usage = response.get("usage")
         if not isinstance(usage, dict):
             return None
-        details = usage.get("input_tokens_details") or {}
+        details = field_of(usage, "input_tokens_details", {})
         return Usage(
-            input_tokens=usage.get("input_tokens") or 0,
-            cached_tokens=details.get("cached_tokens") or 0,
-            cache_write_tokens=details.get("cache_write_tokens") or 0,
-            output_tokens=usage.get("output_tokens") or 0,
+            input_tokens=tokens_in(usage, "input_tokens"),
+            cached_tokens=tokens_in(details, "cached_tokens"),
+            cache_write_tokens=tokens_in(details, "cache_write_tokens"),
+            output_tokens=tokens_in(usage, "output_tokens"),
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.wire.base import objects, without
+from runtape_sdk.wire.base import field_of, objects, without
 
 UNFINISHED = ("queued", "in_progress")
 _CALL_FIELDS = {"function_call": "arguments", "custom_tool_call": "input"}
@@ -18,7 +18,7 @@ def assemble(events: Iterable[Json]) -> tuple[Json, bool]:
     items: dict[int, Json] = {}
     unfinished: dict[int, list[str]] = {}
     for event in events:
-        kind, index = event.get("type"), event.get("output_index", 0)
+        kind, index = field_of(event, "type", ""), field_of(event, "output_index", 0)
         if isinstance(event.get("response"), dict):
             response = dict(event["response"])
         elif kind == "response.output_item.added" and isinstance(event.get("item"), dict):
@@ -27,18 +27,16 @@ def assemble(events: Iterable[Json]) -> tuple[Json, bool]:
             items[index] = event["item"]
             unfinished.pop(index, None)
         elif kind in _DELTA_EVENTS and index in unfinished:
-            unfinished[index].append(event.get("delta") or "")
+            unfinished[index].append(field_of(event, "delta", ""))
         elif kind == "error":
             response["error"] = event.get("error") or without(event, "type", "sequence_number")
     for index, fragments in unfinished.items():
         items[index] = _so_far(items[index], "".join(fragments))
     # The last event may leave out the items, or their encrypted reasoning.
     if final := objects(response.get("output")):
-        secrets = {
-            item.get("id"): item["encrypted_content"] for item in items.values() if item.get("encrypted_content")
-        }
+        secrets = {str(item.get("id")): item.get("encrypted_content") for item in items.values()}
         response["output"] = [
-            item | {"encrypted_content": secrets[item.get("id")]} if item.get("id") in secrets else item
+            item | {"encrypted_content": secret} if (secret := secrets.get(str(item.get("id")))) else item
             for _, item in final
         ]
     elif items:
@@ -47,7 +45,7 @@ def assemble(events: Iterable[Json]) -> tuple[Json, bool]:
 
 
 def _so_far(item: Json, text: str) -> Json:
-    if text and item.get("type") in _CALL_FIELDS:
+    if text and str(item.get("type")) in _CALL_FIELDS:
         return item | {_CALL_FIELDS[item["type"]]: text}
     return item | {"content": [{"type": "output_text", "text": text, "annotations": []}]} if text else item
 

@@ -59,7 +59,7 @@ def read_spans(documents: Sequence[Document], problems: list[str]) -> list[Span]
             elif _is_span(raw):
                 try:
                     spans.append(_span(raw, line, gap, beside))
-                except (*MALFORMED, OverflowError) as error:
+                except MALFORMED as error:
                     problems.append(f"line {line} holds a damaged span ({type(error).__name__}: {error})")
                     gap = line
             elif not (isinstance(raw, dict) and raw.keys() & _OTHER_SIGNALS):
@@ -114,7 +114,7 @@ def _first(holder: Json, *keys: str) -> Any:
 
 def _attributes(holder: Json) -> Json:
     attributes = holder.get("attributes") or {}
-    return decode_attributes(attributes) if isinstance(attributes, list) else dict(attributes)
+    return decode_attributes(attributes) if isinstance(attributes, list) else {str(k): v for k, v in attributes.items()}
 
 
 def _id(value: Any, digits: int) -> str:

@@ -1,0 +1,64 @@
+"""What must hold of each parser on any bytes. `benchmarks/fuzz.py` searches for inputs on which it does not."""
+
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import runtape_sdk as runtape
+from runtape_sdk.core.interventions import Remove
+from runtape_sdk.wire import aws_frames, sse
+from runtape_sdk.wire.context import Context
+from runtape_sdk.wire.formats import FORMATS
+from runtape_sdk.wire.openai_chat import OPENAI_CHAT
+
+
+def streams(data):
+    """Each format makes a response of any stream, and that response can be read and stored."""
+    bodies = [data, b"".join(b"data: %b\n\n" % line for line in data.splitlines())]
+    for events in [*map(sse.json_events, bodies), aws_frames.json_events(data)]:
+        text = json.dumps(list(events))
+        for wire in FORMATS.values():
+            response, _ = wire.assemble(json.loads(text))
+            json.dumps(response)
+            usage = wire.usage(response)
+            assert usage is None or usage.tokens >= 0
+            for reply in wire.replies(response):
+                str(reply)
+
+
+def files(data):
+    """A file loads or is refused in words. So does each model call in it."""
+    with tempfile.TemporaryDirectory() as folder, suppress(runtape.RuntapeError):
+        path = Path(folder) / "log"
+        path.write_bytes(data)
+        for run in runtape.runs(path):
+            str(run)
+            for step in run.steps:
+                with suppress(runtape.RuntapeError):
+                    point = runtape.replay(step)
+                    assert all(isinstance(piece.text, str) for piece in point.pieces)
+
+
+def pieces(data):
+    """Any text divides into pieces, each of which can be removed, and JSON stays JSON."""
+    text = data.decode(errors="surrogateescape")
+    request = {"messages": [{"role": "user", "content": text}]}
+    context = Context(OPENAI_CHAT, request)
+    assert context.edit([]) == request
+    for node in list(context.nodes())[:40]:
+        context.piece(node)
+        left = context.edit([Remove(pieces=[context.id_of(node)])])["messages"][0]["content"]
+        assert (left.strip() and left != text) or text.strip() in ("(empty)", "{}", "[]")
+        if _is_json(text) and node is not context.roots[0]:
+            assert _is_json(left) or left == "(empty)"
+
+
+def _is_json(text):
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
+
+
+TARGETS = {"streams": streams, "files": files, "pieces": pieces}
