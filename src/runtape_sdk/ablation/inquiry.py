@@ -22,8 +22,10 @@ _ARMS_A_ROUND = 4
 _WORTH_A_HEARING = 0.8
 _STILL_WORTH_HEARING = 0.25
 _COMPLETE = 0.9
+_PARTNER_WEIGHT = 2
+"""A partner that is needed as well costs few samples to rule out, so the doubt about one counts extra."""
 _WORTH_ACQUITTING = 0.5
-_NOTHING_HIDDEN = 0.85
+_NOTHING_HIDDEN = 0.92
 _SURELY_DRIFT = 0.85
 _DRIFT_FACTOR = math.log(50)
 _PATIENCE = 30
@@ -99,6 +101,7 @@ class Inquiry:
         """A convicted piece may have a partner. The search for one ends when none is likely, or it takes too long."""
         waited = self._bad_replies() - self._bad_at_ruling
         if self.court.has_convicted(leader):
+            chance -= _PARTNER_WEIGHT * self.belief.chance_of_a_partner(leader)
             return chance >= _COMPLETE - 0.5 * waited / _PATIENCE
         return waited >= _PATIENCE * (2 if self.court.has_opened(leader) else 1) or self.belief.no_cause > 0.5
 

@@ -34,6 +34,9 @@ class Belief:
     def leading(self, most: int) -> list[tuple[Explanation, float]]:
         return [(explanation, chance * (1 - self.only_drift)) for explanation, chance in self._posterior.ranked(most)]
 
+    def chance_of_a_partner(self, explanation: Explanation) -> float:
+        return self._posterior.chance_of_more_than(len(explanation.parts))
+
     def involvement(self) -> Array:
         return self._posterior.involvement()
 

@@ -129,6 +129,11 @@ class Posterior:
             self.weights[same & ((self.explanations.rules == Rule.ALL) == (explanation.rule == Rule.ALL))].sum()
         )
 
+    def chance_of_more_than(self, size: int) -> float:
+        """That the cause is more parts than this, all of which are needed."""
+        is_larger = (self.explanations.parts >= 0).sum(axis=1) > size
+        return float(self.weights[is_larger & (self.explanations.rules == Rule.ALL)].sum())
+
     def ranked(self, most: int) -> list[tuple[Explanation, float]]:
         """The likeliest explanations other than "no cause"."""
         found: dict[tuple[bool, tuple[int, ...]], Explanation] = {}
