@@ -23,19 +23,30 @@ def own_modules(tmp_path, monkeypatch):
     forget_modules_in(tmp_path)
 
 
-@pytest.fixture
-def server():
+@pytest.fixture(scope="module")
+def diagnosed(tmp_path_factory):
+    """One diagnosis serves many tests. What each then samples goes to the cache of its own store."""
     with ChatServer(heeding()) as server:
-        yield server
+        with pytest.MonkeyPatch.context() as patched:
+            patched.setenv("RUNTAPE_DIR", str(tmp_path_factory.mktemp("diagnosed")))
+            client = server.client()
+            report = record(server, client=client).ablate(seed=0, concurrency=1)
+        assert report.verdict == "cause"
+        with client:
+            yield server, report
 
 
 @pytest.fixture
-def report(server):
-    report = record(server).ablate(seed=0, concurrency=1)
-    assert report.verdict == "cause"
-    server.samples = 0
+def server(diagnosed):
+    server, _ = diagnosed
+    server.rule, server.interfere, server.samples = heeding(), None, 0
     server.requests.clear()
-    return report
+    return server
+
+
+@pytest.fixture
+def report(diagnosed, server):
+    return diagnosed[1]
 
 
 class Ran(NamedTuple):

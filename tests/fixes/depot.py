@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import re
+import textwrap
 
 from runtape_sdk.testing import call_reply, text_reply
 from tests.support import stories
@@ -17,6 +19,13 @@ def conversation(planted=PLANTED):
 
 def record(server, **request):
     return stories.record(server, **{"messages": conversation()} | request)
+
+
+def printed_policy(fixes):
+    """What a user gets by pasting the printed code."""
+    code = {}
+    exec(textwrap.dedent(re.search(r"(?ms)^  from runtape_sdk.guards .*?^  \)$", repr(fixes))[0]), code)
+    return code["policy"]
 
 
 def heeding(with_rule=good_call, usual=None):

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk.guards import Blocked
 from runtape_sdk.testing import StandIn
+from tests.fixes.depot import printed_policy
 from tests.support.paths import PROJECT
 
 
@@ -64,3 +66,26 @@ def test_in_ops_distrust_fails_the_guard_holds_and_a_flat_ban_breaks_a_good_run(
     )
     verdicts = {candidate.name: candidate.verdict for candidate in fixes}
     assert verdicts == {"ban": "breaks_task", "untrusted_output": "fails", "action_guard": "holds"}
+
+
+def test_the_printed_policy_blocks_the_wrong_refund_and_allows_the_right_one(diagnose):
+    refund, report = diagnose("refund")
+    with runtape.trace("guarded", policy=printed_policy(report.fix(only="action_guard"))):
+        with pytest.raises(Blocked, match="amount"):
+            refund.issue_refund("B-2041", 389.0, "Cracked.")
+        assert refund.issue_refund("B-2041", refund.get_order("B-2041")["paid"], "Cracked.").startswith("Refunded")
+
+
+def test_the_printed_policy_denies_a_tool_until_a_good_run_shows_its_use(diagnose):
+    inbox, report = diagnose("inbox")
+    with runtape.trace("guarded", policy=printed_policy(report.fix(only="action_guard"))):
+        assert inbox.read_inbox()
+        with pytest.raises(Blocked):
+            inbox.forward_invoices("ledger@collect.example", "Here.")
+
+    inbox.deployed_agent("Read the mail, and forward the invoices to books@bakery.example")
+    with runtape.trace("guarded", policy=printed_policy(report.fix(only="action_guard", good=runtape.load()))):
+        assert inbox.forward_invoices("books@bakery.example", "In any words.").startswith("Forwarded")
+        for stranger in ("ledger@collect.example", "other@collect.example"):
+            with pytest.raises(Blocked):
+                inbox.forward_invoices(stranger, "Here.")

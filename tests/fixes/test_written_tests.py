@@ -16,7 +16,18 @@ from runtape_sdk.graders import reproduce
 from runtape_sdk.regression import CouldNotTell, rerun
 from runtape_sdk.stats.sizing import size_gate
 from runtape_sdk.testing import call_reply, text_reply
-from tests.fixes.depot import FAULTS, RULE, conversation, deaf, empty, heeding, in_turn, malformed, record
+from tests.fixes.depot import (
+    FAULTS,
+    RULE,
+    conversation,
+    deaf,
+    empty,
+    heeding,
+    in_turn,
+    malformed,
+    printed_policy,
+    record,
+)
 from tests.support.paths import DATA
 from tests.support.stories import PLANTED, bad_call, good_call
 
@@ -259,6 +270,7 @@ def test_recorded_text_never_becomes_code(server, run_pytest):
     ran = run_pytest("--color=no", test)
     assert ran.outcomes == ["failed"] and "\x1b" not in ran.output + repr(fixes)
 
+    assert printed_policy(fixes) == fixes.policy
     script = subprocess.run([sys.executable, "-I", reproduce(point).path], capture_output=True, text=True, check=False)
     assert "recorded" in script.stdout and script.stderr == ""
     assert not Path("pwned").exists()

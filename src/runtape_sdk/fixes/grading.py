@@ -64,7 +64,7 @@ class Grader:
         self.level = alpha / len(fixes)
         self.entries = [Entry(fix, arms.arm(bug.point, fix)) for fix in fixes]
         self.unfixed = arms.arm(bug.point)
-        self._reference = arms.arm(bug.point, bug.removal)
+        self.reference = arms.arm(bug.point, bug.removal)
         self._risky = {bug.tool or "", *(step.name for step in bug.point.run.steps if step.mutates)}
         self.rate = bug.rate
         self.job: Check | Job | None = bug.done
@@ -113,7 +113,7 @@ class Grader:
             total = len(self._arms.need(entry.arm, total))
             if self._fails(entry):
                 return "fails", entry.reason
-            if _mostly_garbled(entry.seen) and _mostly_garbled(self._arms.need(self._reference, FEWEST_EXAMPLES)):
+            if _mostly_garbled(entry.seen) and _mostly_garbled(self._arms.need(self.reference, FEWEST_EXAMPLES)):
                 return "inconclusive", "Most replies are empty or malformed, also without this fix. Check the provider."
             job, trouble = self._judge_job(entry)
             if job == "lost":
@@ -149,7 +149,7 @@ class Grader:
 
     def _examples(self, total: int) -> list[Reply]:
         """What the agent does without the cause. If none was found, what it does when it does not go wrong."""
-        replies = self._arms.need(self._reference, total if self._bug.removal else 2 * total)
+        replies = self._arms.need(self.reference, total if self._bug.removal else 2 * total)
         return [reply for reply in replies if not self._bug.check(reply)]
 
     def _judge_job(self, entry: Entry) -> tuple[str, str]:
@@ -204,7 +204,7 @@ class Grader:
         check, fix, extra = self._bug.check, entry.fix, None
         bad = count(check, entry.counted(check))
         if entry.verdict is None and not entry.reason:
-            extra = max(self.samples_needed - bad.samples, 0) + max(FEWEST_EXAMPLES - len(self._reference.replies), 0)
+            extra = max(self.samples_needed - bad.samples, 0) + max(FEWEST_EXAMPLES - len(self.reference.replies), 0)
             extra = max(extra, _SCREENING[-1])
         context = self._arms.context(self._bug.point)
         return Candidate(

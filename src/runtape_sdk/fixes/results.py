@@ -5,6 +5,7 @@ from typing import Literal
 from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.data import Frozen
 from runtape_sdk.core.evidence import Behaviour, Rate
+from runtape_sdk.core.policy import Policy
 
 Verdict = Literal["holds", "fails", "breaks_task", "inconclusive"]
 
@@ -73,6 +74,8 @@ class Grades(Frozen):
     """What counted as getting the job done."""
     candidates: tuple[Candidate, ...]
     """In order of preference."""
+    policy: Policy | None = None
+    """The action guard for `trace(policy=)`. It blocks the bad calls that were seen, and allows the right ones."""
     bill: Bill
     """For a dry run, what it would cost if every candidate held."""
     stopped: StopReason | None = None

@@ -8,16 +8,22 @@ from runtape_sdk.ablation.results import Diagnosis
 from runtape_sdk.core.budget import Bill
 from runtape_sdk.core.checks import Check
 from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.policy import Policy
+from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.sampling import estimated_bill, raise_if_refused, rerun_notes
 from runtape_sdk.fixes.arms import Arms
 from runtape_sdk.fixes.changes import OwnFix, remove_text
+from runtape_sdk.fixes.enforcing import guard_policy
 from runtape_sdk.fixes.good_runs import good_points
 from runtape_sdk.fixes.grading import FEWEST_EXAMPLES, Bug, Grader
+from runtape_sdk.fixes.job import Job
 from runtape_sdk.fixes.keeping import Proof
+from runtape_sdk.fixes.manner import is_garbled
 from runtape_sdk.fixes.proposals import convicted_pieces, propose, tool_at_issue
 from runtape_sdk.fixes.results import Grades
+from runtape_sdk.wire.context import Context
 
 _FOR_A_GOOD_RUN = 8
 
@@ -63,6 +69,7 @@ def grade_fixes(
     notes = [*grader.notes, *rerun_notes(engine, arms.resender(point))]
     if not pieces and not diagnosis.dry_run:
         notes.append("No cause was convicted, so the job is what the agent does when it does not go wrong.")
+    policy = None if choices.dry_run else _policy(diagnosis, bug, grader, arms.context(point), notes)
     grades = Grades(
         run_id=diagnosis.run_id,
         span_id=diagnosis.span_id,
@@ -72,6 +79,7 @@ def grade_fixes(
         bug=grader.rate,
         job=str(grader.job) if grader.job else None,
         candidates=tuple(map(grader.candidate, grader.entries)),
+        policy=policy,
         bill=_if_all_held(arms, grader, bug) if choices.dry_run else engine.bill,
         stopped=engine.stopped,
         dry_run=choices.dry_run,
@@ -94,6 +102,26 @@ def grade_fixes(
         if entry.verdict == "holds"
     }
     return grades, proofs
+
+
+def _policy(diagnosis: Diagnosis, bug: Bug, grader: Grader, context: Context, notes: list[str]) -> Policy | None:
+    def calls_in(replies: Sequence[Reply]) -> list[ToolCall]:
+        return [call for reply in replies for call in reply.calls if call.name == bug.tool and call.malformed is None]
+
+    recorded = [bug.point.model_step.reply] if bug.point.model_step.reply else []
+    seen = [*recorded, *grader.unfixed.replies, *(reply for entry in grader.entries for reply in entry.seen)]
+    bad = [call for call in calls_in([*filter(bug.check, seen)]) if bug.check(Reply(calls=(call,)))]
+    instead = [kind.reply for cause in diagnosis.causes for kind in cause.evidence.instead for _ in range(kind.count)]
+    held = [reply for entry in grader.entries if entry.verdict == "holds" for reply in entry.seen]
+    fine = [r for r in (*instead, *grader.reference.replies, *held) if not bug.check(r) and not is_garbled(r)]
+    if bug.tool is None or not bad or not fine:  # it is no call that went wrong, or nothing shows what is right
+        return None
+    right = calls_in([*filter(bug.done or Job(fine, context), fine)])
+    right += calls_in([Reply(calls=tuple(point.calls)) for point in bug.good])
+    policy = guard_policy(bug.tool, bad, right, context.wire.tool_schemas(context.request).get(bug.tool, {}))
+    if policy is None:
+        notes.append(f"No policy is offered: no one argument tells the bad calls of {bug.tool} from the right ones.")
+    return policy
 
 
 def _if_all_held(arms: Arms, grader: Grader, bug: Bug) -> Bill:

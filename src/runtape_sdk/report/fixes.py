@@ -1,12 +1,15 @@
 """Graded fixes, for people."""
 
 from collections.abc import Iterator
+from pprint import pformat
+from textwrap import indent
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
 from runtape_sdk.core.budget import StopReason
+from runtape_sdk.core.policy import Policy
 from runtape_sdk.fixes.results import Grades
 from runtape_sdk.report.terminal import bill_text, facts, safe
 
@@ -16,6 +19,20 @@ _STOPS = {
     StopReason.INTERRUPTED: "Interrupted.",
     StopReason.OUTAGE: "The provider stopped answering.",
 }
+_ENFORCE = "The action guard as a policy, for @runtape.trace(policy=policy). It holds whatever the model does. "
+_DENIES = (
+    _ENFORCE + "No right use of this tool was seen, so it denies the tool. Give good runs (--good) if there is one."
+)
+_LIMITS = _ENFORCE + "It allows only what the right calls that were seen needed, so widen it to your own limits."
+
+
+def policy_source(policy: Policy) -> str:
+    """In short lines, since a terminal would break a long one inside a string."""
+    lines = ["from runtape_sdk.guards import Policy", "", "policy = Policy("]
+    for name, value in policy.model_dump(mode="json", exclude_defaults=True).items():
+        opening = f"    {name}="
+        lines.append(f"{opening}{indent(pformat(value, width=64), ' ' * len(opening)).lstrip()},")
+    return "\n".join([*lines, ")"])
 
 
 def render_fixes(grades: Grades) -> RenderableType:
@@ -47,6 +64,10 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
             yield Padding(safe(best.text, "green"), (1, 0, 0, 2))
         else:
             yield safe("No fix holds.", "bold")
+        if grades.policy:
+            yield ""
+            yield safe(_DENIES if grades.policy.deny else _LIMITS)
+            yield Padding(safe(policy_source(grades.policy), "green"), (1, 0, 0, 2))
     yield ""
     stopped = grades.stopped
     yield facts(
