@@ -14,10 +14,11 @@ from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.interventions import SetOption
 from runtape_sdk.core.resumed import Resumed
 from runtape_sdk.core.run import Run
-from runtape_sdk.core.run_interventions import ReplaceResult, RunEdit, SetPrompt
+from runtape_sdk.core.run_interventions import Fault, ReplaceResult, RunEdit, SetPrompt
 from runtape_sdk.engine.agent_call import CALLERS_LOOP, Agent
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import Progress
+from runtape_sdk.engine.faults import Injector
 from runtape_sdk.engine.live_calls import own_name
 from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.resuming import resume_run
@@ -97,8 +98,9 @@ class Resuming(AtPoint):
             formats = (step.endpoint.format for step in reversed(run.steps) if step.endpoint)
             model = own_name(own, next(formats, "openai.chat"))
         edits = [*_read(interventions), *_short_forms(run, results or {}, prompt, model)]
-        if not live and not all(isinstance(edit, ReplaceResult) for edit in edits):
+        if not live and not all(isinstance(edit, ReplaceResult | Fault) for edit in edits):
             raise BadOption("With live=False no request is sent, so another prompt or model would change nothing.")
+        faults = [edit for edit in edits if isinstance(edit, Fault)]
         script = Script(
             start=self._point.step,
             live=live,
@@ -109,6 +111,7 @@ class Resuming(AtPoint):
             stubs=stubs or {},
             live_tools=named,
             allow_hosted_tools=allow_hosted_tools,
+            around=Injector(faults).around if faults else None,
         )
         # A live agent may never stop, so there is always a limit.
         usual = 2 * sum(step.kind == "model" for step in run.steps) + _SPARE_SAMPLES

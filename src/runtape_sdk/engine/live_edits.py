@@ -5,7 +5,7 @@ from typing import Any
 
 from runtape_sdk.core.data import Json, JsonPath, get_at, shorten, with_changes
 from runtape_sdk.core.interventions import AddRule, Piece, Remove, Replace, RequestEdit, SetOption
-from runtape_sdk.core.run_interventions import ReplaceResult, RunEdit, SetPrompt
+from runtape_sdk.core.run_interventions import Fault, ReplaceResult, RunEdit, SetPrompt
 from runtape_sdk.engine.point import Point
 from runtape_sdk.wire.base import WireFormat
 from runtape_sdk.wire.context import Context
@@ -14,7 +14,7 @@ from runtape_sdk.wire.context import Context
 class LiveEdits:
     def __init__(self, interventions: Sequence[RunEdit], point: Point) -> None:
         """A piece is named by its id in the request at `point`, and is known in later requests by its text."""
-        self._edits = [edit for edit in interventions if not isinstance(edit, ReplaceResult)]
+        self._edits = [edit for edit in interventions if not isinstance(edit, ReplaceResult | Fault)]
         self._pieces: list[tuple[Piece, str | None]] = []
         self._found: set[str] = set()
         named: list[tuple[str, str | None]] = []

@@ -62,7 +62,8 @@ class OwnModel:
             shown = shorten(redact_text(repr(answer)), 120)
             raise BadOption(f"The model {self.name} must return {_FORMS}, not {shown}.")
         usage = source.usage(response)
-        return self._wire.response_for(replies[0], self.name) | ({"usage": _counts(usage, self._wire)} if usage else {})
+        counts = {"usage": usage_fields(usage, self._wire)} if usage else {}
+        return self._wire.response_for(replies[0], self.name) | counts
 
 
 def drive(model: object, wire: WireFormat) -> OwnModel:
@@ -110,11 +111,14 @@ def _recognise(answer: Any) -> tuple[WireFormat | None, Json]:
     return None, {}
 
 
-def _counts(usage: Usage, wire: WireFormat) -> Json:
+def usage_fields(usage: Usage, wire: WireFormat) -> Json:
     if wire is OPENAI_CHAT:
         return {
             "prompt_tokens": usage.input_tokens,
             "completion_tokens": usage.output_tokens,
             "total_tokens": usage.tokens,
         }
-    return {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    counts: Json = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
+    if wire is OPENAI_RESPONSES:
+        counts["total_tokens"] = usage.tokens
+    return counts

@@ -1,8 +1,8 @@
 """What a suite gives. Only the fields named `seconds` differ between two runs of an offline suite."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import computed_field
+from pydantic import computed_field, model_validator
 
 from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.data import Frozen
@@ -112,6 +112,8 @@ class Comparison(Frozen):
     cost_margin: float
     latency_margin: float | None = None
     alpha: float
+    updated: bool = False
+    """The results have become the baseline, so the changes are accepted."""
     notes: tuple[str, ...] = ()
 
 
@@ -126,16 +128,28 @@ class SuiteResult(Frozen):
     stopped: StopReason | None = None
     dry_run: bool = False
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_verdict(cls, given: Any) -> Any:
+        """It is written for other programs to read, and is worked out again here."""
+        return {key: value for key, value in given.items() if key != "verdict"} if isinstance(given, dict) else given
+
     def problems(self, task: str) -> list[str]:
         """Why this task fails the gate. Against a baseline, a failure that the baseline has too is no problem."""
         if self.comparison:
-            return [str(change) for change in self.comparison.changes if change.task == task and change.fails]
+            changes = () if self.comparison.updated else self.comparison.changes
+            return [str(change) for change in changes if change.task == task and change.fails]
         failed = (each for each in self.tasks if each.name == task and each.status == "failed")
         return [f"{each.name}: failed ({each.failure_class})" for each in failed]
 
     def doubts(self, task: str) -> list[str]:
         """What could not be told of this task."""
-        return [each.detail for each in self.tasks if each.name == task and each.status == "unknown"]
+        found = []
+        for each in (each for each in self.tasks if each.name == task):
+            cells = each.sweep.cells.items() if each.sweep else ()
+            found += [each.detail] if each.status == "unknown" else []
+            found += [f"{name}: {cell.detail}" for name, cell in cells if cell.status == "unknown"]
+        return found
 
     @property
     def names(self) -> list[str]:

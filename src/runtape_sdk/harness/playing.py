@@ -1,0 +1,107 @@
+"""A task's agent in its world, as a replay: of its tape, or of a run that has no steps yet."""
+
+import inspect
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from runtape_sdk.capture.guarding import guarded
+from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.policy import Policy
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.engine.faults import Injector, Mortal, Tally
+from runtape_sdk.engine.ledger import Ledger
+from runtape_sdk.engine.recovering import Recovery
+from runtape_sdk.engine.rerun import Played, Rerun
+from runtape_sdk.engine.script import Script
+from runtape_sdk.harness.scripts import FreeLedger, Scripted
+from runtape_sdk.harness.sweeping import first_struck
+from runtape_sdk.harness.tasks import Live, Recorded, Task, live_of
+from runtape_sdk.store import names
+
+_MOST_SCRIPTED_REPLIES = 200
+
+
+class _EveryTool(Collection[str]):
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 1
+
+
+class Stage:
+    def __init__(self, task: Task, world: Any, ledger: Ledger, repeat: int) -> None:
+        self._task, self._repeat = task, repeat
+        self._args = _arguments(task, task.input(world) if callable(task.input) else task.input)
+        self._policy = task.policy(world) if callable(task.policy) else task.policy
+        if task.policy is not None and not isinstance(self._policy, Policy):  # or nothing would be blocked
+            raise BadOption(f"Task {task.name}: its policy function must return a Policy, not {self._policy!r:.80}.")
+        own = (task.budget.steps or 0, task.budget.samples or 0) if task.budget else ()
+        self.ledger = ledger if live_of(task) else FreeLedger(max([_MOST_SCRIPTED_REPLIES, *(n + 1 for n in own)]))
+
+    def play(self, mortal: Mortal | None = None) -> tuple[Played, Tally]:
+        task, model = self._task, self._task.model
+        script, injector = self._script(mortal, None)
+        if isinstance(model, Recorded):
+            run = _with_tools_unplayed(_tape(model), script.live_tools)
+            start = first_struck(run, task.faults) if model.then else None
+            script = replace(script, start=start, live=start is not None, strict=model.strict, stubs=model.stubs)
+        else:
+            name = str(getattr(task.agent, "__name__", task.name))
+            run = Run(id="", name=name, steps=(Step(span_id="", kind="agent", name=name),))
+        with guarded(self._policy, task.budget):
+            return Rerun(run, task.agent, script, self.ledger).play(), injector.tally
+
+    def recover(self, killed: Run, earlier: Tally, mortal: Mortal) -> tuple[Played, Tally]:
+        script, injector = self._script(mortal, earlier, given=len(_replies(killed)))
+        with guarded(self._policy, self._task.budget):
+            return Recovery(killed, self._task.agent, script, self.ledger).play(), injector.tally
+
+    def _script(self, mortal: Mortal | None, earlier: Tally | None, given: int = 0) -> tuple[Script, Injector]:
+        task, model = self._task, self._task.model
+        named = model.live_tools if isinstance(model, Recorded) else "*"
+        every = "*" in named
+        answers = (model.then or _replies(_tape(model))) if isinstance(model, Recorded) else model
+        scripted = None if isinstance(answers, Live) else Scripted(answers, given)
+        injector = Injector(task.faults, mortal=mortal, earlier=earlier, repeat=self._repeat, tools_are_real=every)
+        script = Script(
+            args=self._args,
+            interventions=task.faults,
+            live_tools=_EveryTool() if every else named,
+            allow_hosted_tools=every or scripted is not None,
+            model=scripted,
+            before_live=scripted.note_format if scripted else None,
+            around=injector.around,
+        )
+        return script, injector
+
+
+def _arguments(task: Task, given: Any) -> Mapping[str, Any]:
+    if given is None or isinstance(given, Mapping):
+        return given or {}
+    if (first := next(iter(inspect.signature(task.agent).parameters), None)) is None:
+        raise BadOption(f"Task {task.name} has an input, and its agent takes no arguments.")
+    return {first: given}
+
+
+def _tape(model: Recorded) -> Run:
+    assert isinstance(model.run, Run)  # since the suite was loaded
+    return model.run
+
+
+def _replies(run: Run) -> list[Any]:
+    answered = (step for step in run.steps if step.kind == "model" and step.finished and step.result)
+    return [step.result for step in answered if step.attributes.get(names.SOURCE) != "intervention"]
+
+
+def _with_tools_unplayed(run: Run, real: Collection[str]) -> Run:
+    """The player runs a live tool where the tape has no result for it."""
+    steps = (
+        step.model_copy(update={"finished": False} if step.kind == "tool" and step.name in real else {})
+        for step in run.steps
+    )
+    return run.model_copy(update={"steps": tuple(steps)})

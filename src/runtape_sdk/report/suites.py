@@ -1,0 +1,98 @@
+"""A suite's result in a terminal, and the wording that its other forms share."""
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from runtape_sdk.core.data import shorten
+from runtape_sdk.harness.results import Execution, SuiteResult, SweepTable, TaskResult
+from runtape_sdk.report.terminal import bill_text, counted, facts, safe
+from runtape_sdk.store.folder import store_root
+
+COLUMNS = ("Task", "Model", "Result", "Tokens", "Cost", "Trips", "Time")
+_STYLES = {"passed": "green", "failed": "red", "unknown": "yellow", "skipped": "dim"}
+
+
+def result_text(task: TaskResult) -> str:
+    return {"failed": f"failed ({task.failure_class})", "unknown": "could not tell"}.get(task.status, task.status)
+
+
+def row_of(task: TaskResult) -> list[str]:
+    if all(each.status == "unknown" for each in task.executions):
+        return [task.name, task.model, result_text(task), "", "", "", ""]
+    money = "" if task.money is None else f"${task.money:.{4 if task.money >= 0.01 else 6}f}"
+    measures = [f"{task.tokens:,.0f}", money, f"{task.round_trips:.4g}", f"{task.seconds:.2f} s"]
+    return [task.name, task.model, result_text(task), *measures]
+
+
+def cell_text(cell: Execution | None) -> str:
+    return "-" if cell is None else "ok" if cell.status == "passed" else cell.failure_class or "?"
+
+
+def sweep_heading(task: str, sweep: SweepTable) -> str:
+    return f"{task} survives {sweep.survived} of {counted(len(sweep.cells), 'fault')}"
+
+
+def headline(result: SuiteResult) -> str:
+    if result.dry_run:
+        return f"Dry run: {counted(len(result.tasks), 'task')}, none of them run."
+    statuses = [task.status for task in result.tasks]
+    words = {"passed": "passed", "failed": "failed", "unknown": "could not be told", "skipped": "skipped"}
+    counts = ", ".join(f"{statuses.count(status)} {word}" for status, word in words.items() if status in statuses)
+    gate = {"passed": "The gate passes", "failed": "The gate fails", "could_not_tell": "The gate could not tell"}
+    if result.comparison and result.comparison.updated:
+        return f"Wrote {result.comparison.baseline}: {counts or 'no task ran'}."
+    against = f" against {result.comparison.baseline}" if result.comparison else ""
+    return f"{gate[result.verdict]}{against}: {counts or 'no task ran'}."
+
+
+def remarks(result: SuiteResult) -> list[tuple[str, str]]:
+    """Labelled lines: why tasks failed, what has changed, and notes."""
+    lines = []
+    for task in result.tasks:
+        if task.rate:
+            lines.append(("Live", f"{task.name}: passed {task.rate}, pass^{task.k} {task.pass_k:.2f}"))
+        if task.status == "failed":
+            lines.append(("Failed", f"{task.name}: {shorten(task.detail, 600)}"))
+        lines += [("Not told", f"{task.name}: {shorten(doubt, 600)}") for doubt in result.doubts(task.name)[:3]]
+        lines += [("Note", f"{task.name}: {note}") for note in task.notes]
+    if result.comparison:
+        gating = not result.comparison.updated
+        lines += [("Gate" if each.fails and gating else "Changed", str(each)) for each in result.comparison.changes]
+        lines += [("Note", note) for note in result.comparison.notes]
+    return lines
+
+
+def render_suite(result: SuiteResult) -> RenderableType:
+    table = _table(*COLUMNS)
+    for task in result.tasks:
+        table.add_row(*(safe(text, _STYLES[task.status] if i == 2 else "") for i, text in enumerate(row_of(task))))
+    parts: list[RenderableType] = [table]
+    for task in result.tasks:
+        if task.sweep:
+            parts += ["", safe(sweep_heading(task.name, task.sweep), "bold"), _sweep(task.sweep)]
+    tapes = (
+        next((each.tape for each in task.executions if each.status != "passed" and each.tape), None)
+        for task in result.tasks
+    )
+    paid = result.bill.samples or result.bill.errors
+    lines = [
+        *remarks(result),
+        *(("Tape", store_root() / tape) for tape in tapes if tape),
+        *([("Dry run, about" if result.dry_run else "Bill", bill_text(result.bill))] if paid else []),
+    ]
+    return Group(*parts, *(["", facts(*lines)] if lines else []), "", safe(headline(result), "bold"))
+
+
+def _sweep(sweep: SweepTable) -> Table:
+    table = _table("Step", *sweep.faults)
+    for row in sweep.rows:
+        cells = (row.cells.get(fault) for fault in sweep.faults)
+        table.add_row(safe(row.step), *(safe(cell_text(cell), _STYLES[cell.status] if cell else "") for cell in cells))
+    return table
+
+
+def _table(*columns: str) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for column in columns:
+        table.add_column(column, overflow="fold", justify="right" if column in COLUMNS[3:] else "left")
+    return table
