@@ -96,6 +96,7 @@ def _account_of(failure: Failure, rank: int | None) -> TriagedRun:
         check=failure.check.description if failure.check else None,
         group=rank,
         cause=failure.cause,
+        smallest_effect=failure.smallest_effect,
         searched=failure.searched,
         samples=failure.samples,
         reason=failure.reason,

@@ -56,14 +56,14 @@ class Campaign:
 
     def _work_through(self, failures: list[Failure], to_the_end: bool) -> None:
         has_searched = False
-        while failures := [failure for failure in failures if failure.is_open]:
-            if hearings := self._next_hearings(failures):
+        while True:
+            while hearings := self._next_hearings(failures):
                 self._hear(hearings)
-            elif to_the_end or not has_searched or self._fruitless < _PATIENCE:
-                self._search(failures[: min(_MOST_SEARCHES_A_WAVE, 1 + self._searches // 3)])
-                has_searched = True
-            else:
+            waiting = [failure for failure in failures if failure.is_open]
+            if not waiting or (has_searched and self._fruitless >= _PATIENCE and not to_the_end):
                 return
+            self._search(waiting[: min(_MOST_SEARCHES_A_WAVE, 1 + self._searches // 3)])
+            has_searched = True
 
     def _next_hearings(self, failures: list[Failure]) -> list[tuple[Failure, KnownCause]]:
         """For each run, the untried cause that has most often proved guilty where it stood."""
@@ -71,7 +71,8 @@ class Campaign:
         chosen = [
             (failure, known)
             for failure in failures
-            if self._hearings[failure] < _MOST_HEARINGS
+            if failure.may_be_heard
+            and self._hearings[failure] < _MOST_HEARINGS
             and (known := next((k for k in likeliest if failure in k.places and failure not in k.tried), None))
         ]
         # The account grows with each confirmation, so a wave that is large beside it would have to be too strict.

@@ -23,6 +23,7 @@ from runtape_sdk.fleet.intake import Failure
 from runtape_sdk.wire.context import Context
 
 _OUTAGES_IN_A_ROW = 3
+_LOCKED_OUT_AFTER = 8
 
 
 class Heard(NamedTuple):
@@ -36,7 +37,8 @@ class Experiments:
 
     def __init__(self, trunk: Trunk, resender: Callable[[Point], Resender], options: Options, run_budget: int) -> None:
         self._trunk, self._resender, self._options, self._run_budget = trunk, resender, options, run_budget
-        self._outages = 0
+        self._outages = self._turned_away = 0
+        self._was_answered = False
         self._lock = threading.Lock()
         self.outage: ProviderError | None = None
 
@@ -45,7 +47,8 @@ class Experiments:
     ) -> Heard:
         heard = Heard(None, level, finished=False)
         # Half is kept for the search, which is the only way to a verdict if no known cause fits.
-        with self._opened(failure, self._run_budget // 2 - failure.samples) as (setup, context):
+        most = self._run_budget if failure.searched else self._run_budget // 2
+        with self._opened(failure, most - failure.samples) as (setup, context):
             try:
                 heard = Heard(hear(setup.lab, context, places, kind, expected, level, self._options.alpha), level)
             except Stopped:
@@ -65,6 +68,7 @@ class Experiments:
                 cause = None if branch.stopped else findings.cause(findings.standing()[0], self._options.alpha)
             elif verdict != "inconclusive":
                 failure.verdict = verdict
+                failure.smallest_effect = inquiry.acquittal.smallest_effect if verdict == "no_cause" else None
             elif not branch.stopped:
                 failure.verdict = "inconclusive"
                 failure.reason = (
@@ -87,16 +91,25 @@ class Experiments:
                 seen, error = setup.lab.seen, branch.last_error
                 is_down = branch.stopped is StopReason.OUTAGE
                 hits, misses, _, _ = seen.counts_of(seen.whole)
-                if is_down or (failure.searched and not hits + misses):
+                if is_down or (failure.searched and failure.is_open and not hits + misses):
                     raise_if_refused(branch, resender)
                 self._note_outage(error if is_down else None, failure)
             except (CannotReplay, ProviderError) as refusal:
                 failure.verdict, failure.reason = "cannot_replay", str(refusal)
+                self._raise_if_locked_out(refusal)
+            self._was_answered |= branch.results > 0
             failure.samples += branch.results
             branch.last_error = None
             failure.notes += rerun_notes(branch, resender)
             if fixed_settings(resender.context.request):
                 failure.notes.append("Reruns as recorded would be near copies, so they were sampled more freely.")
+
+    def _raise_if_locked_out(self, refusal: CannotReplay | ProviderError) -> None:
+        """A wrong key is not tried on a thousand runs."""
+        with self._lock:
+            self._turned_away += isinstance(refusal, ProviderError) and refusal.status in (401, 402, 403)
+            if self._turned_away >= _LOCKED_OUT_AFTER and not self._was_answered:
+                raise refusal
 
     def _note_outage(self, error: ProviderError | None, failure: Failure) -> None:
         """One request that always fails must not hold up the batch. Several runs failing in a row is an outage."""

@@ -25,7 +25,7 @@ class KnownCause:
         return "single" if is_repeated else self._first.kind
 
     def confirm(self, failure: Failure, cause: Cause) -> None:
-        failure.verdict, failure.cause = "cause", cause
+        failure.verdict, failure.cause, failure.reason, failure.smallest_effect = "cause", cause, None, None
         self.confirmed[failure] = cause
         self.tried.add(failure)
         self._hits_with += cause.evidence.control.hits
@@ -42,7 +42,7 @@ class KnownCause:
         )
 
     def untried(self) -> list[Failure]:
-        return [failure for failure in self.places if failure.is_open and failure not in self.tried]
+        return [failure for failure in self.places if failure.may_be_heard and failure not in self.tried]
 
     def as_group(self, rank: int) -> Group:
         untried = dict.fromkeys(self.untried())

@@ -28,12 +28,18 @@ class Failure:
     cause: Cause | None = None
     searched: bool = False
     samples: int = 0
+    smallest_effect: float | None = None
     reason: str | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def is_open(self) -> bool:
         return self.verdict == "not_reached"
+
+    @property
+    def may_be_heard(self) -> bool:
+        """A run's own search can miss a weak cause that another run's finds later."""
+        return self.is_open or (self.searched and self.verdict in ("no_cause", "inconclusive"))
 
 
 class Intake:

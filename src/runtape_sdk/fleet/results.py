@@ -27,6 +27,8 @@ class TriagedRun(Frozen):
     """The rank of the group that explains it."""
     cause: Cause | None = None
     """The pieces as they stand in this run, and the evidence from this run alone."""
+    smallest_effect: float | None = None
+    """For no_cause: a removal that took away this share of the bad replies, or more, is ruled out."""
     searched: bool = False
     """Whether it had a search of its own, beyond the causes known from other runs."""
     samples: int = 0
@@ -47,7 +49,7 @@ class Group(Frozen):
     unconfirmed: tuple[str, ...] = ()
     """They merely contain the text: it was tried there and not confirmed, or the run has another cause."""
     untried: tuple[str, ...] = ()
-    """They contain the text, and the batch stopped before it was put to the test there."""
+    """They contain the text, have no cause yet, and it was not put to the test there, as when the batch stops."""
     wordings: int = 1
     """How many different wordings of it were confirmed."""
     control: Rate
