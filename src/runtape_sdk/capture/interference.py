@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -41,3 +41,15 @@ async def attempt_async(interferer: Interferer | None, body: Callable[[], Awaita
     if found.error:
         raise found.error
     return found.after(await body())
+
+
+def within_envelope(interferer: Interferer, record: Callable[[Any], Any], serve: Callable[[Any], Any]) -> Interferer:
+    """A framework's body wraps the tool's result. A fault changes the result, and leaves the wrapping whole."""
+
+    def ask() -> Interference | None:
+        found = interferer()
+        if found is None or found.after is _unchanged:
+            return found
+        return replace(found, after=lambda wrapped: serve(found.after(record(wrapped))))
+
+    return ask
