@@ -1,5 +1,7 @@
 """The tool calls of runs, in rows: a good run beside a bad one, and a failed run with its patch."""
 
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from runtape_sdk.alignment.aligning import align
@@ -10,6 +12,8 @@ from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run
 from runtape_sdk.patches.calls import tool_steps
 from runtape_sdk.patches.findings import Patch
+
+_AROUND, _FEWEST_FOLDED = 4, 6
 
 
 class AlignedRow(NamedTuple):
@@ -29,6 +33,14 @@ class PatchedRow(NamedTuple):
     span_id: str | None
     call: ToolCall | None
     remark: str = ""
+
+
+def folded(rows: Sequence[AlignedRow | PatchedRow]) -> Iterator[AlignedRow | PatchedRow | int]:
+    """A long stretch that is far from any finding gives way to its length."""
+    near = {i + offset for i, row in enumerate(rows) if row.state for offset in range(-_AROUND, _AROUND + 1)}
+    for shown, places in groupby(range(len(rows)), lambda i: i in near or not near):
+        stretch = [rows[i] for i in places]
+        yield from stretch if shown or len(stretch) < _FEWEST_FOLDED else [len(stretch)]
 
 
 def aligned_rows(pair: Comparison, key: Key, good: Run | None, bad: Run | None) -> list[AlignedRow] | None:

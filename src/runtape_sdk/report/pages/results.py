@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from runtape_sdk.core.run import Run
 from runtape_sdk.report import diagnosis, diffs, patches
-from runtape_sdk.report.pages.lining_up import aligned_rows, patched_rows
+from runtape_sdk.report.pages.lining_up import aligned_rows, folded, patched_rows
 from runtape_sdk.report.pages.links import Links
 from runtape_sdk.report.pages.marking import marked_context
 from runtape_sdk.report.pages.rendering import render
@@ -28,5 +28,6 @@ def result_view(summary: ResultSummary, data: Any, find_run: FindRun, links: Lin
         words={"diagnosis": diagnosis, "diff": diffs, "patch": patches}.get(summary.kind, diagnosis),
         marked_context=marked_context,
         aligned_rows=aligned_rows,
+        folded=folded,
         patched_rows=patched_rows,
     )
