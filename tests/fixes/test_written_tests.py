@@ -219,7 +219,7 @@ def test_the_plugin_leaves_other_projects_alone():
     Path("test_plain.py").write_text(
         "import sys\n\ndef test_plain():\n"
         "    assert 'runtape_sdk.pytest_plugin' in sys.modules\n"
-        "    assert not {'runtape_sdk.fixes.suite', 'scipy', 'openai'} & sys.modules.keys()\n"
+        "    assert not {'runtape_sdk.core', 'pydantic', 'opentelemetry', 'rich'} & sys.modules.keys()\n"
     )
     command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "runtape_sdk", "--assert=plain", "-q"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
