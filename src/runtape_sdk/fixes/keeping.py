@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from runtape_sdk.capture.clients import NO_ADDRESS
 from runtape_sdk.core.checks import Check
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption, UnreadableFile
@@ -110,6 +111,8 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
         functions["model_function"] = _named(proof.model, "model")
     elif agent is None and proof.base_url:
         options["base_url"] = proof.base_url
+    elif agent is None and bug.point.endpoint.base_url == NO_ADDRESS:
+        raise BadOption("A model object answered this call, and a test can only reach it through agent= (--agent).")
     options = {key: found.name for key, found in functions.items() if found} | options
     if folders := {_relative(f.folder, path.resolve().parent) for f in functions.values() if f and f.folder}:
         options["paths"] = sorted(folders)
