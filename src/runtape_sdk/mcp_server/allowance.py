@@ -59,7 +59,7 @@ class Allowance:
             )
         return (
             f"This server's cap of {cap} is used up. Only the user can raise it, by starting the server with a larger "
-            f"{_FLAGS[unit]}. Samples that were paid for stay in the cache, and `dry_run` and `results` still work."
+            f"{_FLAGS[unit]}. What pays nothing still works: `results`, a `dry_run`, or a suite with `offline`."
         )
 
     def _settle(self) -> None:

@@ -40,7 +40,7 @@ _GUARDS: dict[str, Guard | None] = {
     **_named("rule try_model only only_mine miss false_alarm overwrite", None),
     **_named("key coverage predicted max_edits exact ask_model continuation arg baselines", None),
     **_named("probe skip action force offline timeout", None),
-    **_named("task sweep update_baseline cost_margin latency_margin text regex ignore_case", None),
+    **_named("sweep update_baseline cost_margin latency_margin text regex ignore_case", None),
 }
 
 
@@ -58,6 +58,8 @@ class Permissions:
         self._check_reruns(arguments)
         if tool == "repro":
             arguments = self._check_reproduction(arguments)
+        if arguments.get("update_baseline") and "baseline" not in arguments:
+            self.workspace.path(self.workspace.path(arguments["file"]).parent / "baseline.json")
         for name, value in arguments.items():
             guard = _GUARDS[name] or (Workspace.path if options[name].is_path else None)
             for each in listed(value):

@@ -64,6 +64,9 @@ class Worker:
     def work(self) -> None:
         LISTENERS.append(self._note)
         Ledger.overall, task = self._account, self._task
+        if sys.platform != "win32":  # a suite forks, and its child must not begin with the watcher's locks held
+            lock = self._writing
+            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
         try:
             threading.Thread(target=self._watch, daemon=True).start()
             end = self._command(task["command"]) if "command" in task else _call(task["function"], task["arguments"])
@@ -153,7 +156,9 @@ def _call(name: str, arguments: Json) -> Json:
 
 def main() -> None:
     # The lock came as standard input. It moves to a descriptor that no child inherits, or a child could outlive us.
-    os.dup(0)
+    alive = os.fdopen(os.dup(0), "rb")
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=alive.close)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has background programs ignore it
     Worker(Path(sys.argv[1])).work()
