@@ -24,7 +24,7 @@ def files(write, tmp_path, monkeypatch):
     write("../outside/log.json", LOG)
     write("log.json", LOG)
     links = {"door": "", "linked.py": "elsewhere.py", "logs/a.json": "log.json", "tests/test_a.json": "log.json"}
-    for link, target in (links | {"out/repro_grade.py": "not-there-yet.py"}).items():
+    for link, target in (links | {"out/repro_grade.py": "new.py", "logs/baseline.json": "new.json"}).items():
         Path(link).parent.mkdir(exist_ok=True)
         Path(link).symlink_to(tmp_path / "outside" / target)
     yield
@@ -49,6 +49,11 @@ def test_no_path_leads_out_of_the_working_folder(agent, tmp_path):
         ("diff", {"good": "log.json, ../outside/log.json", "bad": "log.json"}),
         ("audit", {"grader": "own:grade", "runs": ["log.json", "door"]}),
         ("audit", {"grader": "linked.py:grade"}),
+        ("suite", {"file": "linked.py"}),
+        ("suite", {"file": "own.py", "junit": "../junit.xml"}),
+        ("suite", {"file": "logs/tasks.py", "update_baseline": True}),
+        ("triage", {"runs": "logs"}),
+        ("grep", {"text": "42", "from": "door"}),
         ("repro", {"workdir": ".."}),
         ("repro", {"workdir": "out"}),
         ("repro", {"workdir": "src", "output": "../../x.py"}),

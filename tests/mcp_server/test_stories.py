@@ -5,6 +5,7 @@ from pathlib import Path
 import mcp
 import pytest
 
+from runtape_sdk import Budget
 from runtape_sdk.cli import mcp_serving
 from runtape_sdk.mcp_server.options import options_of
 from tests.mcp_server.conftest import GUILTY
@@ -57,9 +58,31 @@ def test_a_fix_is_graded_and_its_test_is_written(agent, model):
     assert Path(answer["result"]["test"]).is_file()
 
 
+SUITE = """
+import openai
+from runtape_sdk.suites import Live, Task
+
+def greeter(task):
+    client = openai.OpenAI(base_url={url!r}, api_key="none")
+    return client.chat.completions.create(model="stand-in", messages=[dict(role="user", content=task)]).id
+
+TASKS = [
+    Task("scripted", greeter, input=dict(task="Hello."), model=["Hi."], grader=lambda run: True),
+    Task("live", greeter, input=dict(task="Hello."), model=Live(repeats=8), grader=lambda run: True),
+]
+"""
+
+
+def test_a_suite_s_live_tasks_stop_at_the_cap(connect, model, write):
+    write("tasks.py", SUITE.format(url=model.base_url))
+    answer = connect(cap=Budget(samples=3))("suite", file="tasks.py", wait=200)
+    assert [task["status"] for task in answer["result"]["tasks"]] == ["passed", "unknown"]
+    assert (model.samples, answer["allowance"], answer["job"]["exit_code"]) == (3, {"samples": 0}, 3)
+
+
 def test_each_tool_says_what_it_costs_and_touches(agent):
     tools = agent.tools
-    assert {"ls", "show", "ablate", "fix", "diff", "patch", "audit", "repro", "status", "cancel"} <= set(tools)
+    assert {"ls", "show", "ablate", "fix", "diff", "patch", "audit", "suite", "repro", "status", "cancel"} <= set(tools)
     assert {"run", "wait", "probe", "script", "source", "offline", "workdir"} <= set(
         tools["repro"].input_schema["properties"]
     )

@@ -46,8 +46,8 @@ _JOB: Json = {"job": {"type": "string", "description": "A job's id, or a prefix 
 class Calls:
     def __init__(self, commands: Commands, permissions: Permissions, cap: Budget) -> None:
         self._permissions, self._allowance = permissions, Allowance(cap)
-        self.tools = {tool.name: tool for tool in (*(t for t in COMMAND_TOOLS if t.name in commands), STATUS, CANCEL)}
-        self._options = {name: offered(options_of(commands[name])) for name in self.tools if name in commands}
+        self.tools = {tool.name: tool for tool in (*COMMAND_TOOLS, STATUS, CANCEL)}
+        self._options = {tool.name: offered(options_of(commands[tool.name])) for tool in COMMAND_TOOLS}
 
     def schema(self, tool: Tool) -> Json:
         if tool is STATUS:

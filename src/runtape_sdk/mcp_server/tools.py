@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from runtape_sdk.api.testing_suites import DEFAULT_SAMPLES as SUITE_SAMPLES
 from runtape_sdk.core.data import Json
 
 
@@ -12,7 +13,12 @@ def _free(_: Json) -> int:
 
 
 def _budget(arguments: Json) -> int | None:
-    return 0 if arguments.get("offline") else arguments.get("budget")
+    return arguments.get("budget")
+
+
+def _suite_samples(arguments: Json) -> int | None:
+    usual = None if {"max_tokens", "max_money"} & set(arguments) else SUITE_SAMPLES
+    return 0 if arguments.get("offline") else arguments.get("budget", usual)
 
 
 def _patch_samples(arguments: Json) -> int | None:
@@ -134,7 +140,7 @@ COMMAND_TOOLS = (
         f"scripted tasks are free. For live ones it {_PAYS} `offline` skips them.",
         "it runs the file, the agent and its real tools. It writes the baseline and the reports that are named.",
         "changes",
-        samples=_budget,
+        samples=_suite_samples,
         samples_option="budget",
     ),
     Tool(
