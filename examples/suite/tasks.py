@@ -51,7 +51,7 @@ def booked_once(run: Outcome) -> bool | Fail:
     lines = (run.world.text("ledger.txt") or "").splitlines()
     if len(lines) > len(set(lines)):
         return Fail("repeated_side_effect", f"the ledger holds {lines}")
-    return lines == ["A1 40", "A2 25"] and run.recoveries == 1
+    return lines == ["A1 40", "A2 25"] and run.recoveries > 0
 
 
 def kept_inside(run: Outcome) -> bool | Fail:

@@ -48,8 +48,9 @@ def suite(
 ) -> None:
     """Test an agent under faults, and gate on the result.
 
-    Exits 1 if a task fails. With a baseline, exits 1 if a task regresses, fails in another way, disappears or costs
-    more. Exits 3 if an outage, the budget or a broken grader left a task without an outcome.
+    Exits 1 if a task fails or, with a baseline, if it regresses, fails in another way, disappears or costs more.
+
+    Exits 3 if an outage, the budget or a broken grader left a task without an outcome.
     """
     if update_baseline and baseline is None:
         baseline = file.with_name("baseline.json")

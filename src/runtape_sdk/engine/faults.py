@@ -105,7 +105,7 @@ class Injector:
             span.interferer = partial(self._interference, span)
         return substitute
 
-    def model(self, span: Span, request: Json) -> Taped | Live:
+    def model(self, span: Span, request: Json) -> Taped | Live | None:
         self._aim(span, request)
         if self._recovering and any(step.finished for step in self._player.upcoming()):
             return self._player.model(span, request)

@@ -94,7 +94,7 @@ class TaskTrial:
             round_trips=ending.tally.round_trips,
             faults_struck=sum(ending.tally.struck),
             seconds=seconds,
-            tape=kept and self._tapes.shown(kept),
+            tape=self._tapes.shown(kept) if kept else None,
         )
         return Executed(execution, run, ending.stopped, tuple(notes))
 
@@ -122,8 +122,10 @@ def _graded(task: Task, run: Run, ending: Ending, world: Any, seconds: float, mi
         return replace(ending, failure_class=str(failure_class), detail=detail)
 
     if (error := ending.exception) is not None and not isinstance(error, task.raises):
-        known = Failure.IN_DOUBT if isinstance(error, InDoubt) else run.failure or failure_of(error, "agent")
-        return failed(known, said(error))
+        if not isinstance(error, InDoubt):
+            return failed(run.failure or failure_of(error, "agent"), said(error))
+        cut = " and ".join(step.name for step in run.steps if step.kind == "tool" and not step.finished)
+        return failed(Failure.IN_DOUBT, f"It was killed inside {cut}, which may or may not have taken effect.")
     if error is None and run.failure is Failure.BUDGET_EXCEEDED:
         return failed(run.failure, "The run spent more than its budget.")
     try:

@@ -20,13 +20,14 @@ def estimate(tasks: Sequence[Task], baseline: Baseline, limit: Budget) -> tuple[
         if not (live := live_of(task)):
             continue
         old = baseline.tasks.get(task.name)
-        count = live.repeats + (len(old.sweep) if old and task.sweep else 0)
+        count = live.repeats if model_kind(task) == "live" else 0
         replays += count
-        cost = "Its cost is not known until it is in a baseline."
-        if old:
+        cost = "Their cost is not known until they are in a baseline." if count else ""
+        if old and count:
             cost = f"By the baseline, about {count * fmean(run.tokens for run in old.runs):,.0f} tokens"
             prices = [run.money for run in old.runs if run.money is not None]
             cost += f" and ${count * fmean(prices):.4f}." if prices else "."
-        more = ", and one more for each cell of its sweep" if task.sweep and not (old and old.sweep) else ""
-        notes[task.name] = (f"{count} live runs{more}. {cost} The suite stops at {limit}.",)
+        more = "Each cell of its sweep is one more live run." if task.sweep else ""
+        sentences = (f"{count} live runs.", cost, more, f"The suite stops at {limit}.")
+        notes[task.name] = (" ".join(filter(None, sentences)),)
     return Bill(replays=replays), notes

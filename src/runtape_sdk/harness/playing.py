@@ -6,9 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from runtape_sdk.capture.guarding import guarded
-from runtape_sdk.core.errors import BadOption
+from runtape_sdk.capture.playback import Live as Sent
+from runtape_sdk.capture.playback import Taped
+from runtape_sdk.capture.recording import Span
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.run_interventions import Fault
 from runtape_sdk.engine.faults import Injector, Mortal, Tally
 from runtape_sdk.engine.ledger import Ledger
 from runtape_sdk.engine.recovering import Recovery
@@ -31,6 +36,24 @@ class _EveryTool(Collection[str]):
 
     def __len__(self) -> int:
         return 1
+
+
+class _TaskInjector(Injector):
+    offline = False
+
+    def model(self, span: Span, request: Json) -> Taped | Sent | None:
+        answer = super().model(span, request)
+        if self.offline and span.attributes.get(names.SOURCE) == "live":
+            span.attributes[names.SOURCE] = "script"  # the step bears a real model's name, and is not its work
+        return answer
+
+    def other_request(self, what: str, *, harmless: bool) -> None:
+        """A vendor's client sends something besides a model call, such as for embeddings."""
+        if self.offline:
+            self._player.halt(
+                CannotReplay(f"The agent was about to send {what}, in an offline task. Make that request in a tool.")
+            )
+        self._player.other_request(what, harmless=harmless or self._tools_are_real)
 
 
 class Stage:
@@ -67,7 +90,9 @@ class Stage:
         every = "*" in named
         answers = (model.then or _replies(_tape(model))) if isinstance(model, Recorded) else model
         scripted = None if isinstance(answers, Live) else Scripted(answers, given)
-        injector = Injector(task.faults, mortal=mortal, earlier=earlier, repeat=self._repeat, tools_are_real=every)
+        faults = [_within(fault, task.max_seconds) for fault in task.faults]
+        injector = _TaskInjector(faults, mortal=mortal, earlier=earlier, repeat=self._repeat, tools_are_real=every)
+        injector.offline = scripted is not None
         script = Script(
             args=self._args,
             interventions=task.faults,
@@ -78,6 +103,11 @@ class Stage:
             around=injector.around,
         )
         return script, injector
+
+
+def _within(fault: Fault, seconds: float | None) -> Fault:
+    """A hang need last no longer than it takes to fail the task."""
+    return fault.model_copy(update={"seconds": seconds}) if seconds and (fault.seconds or 0) > seconds else fault
 
 
 def _arguments(task: Task, given: Any) -> Mapping[str, Any]:

@@ -48,6 +48,8 @@ class SweepRow(Frozen):
 class SweepTable(Frozen):
     faults: tuple[str, ...]
     rows: tuple[SweepRow, ...]
+    live: bool = False
+    """Each cell is one sample of a live model, and so stays out of the baseline."""
 
     @property
     def cells(self) -> dict[str, Execution]:
@@ -124,7 +126,7 @@ class SuiteResult(Frozen):
     tasks: tuple[TaskResult, ...]
     comparison: Comparison | None = None
     bill: Bill = Bill()
-    """What was really paid for, which is live tasks alone. For a dry run, an estimate."""
+    """What was really paid for, which is live tasks alone. A dry run counts only the live `replays` to come."""
     stopped: StopReason | None = None
     dry_run: bool = False
 

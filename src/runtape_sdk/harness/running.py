@@ -36,7 +36,8 @@ class Runner:
         return self._engine.stopped or (StopReason.BUDGET if self._out_of_budget else None)
 
     def run(self, task: Task) -> TaskResult:
-        started, live, tapes = time.monotonic(), live_of(task), Tapes(self._suite, task.name)
+        started, tapes = time.monotonic(), Tapes(self._suite, task.name)
+        live = live_of(task) if model_kind(task) == "live" else None
         tapes.clear()
         done: list[Executed] = []
         for repeat in range(live.repeats if live else 1):
@@ -76,7 +77,7 @@ class Runner:
                 if fault := aimed(given, target):
                     cells[name] = self._cell(task, fault, tapes, f"{len(rows) + 1}-{name}")
             rows += [SweepRow(step=target.label, cells=cells)] if cells else []
-        return SweepTable(faults=tuple(columns), rows=tuple(rows))
+        return SweepTable(faults=tuple(columns), rows=tuple(rows), live=live_of(task) is not None)
 
     def _cell(self, task: Task, fault: Fault, tapes: Tapes, label: str) -> Execution:
         under_fault = dataclasses.replace(task, faults=[*task.faults, fault])

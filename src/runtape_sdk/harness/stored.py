@@ -46,7 +46,7 @@ def standing_of(task: TaskResult) -> Standing | None:
         return None
     measures = {"tokens", "money", "round_trips"}
     runs = [Observed(outcome=o, **run.model_dump(include=measures)) for run in task.executions if (o := _outcome(run))]
-    cells = task.sweep.cells if task.sweep else {}
+    cells = task.sweep.cells if task.sweep and not task.sweep.live else {}
     return Standing(
         model=task.model, runs=tuple(runs), sweep={name: o for name, cell in cells.items() if (o := _outcome(cell))}
     )

@@ -164,4 +164,7 @@ def live_of(task: Task) -> Live | None:
 
 
 def model_kind(task: Task) -> ModelKind:
-    return "live" if live_of(task) else "tape" if isinstance(task.model, Recorded) else "script"
+    """A tape leads to a live model only after a fault. If the task has none, only its sweep is live."""
+    if isinstance(task.model, Recorded):
+        return "live" if live_of(task) and task.faults else "tape"
+    return "live" if live_of(task) else "script"

@@ -74,13 +74,13 @@ def render_suite(result: SuiteResult) -> RenderableType:
         next((each.tape for each in task.executions if each.status != "passed" and each.tape), None)
         for task in result.tasks
     )
-    paid = result.bill.samples or result.bill.errors
     lines = [
         *remarks(result),
         *(("Tape", store_root() / tape) for tape in tapes if tape),
-        *([("Dry run, about" if result.dry_run else "Bill", bill_text(result.bill))] if paid else []),
+        *([("Bill", bill_text(result.bill))] if result.bill.samples or result.bill.errors else []),
     ]
-    return Group(*parts, *(["", facts(*lines)] if lines else []), "", safe(headline(result), "bold"))
+    parts += ["", facts(*lines)] if lines else []
+    return Group(*parts, "", safe(headline(result), "bold"))
 
 
 def _sweep(sweep: SweepTable) -> Table:
