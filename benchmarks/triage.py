@@ -11,6 +11,7 @@ import json
 import os
 import random
 import re
+import signal
 import sys
 import tempfile
 import time
@@ -113,6 +114,7 @@ def together(failures: list[Failure], runs: list[runtape.Run], **options: Any) -
         "verdicts": {verdict: count for verdict, count in result.counts.items() if count},
         "searches": sum(entry.searched for entry in result.runs),
         "samples": result.bill.samples,
+        "errors": result.bill.errors,
         "samples_by_cause": _by_cause(failures, [entry.samples for entry in result.runs]),
     }
 
@@ -126,6 +128,21 @@ def alone(failures: list[Failure], runs: list[runtape.Run]) -> dict[str, Any]:
     return {"right": right, "samples": sum(samples), "samples_by_cause": _by_cause(failures, samples)}
 
 
+def on_dask(failures: list[Failure], runs: list[runtape.Run], kill_after: int | None) -> dict[str, Any]:
+    """On two worker processes, one of which is killed after so many samples."""
+    from distributed import Client, LocalCluster
+
+    no_pages = {"dashboard_address": None, "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    with LocalCluster(n_workers=2, host="127.0.0.1", **no_pages) as cluster, Client(cluster) as client:
+        doomed = list(client.run(os.getpid).values())[:1]
+
+        def watch(_: str, bill: Any) -> None:
+            if doomed and kill_after is not None and bill.samples >= kill_after:
+                os.kill(doomed.pop(), signal.SIGKILL)
+
+        return together(failures, runs, scheduler=cluster.scheduler_address, progress=watch) | {"killed": not doomed}
+
+
 def _by_cause(failures: list[Failure], samples: list[int]) -> dict[str, float]:
     spent = {name: [n for f, n in zip(failures, samples, strict=True) if f.name == name] for name in (*CAUSES, None)}
     return {name or "none": round(sum(counts) / len(counts), 1) for name, counts in spent.items() if counts}
@@ -136,19 +153,23 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--seed", default="0")
     parser.add_argument("--budget", type=int, help="stop the triage early, at this many samples")
-    parser.add_argument("--only", choices=["triage", "alone"])
+    parser.add_argument("--ways", nargs="+", choices=["triage", "alone", "dask"], default=["triage", "alone"])
+    parser.add_argument("--kill-after", type=int, help="on Dask, kill a worker after this many samples")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["RUNTAPE_DIR"] = folder
         logs = Path(folder, "failures.jsonl")
         logs.write_text("".join(json.dumps(f.log(n)) + "\n" for n, f in enumerate(batch(args.runs, args.seed))))
         runs, spent = runtape.runs(logs), {}
-        for way in [args.only] if args.only else ["triage", "alone"]:
+        for way in args.ways:
             failures, started = batch(args.runs, args.seed), time.process_time()
-            row = alone(failures, runs) if way == "alone" else together(failures, runs, budget=args.budget)
+            if way == "dask":
+                row = on_dask(failures, runs, args.kill_after)
+            else:
+                row = alone(failures, runs) if way == "alone" else together(failures, runs, budget=args.budget)
             spent[way] = row["samples"]
             print(json.dumps({"way": way, **row, "cpu_seconds": round(time.process_time() - started)}), flush=True)
-    if not args.only:
+    if {"triage", "alone"} <= spent.keys():
         print(json.dumps({"model": "stand-in", "samples_ratio": round(spent["triage"] / spent["alone"], 3)}))
 
 

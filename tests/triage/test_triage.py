@@ -138,7 +138,8 @@ def test_the_step_is_chosen_by_tool_by_check_or_by_the_caller():
     [
         ({"at": "reroute"}, "tool:NAME"),
         ({"at": lambda run: 3}, "must return a Step"),
-        ({"check": "refund"}, "No run here has a step"),
+        ({"check": "refund"}, "No run here has a bad reply"),
+        ({"check": "deliver", "at": "tool:reroute"}, "No run here has a bad reply"),
         ({"check": lambda reply: 1 / 0}, "ZeroDivisionError"),
         ({"run_budget": 0}, "run_budget"),
         ({"requests_per_minute": 0}, "requests_per_minute"),

@@ -48,8 +48,10 @@ class Relay:
         self.close()
 
     def close(self) -> None:
-        for each in (*self._connections.values(), *self._own.values()):
-            each.close()
+        for connection in self._connections.values():
+            connection.close()
+        for own in self._own.values():
+            own.close()
 
     def connect(self, destination: Destination) -> Connection:
         return _Line(partial(self.send, destination), partial(self.read, destination))

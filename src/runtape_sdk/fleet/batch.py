@@ -77,10 +77,10 @@ class Batch:
 def _raise_if_useless(failures: list[Failure], rule: str) -> None:
     if any(failure.verdict not in ("no_step", "cannot_replay") for failure in failures):
         return
-    if reasons := Counter(failure.reason for failure in failures if failure.reason):
+    if reasons := Counter(failure.reason for failure in failures if failure.verdict == "cannot_replay"):
         raise CannotReplay(f"No run here can be replayed. {reasons.most_common(1)[0][0]}")
     raise BadOption(
-        f"No run here has a step to diagnose, which is {rule}. Say what a bad reply is with check= "
+        f"No run here has a bad reply to diagnose at {rule}. Say what a bad reply is with check= "
         "(--called, --says and the like on the command line), or name the step with at= (--at)."
     )
 

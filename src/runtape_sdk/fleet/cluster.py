@@ -140,7 +140,7 @@ class Cluster(Relay):
 
 def _packed(model: ModelLike | None) -> bytes:
     try:
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
         import distributed  # noqa: F401
     except ImportError:
         raise RuntapeError("Triage on a cluster needs an extra: pip install 'runtape-sdk[dask]'.") from None
@@ -159,8 +159,8 @@ def _client_of(scheduler: object) -> tuple[Any, bool]:
     if isinstance(scheduler, Client) and not scheduler.asynchronous:
         return scheduler, False
     if not (isinstance(scheduler, str) and scheduler.strip()):
-        raise BadOption(f"scheduler must be an address, such as tcp://10.0.0.5:8786, or a Client, not {scheduler!r}.")
+        raise BadOption(f"scheduler must be an address, such as tcp://localhost:8786, or a Client, not {scheduler!r}.")
     try:
-        return Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False, name="runtape-sdk"), True
+        return Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False), True  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise BadOption(f"No Dask scheduler answers at {scheduler}: {error}") from error

@@ -28,7 +28,8 @@ def run_errand(token: str, parcel: bytes) -> Any:
     relay = _relays.get(token)
     if relay is None:  # a new process at a dead one's address, which may already have sent this
         return Lost("A Dask worker was restarted.")
-    secede()  # waiting for a model should not keep a thread from the cluster's other work
+    # Waiting for a model should not keep a thread from the cluster's other work.
+    secede()  # type: ignore[no-untyped-call]
     method, arguments = pickle.loads(parcel)
     try:
         return redact_value(getattr(relay, method)(*arguments))

@@ -17,6 +17,7 @@ from runtape_sdk.engine.engine import Stopped
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.resend import Resender
 from runtape_sdk.engine.sampling import fixed_settings, raise_if_refused, rerun_notes
+from runtape_sdk.fleet.acquittal import QuickAcquittal
 from runtape_sdk.fleet.expectation import Expectation
 from runtape_sdk.fleet.hearing import hear
 from runtape_sdk.fleet.intake import Failure
@@ -60,6 +61,7 @@ class Experiments:
         with self._opened(failure, most) as (setup, context):
             branch, inquiry = setup.lab.engine, setup.inquiry(most)
             court = inquiry.court = Court(setup.lab, setup.space, level)
+            inquiry.acquittal = QuickAcquittal(setup.lab, setup.space, self._options.alpha)
             failure.searched = True
             verdict = run_inquiry(inquiry, branch)
             findings = Findings(inquiry, setup.lab, context, setup.space, setup.passages)

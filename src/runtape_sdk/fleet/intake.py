@@ -67,7 +67,10 @@ class Intake:
                 failure.verdict = "no_step"
                 failure.reason = "Its reply calls no tool, so it needs a check." if point else None
                 return failure
-            _ = point.model_step  # raises for a tool step that no model asked for
+            reply = point.model_step.reply
+            if self._check and isinstance(given, Run) and reply and not self._check(reply):
+                failure.verdict, failure.reason = "no_step", "The check is false of the reply that was recorded there."
+                return failure
             failure.point, failure.check = point, self._check or point.default_check()
             with self._resender(point) as resender:
                 if not resender.context.leaves:
@@ -82,7 +85,7 @@ class Intake:
             step = self._at(run)
             if not isinstance(step, Step | None):
                 raise BadOption(f"The function given as at= must return a Step or None, not {step!r}.")
-            return step and Point(run, step)
+            return Point(run, step) if step else None
         if self._at:
             return _last_call(run, self._at)
         replies = [(step, step.reply) for step in reversed(run.steps) if step.reply]
