@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from runtape_sdk.api.ablating import Report
     from runtape_sdk.api.diffing import diff
     from runtape_sdk.api.loading import load, runs
+    from runtape_sdk.api.pruning import prune
     from runtape_sdk.api.replays import Replay, replay
     from runtape_sdk.api.results import load_result, results
     from runtape_sdk.api.searching import grep
@@ -29,6 +30,7 @@ _NAMES = {
     "api.ablating": ["Report"],
     "api.diffing": ["diff"],
     "api.loading": ["load", "runs"],
+    "api.pruning": ["prune"],
     "api.replays": ["Replay", "replay"],
     "api.results": ["load_result", "results"],
     "api.searching": ["grep"],
@@ -62,6 +64,7 @@ __all__ = [
     "load",
     "load_result",
     "never_called",
+    "prune",
     "redact",
     "replay",
     "results",

@@ -6,6 +6,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+from runtape_sdk.core.errors import RuntapeError
 from runtape_sdk.store.folder import make_private_folder, write_private
 
 CACHE_VERSION = 1
@@ -30,6 +31,18 @@ class ResultCache:
 
     def put(self, key: str, position: int, value: str) -> None:
         self._execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?)", key, position, value)
+
+    def empty(self, *, dry_run: bool = False) -> int:
+        """How many results it held. The file stays, since other processes may have it open."""
+        row = self._execute("SELECT count(*) FROM results") if self.path.exists() else None
+        if row and not dry_run:
+            for statement in ("DELETE FROM results", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
+                self._execute(statement)
+        failed = self._closed
+        self.close()
+        if failed:
+            raise RuntapeError(f"The cache at {self.path} could not be emptied. It is safe to delete its folder.")
+        return int(str(row[0])) if row else 0
 
     def close(self) -> None:
         with self._lock:
