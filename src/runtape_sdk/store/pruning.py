@@ -13,6 +13,9 @@ from runtape_sdk.store.catalog import resumed_files
 from runtape_sdk.store.folder import blob_folder, run_files, run_id_in, store_root
 from runtape_sdk.store.listing import summarise_file
 from runtape_sdk.store.results import kept_results
+from runtape_sdk.store.writer import gap_mark
+
+_ABANDONED_AFTER = timedelta(days=1)
 
 
 class Pruning(Frozen):
@@ -39,7 +42,8 @@ def prune_store(
     left = {run_id_in(path) for files in stored for path in files} - gone
     results = [r for r in kept_results() if not gone.isdisjoint(r.run_ids) and left.isdisjoint(r.run_ids)]
     # Results and attachments go first, so that a prune that is cut short can be finished by the next.
-    paths = [*(result.path for result in results), *(each for path in doomed for each in (blob_folder(path), path))]
+    paths = [*(result.path for result in results), *_half_written()]
+    paths += [each for path in doomed for each in (blob_folder(path), gap_mark(path), path)]
     freed = sum(map(_size, paths))
     if not dry_run:
         for path in paths:
@@ -63,6 +67,12 @@ def _old(files: list[Path], older_than: timedelta | None, keep: int | None) -> l
         with suppress(FileNotFoundError):  # another prune was quicker
             found += [path] if cutoff is None or path.lstat().st_mtime <= cutoff else []
     return found
+
+
+def _half_written() -> list[Path]:
+    """What a process left behind when it was killed in the middle of writing a file."""
+    folders = (store_root() / name for name in ("runs", "resumed/runs", "results"))
+    return _old([path for folder in folders for path in folder.glob(".*.partial")], _ABANDONED_AFTER, None)
 
 
 def _is_removable(path: Path, unfinished: bool) -> bool:
