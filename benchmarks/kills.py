@@ -28,6 +28,7 @@ from runtape_sdk.guards import InDoubt, recover, unfinished
 from runtape_sdk.testing import call_reply, text_reply
 
 ORDERS = 3
+MOST_KILLS_OF_A_RUN = 3
 SIDE_EFFECTS = [f"{tool}:{order}" for order in range(ORDERS) for tool in ("charge", "ship", "email")]
 
 
@@ -183,15 +184,13 @@ def measure(kills: int, seed: int, after_a_kill: Callable[[], None]) -> dict[str
                 start() if trial == -2 else in_a_process(start, None)
                 seconds = time.monotonic() - began
                 continue
-            task = start
-            while True:
-                seen, finished = len(journal()), len(dict(noted("got")))
-                if not in_a_process(task, moments.uniform(0, 1.2 * seconds) if counts["kills"] < kills else None):
+            for life in range(MOST_KILLS_OF_A_RUN + 1):
+                seen, spared = len(journal()), life == MOST_KILLS_OF_A_RUN or counts["kills"] >= kills
+                moment = moments.uniform(0, 2 * seconds if life else seconds)  # a recovery has the tape to play first
+                if not in_a_process(after_a_kill if life else start, None if spared else moment):
                     break
-                # A kill before the agent's first move proves little, and is not counted.
-                if len(journal()) > seen:
-                    counts.update(kills=1, kills_of_a_recovery=int(finished > 0))
-                task = after_a_kill
+                if len(journal()) > seen:  # a kill before the agent's first move proves little, and is not counted
+                    counts.update(kills=1, kills_of_a_recovery=int(seen > 0))
             counts.update(judge(), runs=1)
         if counts["kills"] >= kills:
             break

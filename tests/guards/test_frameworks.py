@@ -6,6 +6,7 @@ import pytest
 from langchain_core.tools import tool as langchain_tool
 
 import runtape_sdk as runtape
+from runtape_sdk.core.failures import causes
 from runtape_sdk.guards import Blocked, BudgetExceeded, InDoubt, Policy, recover, recover_async
 from tests.conformance.story import BAD_ANSWER, INSIDE, OUTSIDE
 from tests.conformance.subjects import Stage, step_named
@@ -39,7 +40,7 @@ def test_a_policy_and_a_budget_hold_with_recording_off(stage, monkeypatch, store
     stage.agent = runtape.trace(budget=runtape.Budget(tokens=1))(bare)
     with pytest.raises(Exception) as stopped:
         stage.act()
-    assert isinstance(stopped.value.__cause__ or stopped.value, BudgetExceeded)
+    assert any(isinstance(cause, BudgetExceeded) for cause in causes(stopped.value))
     assert (len(stage.server.requests), stage.desk.entered, store.exists()) == (1, [], False)
 
 
@@ -49,6 +50,7 @@ def test_a_killed_run_goes_on_from_its_last_finished_step(stage):
     recovered = stage.loop.run(recover_async(run, stage.agent)) if stage.is_async else recover(run, stage.agent)
     assert (recovered.value, stage.desk.entered, len(stage.server.requests)) == (BAD_ANSWER, ["forward_invoice"], 2)
     assert [step.name for step in recovered.steps] == [step.name for step in whole.steps]
+    assert stage.resume(recovered.steps[0], live=False).value == BAD_ANSWER
 
 
 def test_a_frameworks_tool_that_says_nothing_of_itself_is_in_doubt():

@@ -15,6 +15,7 @@ import pytest
 import requests
 
 import runtape_sdk as runtape
+from runtape_sdk.capture.integrations import integrations
 from runtape_sdk.guards import Blocked, Policy
 from tests.guards.clerk import tools_of
 
@@ -275,6 +276,13 @@ def test_a_policy_is_data_and_never_allows_more_when_read_back(work):
 def test_a_mistake_in_a_policy_is_named(rules, named):
     with pytest.raises(runtape.RuntapeError, match=named):
         Policy(**rules)
+
+
+def test_a_library_that_cannot_be_hooked_stops_a_run_under_a_policy(clerk, monkeypatch):
+    monkeypatch.setattr(integrations()[0].seams[-1], "missing", True)
+    with pytest.raises(Blocked, match="a policy cannot hold"):
+        clerk.agent(policy=Policy())("Go.")
+    assert clerk.requests == []
 
 
 def test_an_inner_agent_can_only_narrow_the_policy():

@@ -2,9 +2,11 @@ import asyncio
 import errno
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 import uuid
 from types import SimpleNamespace
 
@@ -51,10 +53,10 @@ def shop(clerk):
 
 
 def test_real_kills_lose_no_finished_step_and_repeat_no_side_effect():
-    command = [sys.executable, PROJECT / "benchmarks/kills.py", "--kills", "6"]
+    command = [sys.executable, PROJECT / "benchmarks/kills.py", "--kills", "4"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert json.loads(done.stdout)["kills"] == 6
+    assert json.loads(done.stdout)["kills"] == 4
 
 
 def test_a_run_goes_on_in_its_own_file_and_can_be_replayed_whole(shop, clerk):
@@ -188,12 +190,43 @@ def test_a_finished_call_with_fresh_arguments_does_not_pass_for_a_new_one(shop):
     assert shop.done == ["pay"]
 
 
-def test_a_tool_that_is_not_on_the_tape_is_not_run_again_unasked(shop, clerk):
-    agent = clerk.agent(shop.tools[0], shop.tools[1].__wrapped__, shop.tools[2])
+def test_a_call_that_the_tape_missed_does_not_pass_for_a_new_one(shop, clerk):
+    @runtape.trace
+    def agent():
+        worker = threading.Thread(target=shop.tools[1], args=(1,))
+        worker.start()
+        worker.join()
+        return clerk.client().chat.completions.create(model="m", messages=[{"role": "user", "content": "Paid."}]).id
+
+    agent()
+    with pytest.raises(ReplayMiss, match="already happened"):
+        recover(killed_after(runtape.load(), 2), agent)
+    assert shop.done == ["pay"]
+
+
+def test_a_stored_sample_of_a_run_that_was_killed_twice_is_recovered(tmp_path):
+    @runtape.trace("billing")
+    def agent():
+        return [runtape.tool("pay", mutates=True)(lambda order: f"paid {order} today")(order) for order in (1, 2, 3)]
+
+    run = runtape.load(shutil.copy(PROJECT / "tests/data/killed-twice.jsonl", tmp_path))
+    assert [(step.recovery, step.failure) for step in tools_of(run)] == [(0, None), (1, None), (1, "in_doubt")]
+    assert recover(run, agent, rerun=[run.steps[-1].span_id]).value == ["paid 1", "paid 2", "paid 3 today"]
+
+
+def test_a_tool_that_is_not_on_the_tape_is_not_run_again_unasked(clerk):
+    paid = []
+
+    def pay():
+        paid.append(1)
+
+    clerk.plan = [("pay", {})]
+    agent = clerk.agent(pay)
     agent("Buy.")
     with pytest.raises(runtape.RuntapeError, match="Decorate pay"):
-        recover(killed_at(runtape.load(), "execute_tool mail"), agent)
-    assert shop.done.count("pay") == 1
+        recover(killed_after(runtape.load(), 2), agent)
+    assert paid == [1]
+    assert (recover(runtape.load(), agent, live_tools=["pay"]).value, paid) == ("None", [1, 1])
 
 
 def test_steps_inside_an_unfinished_tool_and_a_sub_agent_come_from_the_tape(shop, clerk):

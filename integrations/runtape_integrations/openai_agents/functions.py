@@ -58,7 +58,8 @@ async def _invoke(wrapped: Any, _none: None, args: tuple[Any, ...], kwargs: Json
             passes=getattr(call.tool, "_is_agent_tool", False),
         )
     except Exception as error:
-        if result := call.result if call.entered else await _as_the_sdk_would_report(call, error):
+        reported = call.entered and (call.result is None or error is call.error)  # not a fault injected after the body
+        if result := call.result if reported else await _as_the_sdk_would_report(call, error):
             return result
         raise
     finally:

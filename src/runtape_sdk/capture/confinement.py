@@ -24,7 +24,7 @@ Question = Callable[[Permits], str | None]
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _THROUGH_A_PROXY = re.compile(rb"[A-Z]+ (\w+://\S+) HTTP/1")
 # The recorder's own files, compiled modules and logs are written beneath a tool, but not by it.
-_NOT_THE_TOOL = ("runtape_sdk.store.", "importlib._bootstrap_external", "logging")
+_NOT_THE_TOOL = ("runtape_sdk.store.", "importlib._bootstrap_external.", "logging.")
 _CHANGED_PATHS: dict[str, list[tuple[int, int | None, bool]]] = {
     # Where an event has a path and the descriptor of its folder, and whether a link at the path's end is followed.
     "os.remove": [(0, 1, False)],
@@ -101,9 +101,9 @@ def _check_path(given: Any, folder: int | None, *, follow: bool) -> None:
 def _on_our_behalf(permits: Permits, path: Path) -> bool:
     frame: FrameType | None = sys._getframe() if permits.path_refusal(path) else None
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).startswith(_NOT_THE_TOOL):
+        if f"{frame.f_globals.get('__name__')}.".startswith(_NOT_THE_TOOL):
             return True
-        if frame.f_code.co_name == "<module>":  # a module that is being imported is the tool's own doing
+        if frame.f_code.co_name == "<module>":  # what a module does as it is imported is the tool's own doing
             return False
         frame = frame.f_back
     return False

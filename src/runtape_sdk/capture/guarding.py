@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.capture.confinement import confine
+from runtape_sdk.capture.integrations import missing_seam
 from runtape_sdk.capture.meter import Meter
 from runtape_sdk.capture.permits import Permits
 from runtape_sdk.core.budget import Budget
@@ -79,6 +80,11 @@ class Guards:
         if span.admitted:
             return
         span.request = span.request or request
+        if self.permits and (seam := missing_seam()):  # the reply could ask for a tool that would run unchecked
+            raise Blocked(
+                f"The installed {seam.library} has no {seam.attribute}, so a policy cannot hold for {seam.captures}. "
+                "Upgrade runtape-sdk, or use a version of that library that `runtape-sdk doctor` accepts."
+            )
         endpoint = Endpoint.model_validate_json(span.attributes[names.ENDPOINT])
         # The provider runs these itself, so the offer is the last moment at which they can be stopped.
         for hosted in wire_format(endpoint.format).hosted_tools(request) if self.permits else ():

@@ -89,6 +89,11 @@ def _seams() -> list[Seam]:
     return [*threads.SEAMS, *(seam for integration in integrations() for seam in integration.seams)]
 
 
+def missing_seam() -> Seam | None:
+    """One whose library has been imported, and could not be patched."""
+    return next((seam for integration in integrations() for seam in integration.seams if seam.missing), None)
+
+
 def install() -> None:
     """Patch classes, not objects, so that clients that were built earlier are recorded too."""
     global _installed

@@ -21,7 +21,7 @@ class Meter:
         self.budget = budget
         self._steps = self._samples = self._tokens = 0
         self._money: float | None = None
-        self._estimated = False
+        self._estimated = self._refused = False
         self._prices: dict[tuple[str, str | None], Prices] = {}
         self._lock = threading.RLock()
 
@@ -31,20 +31,17 @@ class Meter:
 
     @property
     def overspent(self) -> bool:
-        return self._used_up(to_the_last=False) is not None
+        """Also if it refused a call, and the agent or its framework made nothing of that."""
+        return self._refused or self._used_up(to_the_last=False) is not None
 
     def refusal(self, kind: str) -> str | None:
         """Why a step of this kind may not start. If it may, it is counted."""
-        budget, is_model = self.budget, kind == "model"
         with self._lock:
-            if budget.steps is not None and self._steps >= budget.steps:
-                return f"the run has taken its {budget.steps:,} steps"
-            if is_model and budget.samples is not None and self._samples >= budget.samples:
-                return f"the run has made its {budget.samples:,} model calls"
-            if reason := self._used_up(to_the_last=is_model):
-                return reason
-            self.count(kind)
-        return None
+            if reason := self._no_room(is_model=kind == "model"):
+                self._refused = True
+            else:
+                self.count(kind)
+        return reason
 
     def count(self, kind: str) -> None:
         with self._lock:
@@ -66,6 +63,14 @@ class Meter:
             self._estimated |= estimated
             if money is not None:
                 self._money = (self._money or 0.0) + money
+
+    def _no_room(self, *, is_model: bool) -> str | None:
+        steps, samples = self.budget.steps, self.budget.samples
+        if steps is not None and self._steps >= steps:
+            return f"the run has taken its {steps:,} steps"
+        if is_model and samples is not None and self._samples >= samples:
+            return f"the run has made its {samples:,} model calls"
+        return self._used_up(to_the_last=is_model)
 
     def _used_up(self, *, to_the_last: bool) -> str | None:
         tokens, money, paid = self.budget.tokens, self.budget.money, self._money or 0.0

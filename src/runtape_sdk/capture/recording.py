@@ -196,7 +196,7 @@ class Span:
         """An error that came up from a step within keeps that step's class, even if a framework has wrapped it."""
         within = self._failed_within
         came_up = within and any((id(cause), type(cause)) == within[:2] for cause in causes(error))
-        failure = within[2] if within and came_up else failure_of(error, self.kind)
+        failure = within[2] if within and came_up and isinstance(error, Exception) else failure_of(error, self.kind)
         failure = Failure(self.attributes.setdefault(names.FAILURE, failure.value))
         if self.parent:
             self.parent._failed_within = id(error), type(error), failure  # the error itself would keep its frames alive

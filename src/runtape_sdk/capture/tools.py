@@ -7,6 +7,7 @@ from typing import Any
 from runtape_sdk.capture.attempts import BY_TOOL, ONCE, Attempts
 from runtape_sdk.capture.declared import UNDECLARED, Declared
 from runtape_sdk.capture.guarding import Guards
+from runtape_sdk.capture.interference import within_envelope
 from runtape_sdk.capture.playback import REPLAYS
 from runtape_sdk.capture.recording import Span, current_span
 from runtape_sdk.capture.scope import CURRENT, Within
@@ -46,7 +47,7 @@ def call_tool(
     body = partial(result_of, span.substitute) if span.substitute else body
     try:
         with Within(span):
-            result = attempts.run(span, body) if (attempts := _attempts_at(span)) else body()
+            result = attempts.run(span, body) if (attempts := _attempts_at(span, record, serve)) else body()
     except BaseException as error:
         span.end(error=error)
         raise
@@ -69,7 +70,9 @@ async def call_tool_async(
     body = partial(result_of_async, span.substitute) if span.substitute else body
     try:
         with Within(span):
-            result = await (attempts.run_async(span, body) if (attempts := _attempts_at(span)) else body())
+            result = await (
+                attempts.run_async(span, body) if (attempts := _attempts_at(span, record, serve)) else body()
+            )
     except BaseException as error:
         span.end(error=error)
         raise
@@ -193,10 +196,12 @@ def _open_hooked(name: str, arguments: Any, call_id: str | None, passes: bool) -
     return span
 
 
-def _attempts_at(span: Span) -> Attempts | None:
+def _attempts_at(span: Span, record: Convert, serve: Convert) -> Attempts | None:
     """For an injected fault. None if there is none, or if a decorated function beneath the hook will meet it."""
     if span.interferer is None or (span.name in BY_TOOL and not span.substitute):
         return None
+    if not span.substitute:
+        span.interferer = within_envelope(span.interferer, record, serve)
     return BY_TOOL.get(span.name, ONCE)
 
 

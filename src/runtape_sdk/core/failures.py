@@ -71,10 +71,11 @@ def failure_of(error: BaseException, kind: str) -> Failure:
 
 
 def causes(error: BaseException) -> list[BaseException]:
-    """The error, and those that it was raised `from` or that it groups."""
+    """The error, and those that it wraps, also where a runner hides one with `from None`."""
     found = [error]
     for each in found:
-        inner = [each.__cause__, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())]
+        wrapped = each.__cause__ or (each.__context__ if each.__suppress_context__ else None)
+        inner = [wrapped, *(each.exceptions if isinstance(each, BaseExceptionGroup) else ())]
         found += [cause for cause in inner if cause is not None and all(cause is not seen for seen in found)]
     return found
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from runtape_sdk.capture.integrations import install, integrations
+from runtape_sdk.capture.integrations import install, missing_seam
 from runtape_sdk.core.data import compact
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.linking import link_tools
@@ -19,14 +19,11 @@ from runtape_sdk.wire.formats import FORMATS
 
 def refuse_missing_seams() -> None:
     install()
-    for integration in integrations():
-        for seam in integration.seams:
-            if seam.missing:
-                raise CannotReplay(
-                    f"The installed {seam.module.partition('.')[0]} has no {seam.attribute}, so {seam.captures} "
-                    "could really happen in a replay. Upgrade runtape-sdk, or use a version of that library that "
-                    "`runtape-sdk doctor` accepts."
-                )
+    if seam := missing_seam():
+        raise CannotReplay(
+            f"The installed {seam.library} has no {seam.attribute}, so {seam.captures} could really happen in a "
+            "replay. Upgrade runtape-sdk, or use a version of that library that `runtape-sdk doctor` accepts."
+        )
 
 
 def placeholder_in(value: Any) -> str | None:

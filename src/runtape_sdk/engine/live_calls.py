@@ -16,7 +16,7 @@ from runtape_sdk.engine.models import drive
 from runtape_sdk.engine.resend import _CHARACTERS_PER_TOKEN, _USUAL_REPLY_TOKENS, _size
 from runtape_sdk.engine.script import Script
 from runtape_sdk.engine.trial import Cost
-from runtape_sdk.wire.base import WireFormat, without
+from runtape_sdk.wire.base import Rebuilt, WireFormat, without
 from runtape_sdk.wire.formats import wire_format
 from runtape_sdk.wire.history import ADDED, added_before
 from runtape_sdk.wire.prices import Prices
@@ -80,10 +80,15 @@ class LiveCalls:
     def answer(self, span_id: str, response: Json) -> None:
         self.history.append(self._calls[span_id].model_copy(update={"result": response}))
 
+    def whole(self, span_id: str, endpoint: Endpoint, asked: Json) -> Rebuilt:
+        """The request with the history that the provider holds written out."""
+        so_far = self._run.model_copy(update={"steps": self.history})
+        return rebuild(wire_format(endpoint.format), asked, so_far, self._calls[span_id])
+
     def begin(self, span_id: str, endpoint: Endpoint, asked: Json) -> Json:
         """The request to send. It stands alone and leaves nothing at the provider, as any resend does."""
         wire = wire_format(endpoint.format)
-        whole = rebuild(wire, asked, self._run.model_copy(update={"steps": self.history}), self._calls[span_id])
+        whole = self.whole(span_id, endpoint, asked)
         if whole.missing:
             raise CannotReplay(f"The agent's next request cannot be sent: it lacks {' and '.join(whole.missing)}.")
         self.partly_known |= {whole.unseen_start} if whole.unseen_start else set()

@@ -11,7 +11,7 @@ from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.loaded_classes import LoadedClasses
 from runtape_sdk.core.recovered import InDoubt
 from runtape_sdk.core.redaction import PLACEHOLDER
-from runtape_sdk.core.resumed import is_replay
+from runtape_sdk.core.resumed import ORIGIN, is_replay
 from runtape_sdk.core.run import Run
 from runtape_sdk.engine.aftermath import Aftermath
 from runtape_sdk.engine.agent_call import Agent, arguments_for
@@ -98,7 +98,7 @@ class Recovery:
 
     def _reopen(self, run: Run) -> Root:
         first = run.steps[0]
-        root = Root(first.name, self._path.parent.parent, run.metadata)
+        root = Root(first.name, self._path.parent.parent, {ORIGIN: run.metadata[ORIGIN]} if is_replay(run) else {})
         recording = root.recording
         recording.id, recording.recovery, recording.writer = run.id, run.recoveries + 1, RunWriter(self._path)
         recording.counts = Counter(step.kind for step in run.steps)
@@ -107,7 +107,7 @@ class Recovery:
         root.attributes |= {key: value for key, value in first.attributes.items() if key not in _OF_AN_END}
         root.attributes[names.PROCESS] = this_process()
         root.set_content(names.ARGUMENTS, first.arguments)
-        root.set_metadata(None)
+        root.set_metadata(run.metadata)
         root.come_under_guards()
         if not root.write_start():
             raise CannotReplay(f"Nothing was run, because {self._path} cannot be written to. Is the disk full?")

@@ -21,6 +21,7 @@ from runtape_sdk.engine.player import Player, raise_or_return, tools_above
 from runtape_sdk.engine.script import Script
 from runtape_sdk.engine.tape import as_stored, is_real_tool
 from runtape_sdk.store import names
+from runtape_sdk.wire.anthropic_threads import previous_message
 
 
 class RecoveryPlayer(Player):
@@ -90,6 +91,10 @@ class RecoveryPlayer(Player):
         """With a fresh id or the time among its arguments, a finished call would pass for a new one."""
         if span.name in self._script.live_tools:
             return
+        # So would one that the tape missed, as in a bare thread. It shows by coming before model calls that did finish.
+        later = self._tape.unused_models(tools_above(span)) if span.attributes.get(names.MUTATES) else []
+        if later and not any(step.attributes.get(names.OVERLAPPED) for step in later):
+            raise changed_call(span.name, stored, self._tape.nearest_call(span.name, stored))
         for step in self._tape.unused_calls(span.name, tools_above(span)):
             may_have_acted = step.mutates or (step.mutates is None and step.finished)
             if may_have_acted and not self._asking(step.name, step.arguments):  # else it is a parallel call's
@@ -125,4 +130,16 @@ class RecoveryPlayer(Player):
 
     def _ask_model(self, span: Span, endpoint: Endpoint, request: Json) -> Taped | Live | None:
         """A real run's request goes out untouched. A replay that was killed goes on as a replay."""
-        return super()._ask_model(span, endpoint, request) if is_replay(self._left.run) else None
+        if is_replay(self._left.run):
+            return super()._ask_model(span, endpoint, request)
+        # One of Anthropic's threads can be continued once, and the dead process may have done that. So it starts anew.
+        with self._deciding():
+            continued = previous_message(request)
+            if continued is None or all(step.result.get("id") != continued for step in self.answered()):
+                return None
+            whole = self._live.whole(span.id, endpoint, request)
+
+        def keep_as_asked(_response: Json) -> None:
+            span.request = request  # which is what the agent will ask again, in a replay or another recovery
+
+        return None if whole.missing else Live(whole.request | {"thread": {"type": "create"}}, keep_as_asked)

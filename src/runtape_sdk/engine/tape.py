@@ -88,7 +88,7 @@ class Tape:
 
     def same_request(self, format_name: str, request: Json, tools_above: tuple[str, ...]) -> Step | None:
         wanted = _fingerprint(request)
-        for step in self._unused_models(format_name, tools_above):
+        for step in self._unused_in(format_name, tools_above):
             if step.span_id not in self._fingerprints:
                 self._fingerprints[step.span_id] = _fingerprint(step.arguments)
             if self._fingerprints[step.span_id] == wanted:
@@ -97,7 +97,7 @@ class Tape:
 
     def next_request(self, format_name: str, request: Json, tools_above: tuple[str, ...]) -> Nearest | None:
         """Of the model calls that could come next, which are several only if they overlapped, the most alike."""
-        waiting = self._unused_models(format_name, tools_above)
+        waiting = self._unused_in(format_name, tools_above)
         waiting = [step for step in waiting if (step.ended_ns or self._latest_ns) >= self._latest_ns]
         if not waiting:
             return None
@@ -107,12 +107,11 @@ class Tape:
             ((step, _comparable(step.arguments)) for step in due), _comparable(request), _same_but_for_secrets
         )
 
-    def _unused_models(self, format_name: str, tools_above: tuple[str, ...]) -> list[Step]:
-        return [
-            step
-            for step in self.upcoming()
-            if self._tools_above[step.span_id] == tools_above and step.endpoint and step.endpoint.format == format_name
-        ]
+    def _unused_in(self, format_name: str, tools_above: tuple[str, ...]) -> list[Step]:
+        return [s for s in self.unused_models(tools_above) if s.endpoint and s.endpoint.format == format_name]
+
+    def unused_models(self, tools_above: tuple[str, ...]) -> list[Step]:
+        return [step for step in self.upcoming() if self._tools_above[step.span_id] == tools_above]
 
     def same_calls(
         self, name: str, arguments: Any, function: Callable[..., Any] | None, tools_above: tuple[str, ...]
