@@ -69,9 +69,13 @@ class Answer(NamedTuple):
         if step.error:
             return self.complaint is not None
         return any(
-            parsed(result) == parsed(step.result) or str(result) == step.result
+            parsed(result) == parsed(step.result) or step.result in _as_logged(result)
             for result in (self.result, redact_value(self.result))
         )
+
+
+def _as_logged(result: Any) -> tuple[str, ...]:
+    return str(result), json.dumps(result, default=plain), *([""] if result is None else [])
 
 
 def perform(environment: Environment, call: Call) -> Answer:

@@ -18,6 +18,7 @@ Choices = list[tuple[T, float]]
 _QUOTED = re.compile(r"""['"`]([^'"`\s][^'"`]{1,40})['"`]""")
 _PROPER_NAME = re.compile(r"(?<=[a-z,:] )[A-Z][a-z]+|[A-Z][a-z]+(?= [A-Z][a-z])")
 _FILLER_WORDS = frozenset({"id", "new", "old", "get", "detail", "by", "to", "of", "the", "find", "list", "number"})
+_ELSEWHERE = 0.1
 _MOST_CHOICES = 80
 _LONGEST_SHAPE = 60
 _SMALL_COUNT = 10
@@ -50,11 +51,13 @@ class Chooser:
                 self._favour_near_misses(weights, but)
             if isinstance(schema.get("default"), Scalar):
                 weights[schema["default"]] = 1.0
-        return shares(
+        weighted = [
             (value, weight * self.salience(value, at))
             for value, weight in weights.items()
             if value != but and value is not None and allows(schema, value)
-        )
+        ]
+        # Some belief is left for a value that the run does not hold, so that poor choices stay poor with no rival.
+        return [pair for pair in shares([*weighted, (None, _ELSEWHERE)]) if pair[0] is not None]
 
     def salience(self, value: Scalar, at: int) -> float:
         """How much the conversation points at a value, as of the call at `at`."""
@@ -98,7 +101,8 @@ class Chooser:
         return weights
 
     def _strings(self, name: str, schema: Json, like: Sequence[Any]) -> dict[Any, float]:
-        weights = {value: weight for value, weight in self._kin(name, like).items() if isinstance(value, str)}
+        kin = self._kin(name, like)
+        weights = {value: weight for value, weight in kin.items() if isinstance(value, str)}
         quoted = _QUOTED.findall(schema.get("description", ""))
         examples = [example for example in (*like, *quoted) if isinstance(example, str) and example]
         if not examples:
@@ -111,7 +115,10 @@ class Chooser:
                 # Any word is shaped like any other, so all of them together get what a few ids would.
                 each = min(0.1, (0.2 if example.replace(" ", "").isalpha() else 1.0) / max(1, len(matches)))
                 for match in matches:
-                    weights[match] = max(weights.get(match, 0.0), each * (8 if match in self._proper_names else 1))
+                    fit = (
+                        8 if match in self._proper_names else 0.05 if match not in kin and self._is_an_id(match) else 1
+                    )
+                    weights[match] = max(weights.get(match, 0.0), each * fit)
         if shaped and all(is_id(example, name) for example in examples):
             weights = {value: weight * (1.0 if value in shaped else 0.1) for value, weight in weights.items()}
         for example in quoted:  # a description may list what is allowed, or only show the form
@@ -120,6 +127,10 @@ class Chooser:
             told = (text for role, _, text in self.seen.prose if role == "user")
             weights = {word: 0.01 for text in told for word in re.findall(r"[#\w][\w@./-]*\w", text)}
         return weights
+
+    def _is_an_id(self, value: str) -> bool:
+        """Whether a field calls it one. The id of a product is seldom right for an order, however alike they look."""
+        return any(is_id(0, sighting.name) for sighting in self.seen.by_value.get(value, ()))
 
     def _numbers(self, name: str, schema: Json, like: Sequence[Any]) -> dict[Any, float]:
         weights = {value: weight for value, weight in self._kin(name, like).items() if not isinstance(value, str)}

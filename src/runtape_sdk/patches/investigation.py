@@ -72,7 +72,13 @@ class Investigation:
             self.replayer.expect_new_results()
         if self.unpatched.passed:
             return "already_passes"
-        self._open_case(self.unpatched.played, self._played)
+        played = self.unpatched.played
+        if self._mismatches:  # this replay's fresh ids would mean nothing in the next, so patches speak of the recorded
+            played = [
+                each._replace(call=call_of(step), answer=Answer(step.result, step.error))
+                for each, step in zip(played, self.steps, strict=True)
+            ]
+        self._open_case(played, self._played)
         return None
 
     def preview(self) -> None:

@@ -108,7 +108,9 @@ class Replayer:
         origin: Hashable | None = state
         owed: list[Call] = []
         for origin_at, call, edits in planned:
-            if renames and not any(edit.call for edit in edits):
+            if renames and not self._repeatable:
+                call = followed(call, renames)
+            elif renames and not any(edit.call for edit in edits):
                 call = followed(call, renames, [path for edit in edits for path in edit.changes])
             effect = self._effects.get((state, call.key)) if trusting else None
             if effect is None:

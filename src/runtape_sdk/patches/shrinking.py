@@ -27,7 +27,7 @@ class Shrinker:
                 if (found := self._outcome(subset)) and found.passed:
                     return self.shrunk(subset, found)
                 minimal &= found is not None
-        for other in itertools.chain(self._merged(edits, outcome), self._rivals(edits)):
+        for other in itertools.chain(self._dropped(edits, outcome), self._merged(edits, outcome), self._rivals(edits)):
             if (found := self._outcome(other)) and found.passed and not found.refused:
                 return self.shrunk(other, found)
         return edits, minimal
@@ -35,8 +35,15 @@ class Shrinker:
     def _outcome(self, edits: Edits) -> Outcome | None:
         return self._replayer.patched(edits) if self._affordable() else self._replayer.known(edits)
 
+    def _dropped(self, edits: Edits, outcome: Outcome) -> Iterator[Edits]:
+        """An edit that only leaves the run with one write fewer may be a deletion in disguise."""
+        if sum(step.wrote for step in outcome.played) < sum(step.wrote for step in self._case.played):
+            for step in outcome.played:
+                if step.edits and step.origin in self._case.writes:
+                    yield (*(e for e in edits if e not in step.edits), Edit("delete", step.origin, family="delete"))
+
     def _merged(self, edits: Edits, outcome: Outcome) -> Iterator[Edits]:
-        """A call that an edit brings about may take the place of one that is deleted, or that came to nothing."""
+        """A call that an edit brings about may take the place of one that is deleted, or that it makes up for."""
         calls, only = self._case.calls, self._inquiry.options.only
         for made in (step for step in outcome.played if step.edits):
             rest = tuple(edit for edit in edits if edit not in made.edits)
@@ -58,8 +65,10 @@ class Shrinker:
                     yield (*others, edit)
 
     def _stood_for(self, at: int, new: Call) -> bool:
-        """Whether the call at `at` came to nothing, and may have been meant as this one."""
+        """Whether the call at `at` may have been meant as this one, which redoes it or does what it failed to."""
         case, old = self._case, self._case.calls[at]
+        if case.played[at].wrote:
+            return old.name == new.name and bool(old.ids & new.ids)
         return case.suspicions[at].in_vain and (
             old.name == new.name or any(value in new.ids or not case.seen.grounded(value, at) for value in old.ids)
         )

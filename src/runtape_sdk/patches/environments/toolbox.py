@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from runtape_sdk.capture.decorators import TOOL_MARK
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.patches.environment import settled
@@ -36,7 +37,8 @@ class Toolbox:
 
 
 def _name_of(tool: Any) -> str:
-    return str(getattr(getattr(tool, "func", tool), "__name__", repr(tool)))
+    function = getattr(tool, "func", tool)
+    return str(getattr(function, TOOL_MARK, None) or getattr(function, "__name__", repr(tool)))
 
 
 def _first(tool: Tool) -> str | None:
