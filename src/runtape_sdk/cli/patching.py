@@ -109,8 +109,10 @@ def patch(
         step = {"step": report.step.span_id if report.step else None}
         show_json(report.data.model_dump() | step | ({"baselines": retries.data} if retries else {}))
     else:
-        for result in (report, *([retries] if retries else [])):
-            show(result)
+        show(report)
+        if retries:
+            print()
+            show(retries)
     raise typer.Exit(_EXITS.get(report.verdict, Exit.DONE))
 
 

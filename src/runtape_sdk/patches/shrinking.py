@@ -10,6 +10,7 @@ from runtape_sdk.patches.replayer import Outcome
 from runtape_sdk.patches.search import Edits
 
 _REPLAYS_FOR_RIVALS = 30
+_NEAREST = 3
 
 
 class Shrinker:
@@ -55,7 +56,7 @@ class Shrinker:
                 for at in dict.fromkeys((gone.at, *(i for i in self._case.actions if calls[i] == calls[gone.at])))
             ]
             if made.origin is None:
-                places += [(at, rest) for at in self._case.actions if self._stood_for(at, made.call)]
+                places += [(at, rest) for at in self._case.actions[::-1] if self._stood_for(at, made.call)][:_NEAREST]
             for at, others in places:
                 family = made.edits[0].family
                 if family == "insert" or not made.edits[0].call:
@@ -65,10 +66,10 @@ class Shrinker:
                     yield (*others, edit)
 
     def _stood_for(self, at: int, new: Call) -> bool:
-        """Whether the call at `at` may have been meant as this one, which redoes it or does what it failed to."""
+        """Whether the call at `at` may have been meant as this one, which overrides it or does what it failed to."""
         case, old = self._case, self._case.calls[at]
         if case.played[at].wrote:
-            return old.name == new.name and bool(old.ids & new.ids)
+            return bool(old.ids & new.ids)
         return case.suspicions[at].in_vain and (
             old.name == new.name or any(value in new.ids or not case.seen.grounded(value, at) for value in old.ids)
         )

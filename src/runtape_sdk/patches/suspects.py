@@ -97,6 +97,8 @@ def _suspicion(case: "Case", at: int, later: dict[int, Suspicion]) -> Suspicion:
         found.weigh(weight, reason)
     elif strays := [why for _, why in doubts.values() if why.endswith(_FROM_NOWHERE) and at not in case.actions]:
         found.weigh(min(200.0, 2 * 8.0 ** len(strays)) * (0.1 if step.complaint else 1.0), strays[0])
+        # Whatever was done with the answer to a question that nobody asked is suspect only at second hand.
+        found.share = max([found.share, *(1.2 * later[user].share for user in case.flows.users[at])])
     found.share *= 1 + at / 1000  # of two that look alike, the later is the likelier to be one too many
     return found
 
