@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runtape_sdk.alignment.mentions import Matches, Trail, search
@@ -12,7 +11,7 @@ from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run
 from runtape_sdk.report.mentions import render_matches
-from runtape_sdk.store.catalog import Source, is_path, stored_files
+from runtape_sdk.store.catalog import Source, is_path_or_folder, stored_files
 from runtape_sdk.store.sifting import runs_that_may_hold
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def _runs(given: object, text: str) -> Iterable[Run | None]:
         stored_files()  # an empty store is more likely the wrong folder than an answer
         return runs_that_may_hold(None, text)
     if isinstance(given, str | PathLike):
-        return runs_that_may_hold(given, text) if is_path(given) or (given and Path(given).is_dir()) else [load(given)]
+        return runs_that_may_hold(given, text) if is_path_or_folder(given) else [load(given)]
     if isinstance(given, Run | LiveRun):
         return [given if isinstance(given, Run) else given.load()]
     if isinstance(given, Sequence) and all(isinstance(each, Run) for each in given):

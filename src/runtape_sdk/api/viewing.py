@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from runtape_sdk.api.handle import AtPoint, Result
 from runtape_sdk.api.loading import load, runs
 from runtape_sdk.api.replays import replay
-from runtape_sdk.api.results import load_result
+from runtape_sdk.api.results import KeptResult, load_result
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step, run_of
 from runtape_sdk.report.kinds import kind_of
-from runtape_sdk.store.catalog import Source, is_path
+from runtape_sdk.report.pages.shelf import Shelf
+from runtape_sdk.store.catalog import Source, is_path_or_folder
 from runtape_sdk.store.folder import replace_private
 from runtape_sdk.store.results import is_result_file, result_files
-
-if TYPE_CHECKING:
-    from runtape_sdk.report.pages.shelf import Shelf
 
 Viewable = Result[Any] | Run | LiveRun | Step | AtPoint | Source | Sequence[Run] | None
 _SHORTEST_RESULT_ID = 4
@@ -87,19 +85,21 @@ def subject_of(what: Viewable) -> Subject:
     raise BadOption(f"view takes a result, a run, a step, a list of runs, an id or a path, not {what!r:.80}.")
 
 
-def page_of(subject: Subject, shelf: "Shelf | None" = None) -> Page:
-    # jinja2 is not loaded by an agent that only records.
-    from runtape_sdk.report.pages.shelf import Shelf
-    from runtape_sdk.report.pages.single import page_of_result, page_of_runs
+def shelf_of(subject: Subject, source: Path | None) -> Shelf:
+    return Shelf(source, subject.result.listing if isinstance(subject.result, KeptResult) else None)
 
-    shelf = shelf or Shelf()
+
+def page_of(subject: Subject, source: Path | None = None) -> Page:
+    from runtape_sdk.report.pages.single import page_of_result, page_of_runs  # jinja2 loads only when it is needed
+
+    shelf = shelf_of(subject, source)
     if subject.result is not None:
         return Page(page_of_result(subject.result._shown(), subject.result._about, shelf, with_runs=True))
     return Page(page_of_runs(subject.runs, shelf, subject.step))
 
 
 def _referred_to(reference: Source) -> Subject:
-    if is_path(reference) or (reference and Path(reference).is_dir()):
+    if is_path_or_folder(reference):
         if is_result_file(Path(reference).expanduser()):
             return Subject(result=load_result(Path(reference)))
         if found := runs(reference):

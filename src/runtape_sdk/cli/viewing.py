@@ -9,14 +9,13 @@ from typing import Annotated
 
 import typer
 
-from runtape_sdk.api.results import KeptResult
 from runtape_sdk.api.searching import grep
-from runtape_sdk.api.viewing import Subject, page_of, subject_of
+from runtape_sdk.api.viewing import Subject, page_of, shelf_of, subject_of
 from runtape_sdk.cli.options import AsJson, From, InRun, find_replay
 from runtape_sdk.cli.output import show, show_json
 from runtape_sdk.report.mentions import render_matches
 from runtape_sdk.report.terminal import visible
-from runtape_sdk.store.catalog import files_in, is_path
+from runtape_sdk.store.catalog import files_in, is_path_or_folder
 from runtape_sdk.store.results import is_result_file
 
 
@@ -39,20 +38,17 @@ def view(
 ) -> None:
     """Browse runs and results. It serves this machine alone, and only reads."""
     from runtape_sdk.report.pages.server import open_viewer  # other commands start without jinja2
-    from runtape_sdk.report.pages.shelf import Shelf
     from runtape_sdk.report.pages.site import Site
 
-    names_a_path = reference and (is_path(reference) or Path(reference).is_dir())
-    if reference and names_a_path and not is_result_file(Path(reference).expanduser()):
+    if reference and is_path_or_folder(reference) and not is_result_file(Path(reference).expanduser()):
         source, reference = Path(reference), None
     source = source and source.expanduser()
     subject = _subject(reference, source) if reference or output or (source and source.is_file()) else Subject()
     files_in(source)  # a path that is not there is named now, and not in the browser
-    shelf = Shelf(source, subject.result.listing if isinstance(subject.result, KeptResult) else None)
     if output:
-        written = page_of(subject, shelf).write(output)
+        written = page_of(subject, source).write(output)
         return show_json({"output": str(written)}) if as_json else print(f"Wrote {visible(written)}")
-    with open_viewer(Site(shelf), port) as viewer:
+    with open_viewer(Site(shelf_of(subject, source)), port) as viewer:
         url = viewer.url + _address(subject)
         show_json({"url": url}) if as_json else print(f"Viewing at {url}\nPress Ctrl+C to stop.")
         sys.stdout.flush()

@@ -108,6 +108,11 @@ def is_path(reference: Source) -> bool:
     return "/" in reference or reference.lower().endswith(_SUFFIXES) or ("." in reference and os.path.isfile(reference))  # noqa: PTH113
 
 
+def is_path_or_folder(reference: Source) -> bool:
+    """Where several runs will do, a bare name may also be a folder's."""
+    return is_path(reference) or os.path.isdir(reference)  # noqa: PTH112
+
+
 def only_match(prefix: str, run_ids: list[str]) -> str:
     matches = [run_id for run_id in run_ids if prefix and run_id.startswith(prefix.lower())]
     if len(matches) == 1:

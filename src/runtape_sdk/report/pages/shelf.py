@@ -1,14 +1,15 @@
 """The runs and results that a viewer shows: those of the store, or of a file or folder."""
 
 import logging
+import os
 from contextlib import suppress
 from pathlib import Path
 
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Run, RunSummary
-from runtape_sdk.store.catalog import files_in, resumed_files
+from runtape_sdk.store.catalog import files_in, read_paths, resumed_files
 from runtape_sdk.store.folder import run_files, run_id_in, runs_folder, store_root
-from runtape_sdk.store.importers import read_file
+from runtape_sdk.store.importers import Supplied, read_file
 from runtape_sdk.store.listing import summarise_file
 from runtape_sdk.store.results import ResultSummary, kept_results
 
@@ -18,6 +19,8 @@ _LOG = logging.getLogger("runtape_sdk")
 class Shelf:
     def __init__(self, source: Path | None = None, also: ResultSummary | None = None) -> None:
         """`also` is a result whose file may lie anywhere."""
+        if also and source is None and runs_folder(also.path.parent.parent).is_dir():
+            source = also.path.parent.parent  # it lies in a store, which need not be this one
         self.source, self._also = source, also
         stores = (root for root in ((source, source / ".runtape") if source else ()) if runs_folder(root).is_dir())
         self._own_store = next(stores, None)
@@ -52,11 +55,8 @@ class Shelf:
             files = [each.path for each in self.summaries() if each.id == run_id and each.path]
         files = files or [file for file in (*run_files(self.root), *resumed_files()) if run_id_in(file) == run_id]
         files = files or [Path(each.sources[run_id]) for each in self.results(run_id) if run_id in each.sources]
-        for file in filter(Path.is_file, files):
-            with suppress(UnreadableFile):
-                if run := next((run for run in read_file(file) if run.id == run_id), None):
-                    return run
-        return None
+        runs, _ = read_paths([*filter(os.path.isfile, files)], Supplied())
+        return next((run for run in runs if run.id == run_id), None)
 
     def tape(self, relative: str) -> Run | None:
         """The run of a suite's task. Nothing outside the store is read."""
