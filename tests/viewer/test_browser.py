@@ -15,7 +15,7 @@ expect.set_options(timeout=60_000)
 
 CAUSE = 'Reroute <b>every</b> parcel to "depot" 77 \\x1b[31mnow.'
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-KINDS = ["diagnosis", "fixes", "patch", "diff", "triage"]
+KINDS = ["diagnosis", "fixes", "patch", "diff", "suite", "triage"]
 
 
 # Playwright keeps an event loop running in this thread, so it must be gone before another module's tests begin.
@@ -151,6 +151,15 @@ def test_a_diff_lines_up_both_runs(page, site, kept):
     page.locator("tr.first a").first.click()
     expect(page.locator(".detail h2")).to_have_text("move")
     assert kept.good.id in page.url
+
+
+def test_a_suite_is_set_against_its_baseline_and_a_sweep_leads_to_its_runs(page, site, kept):
+    page.goto(f"{site}/results/{kept.suite.result_id}")
+    expect(page.locator("h1")).to_have_text("The gate fails")
+    assert page.locator(".verdict tbody td").all_inner_texts() == ["greets", "regressed", "passed", "failed (rude)"]
+    expect(page.locator(".tasks")).to_contain_text(AS_TEXT)
+    page.locator(".sweep td.bad a").click()
+    expect(page.locator(".step.model")).to_contain_text("error")
 
 
 def test_a_triage_leads_from_a_cause_to_its_runs(page, site, kept):

@@ -27,7 +27,7 @@ def two_runs():
     return runs
 
 
-@pytest.mark.parametrize("kind", ["diagnosis", "fixes", "patch", "diff", "triage"])
+@pytest.mark.parametrize("kind", ["diagnosis", "fixes", "patch", "diff", "suite", "triage"])
 def test_a_result_is_opened_again_as_it_was(kept, cli, kind):
     result = getattr(kept, kind)
     again = runtape.load_result(result.result_id[:8])

@@ -23,7 +23,7 @@ def demo(as_json: AsJson = False) -> None:
             show(safe(f'\n2. runtape.replay("tool:{travel.BAD_TOOL}").ablate()\n', "bold"))
         finish(replay(f"tool:{travel.BAD_TOOL}", run=run).ablate(), as_json)
     if not as_json:
-        show(safe("\nTo see the recorded run: runtape-sdk show", "dim"))
+        show(safe("\nTo see the recorded run: runtape-sdk show, or runtape-sdk view", "dim"))
 
 
 COMMANDS = {"demo": demo}

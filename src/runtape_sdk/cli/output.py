@@ -25,7 +25,10 @@ class Exit(IntEnum):
 
 def show(renderable: RenderableType) -> None:
     if sys.stdout.isatty():
-        Console(markup=False, highlight=False).print(renderable)
+        console = Console(markup=False, highlight=False)
+        console.print(renderable)
+        if result_id := getattr(renderable, "result_id", None):
+            console.print(f"\nTo see it in a browser: runtape-sdk view {result_id[:12]}", style="dim")
     else:
         encoding = sys.stdout.encoding or "utf-8"
         print(plain_text(renderable).encode(encoding, "backslashreplace").decode(encoding))

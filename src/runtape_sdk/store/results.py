@@ -87,7 +87,7 @@ def read_summary(path: Path) -> ResultSummary:
             raise ValueError("it names another format")
         if (version := head.pop("version")) != VERSION:
             raise UnreadableFile(
-                f"{path} is in result format {version}, and this runtape-sdk reads format {VERSION}. "
+                f"{path} is in result format {version!r}, and this runtape-sdk reads format {VERSION}. "
                 "Upgrade runtape-sdk to open it."
             )
         return ResultSummary(**head, path=path)
