@@ -6,6 +6,7 @@ python benchmarks/tau.py {replay,patch,faults,diff} --data DIR --domain airline|
 import argparse
 import importlib
 import json
+import os
 from pathlib import Path
 
 from tau_envs import DOMAINS
@@ -27,6 +28,7 @@ def main() -> None:
     parser.add_argument("--domain", choices=DOMAINS, required=True)
     parser.add_argument("--runs", type=Path, metavar="FILE", help="in place of the domain's runs.json")
     given = parser.parse_args()
+    os.environ["RUNTAPE_KEEP_RESULTS"] = "0"  # hundreds of reports would crowd the user's store
     benchmark = getattr(importlib.import_module(f"tau_{given.benchmark}"), f"{given.benchmark}_benchmark")
     try:
         figures = benchmark(given.data, given.domain, given.runs)

@@ -53,7 +53,7 @@ def test_a_passing_run_gives_what_this_one_never_saw(mend, log):
     rare = call("lend", member_id="M-101", book_id="Z-987")
     assert mend([FIND, LEND], [rare], budget=50).patch is None
     good = log(FIND, rare)
-    report = mend([FIND, LEND], [rare], good=good)
+    report = mend([FIND, LEND], [rare], good=good.path)
     assert (report.patch.edits[0].family, report.good_runs) == ("good_run", (good.id,))
     assert "with steps from 1 passing run" in repr(report)
 

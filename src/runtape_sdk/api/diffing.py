@@ -1,18 +1,15 @@
 """`diff`, and the handle that it returns."""
 
 from collections.abc import Iterable
-from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.alignment.result import Comparison, DiffData, Key
 from runtape_sdk.alignment.verdicts import diff_runs
 from runtape_sdk.api.ablating import Report
 from runtape_sdk.api.handle import Result, keep
-from runtape_sdk.api.loading import load, runs
 from runtape_sdk.api.patched import PatchReport
 from runtape_sdk.api.replays import Replay
-from runtape_sdk.capture.decorators import LiveRun
+from runtape_sdk.api.run_lists import Runs, runs_in
 from runtape_sdk.core.checks import never_called
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.run import Run, Step
@@ -21,12 +18,10 @@ from runtape_sdk.engine.point import Point
 from runtape_sdk.patches.environment import Environment, checked
 from runtape_sdk.patches.graders import Grader
 from runtape_sdk.report.diffs import render_diff
-from runtape_sdk.store.catalog import Source, is_path
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-Runs = Run | LiveRun | Source | Iterable[Run | LiveRun | Source]
 _NO_STEP = {
     "unaligned": "the runs could not be aligned",
     "drift": "the pairs part at different places. Diff one pair, and test its step",
@@ -106,23 +101,7 @@ def diff(
     """
     if not isinstance(predicted, str | Step | None):
         raise BadOption(f"predicted is a tool's name, a span id or a Step, not {predicted!r:.80}.")
-    goods, bads = _runs_in(good, "good"), _runs_in(bad, "bad")
+    goods, bads = runs_in(good, "good"), runs_in(bad, "bad")
     expected = predicted.span_id if isinstance(predicted, Step) else predicted
     world = None if environment is None else checked(environment)
     return keep(Diff(diff_runs(goods, bads, key, coverage, expected, world), [*goods, *bads]), *goods, *bads)
-
-
-def _runs_in(given: Any, side: str) -> list[Run]:
-    if isinstance(given, Run):
-        return [given]
-    if isinstance(given, LiveRun):
-        return [given.load()]
-    if isinstance(given, str | PathLike):
-        found = runs(given) if is_path(given) or (given and Path(given).is_dir()) else [load(given)]
-    elif isinstance(given, Iterable) and not isinstance(given, Step | dict | bytes):
-        found = [run for each in given for run in _runs_in(each, side)]
-    else:
-        raise BadOption(f"{side} takes a run, a run's id, a path, or a list of those, not {given!r:.80}.")
-    if not found:
-        raise BadOption(f"There is no {side} run to compare: {given!s:.200} holds none.")
-    return found

@@ -5,9 +5,10 @@ from typing import Any
 
 from runtape_sdk.api.handle import AtPoint, keep
 from runtape_sdk.api.patched import PatchReport, Setting
+from runtape_sdk.api.run_lists import Runs, runs_in
 from runtape_sdk.core.budget import Bill, Budget, StopReason, as_budget
 from runtape_sdk.core.errors import BadOption
-from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.run import Step
 from runtape_sdk.engine.agent_call import Agent
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import Progress, Stopped
@@ -42,7 +43,7 @@ class Patching(AtPoint):
         budget: Budget | int | None = None,
         continuation: Continuation = "strict",
         snapshot: Any = None,
-        good: Run | Sequence[Run] = (),
+        good: Runs = (),
         truth: Any = None,
         agent: Agent | None = None,
         args: Mapping[str, Any] | None = None,
@@ -69,7 +70,7 @@ class Patching(AtPoint):
         options = Options(
             families=chosen_families(families),
             max_edits=max_edits,
-            good=_good_runs(good),
+            good=[] if good in (None, (), []) else runs_in(good, "good"),
             truth=None if truth is None else truth_calls(truth),
             start=None if step.kind == "agent" else position_of(run, step),
             only=None if only is None else positions_of(run, only),
@@ -115,13 +116,6 @@ def _search(inquiry: Investigation, asking: Asking, alpha: float) -> Findings:
 def _limit(budget: Budget | int | None, usual: int) -> Budget:
     limit = as_budget(usual if budget is None else budget, "replays")
     return limit if limit.replays is not None else limit.model_copy(update={"replays": usual})
-
-
-def _good_runs(good: Run | Sequence[Run]) -> list[Run]:
-    runs = list(good) if isinstance(good, list | tuple) else [good]
-    if not all(isinstance(run, Run) for run in runs):
-        raise BadOption(f"good must be a Run or a list of them, as runtape.load gives, not {good!r:.80}.")
-    return [run for run in runs if isinstance(run, Run)]
 
 
 def _check_continuation(continuation: str, truth: Any, agent: Any, alpha: float) -> None:

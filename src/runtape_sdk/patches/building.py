@@ -144,7 +144,7 @@ class Builder:
         fields = self._field_values(previous_name, previous, name)
         calls = set().union(*(self._home(value)[0] for value in ids))
         if isinstance(previous, str) and previous.istitle() and set(words_of(name)) & set(words_of(previous_name)):
-            fields = fields or [word for word in self._seen.follows(previous) if word.istitle()]
+            fields = [word for word in self._seen.follows(previous) if word.istitle()] or fields
         # A record's own value is likely, but not for a setting: that is often the very thing to be changed.
         own = 1.0 if "enum" in schema else 30.0
         weighted = [(value, 0.5) for value in fields if all(value != option for option, _ in options)]

@@ -45,7 +45,7 @@ class Shrinker:
 
     def _merged(self, edits: Edits, outcome: Outcome) -> Iterator[Edits]:
         """A call that an edit brings about may take the place of one that is deleted, or that it makes up for."""
-        calls, only = self._case.calls, self._inquiry.options.only
+        calls, suspicions, only = self._case.calls, self._case.suspicions, self._inquiry.options.only
         for made in (step for step in outcome.played if step.edits):
             rest = tuple(edit for edit in edits if edit not in made.edits)
             # Of two equal calls, either may be the one too many.
@@ -55,8 +55,11 @@ class Shrinker:
                 if gone.kind == "delete"
                 for at in dict.fromkeys((gone.at, *(i for i in self._case.actions if calls[i] == calls[gone.at])))
             ]
-            if made.origin is None:
-                places += [(at, rest) for at in self._case.actions[::-1] if self._stood_for(at, made.call)][:_NEAREST]
+            # To mend a call that was turned down is as good as to insert one.
+            if made.origin is None or self._case.played[made.origin].complaint:
+                least = 0.0 if made.origin is None else suspicions[made.origin].share
+                likelier = (at for at in self._case.actions[::-1] if suspicions[at].share > least)
+                places += [(at, rest) for at in likelier if self._stood_for(at, made.call)][:_NEAREST]
             for at, others in places:
                 family = made.edits[0].family
                 if family == "insert" or not made.edits[0].call:
