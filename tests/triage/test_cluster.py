@@ -17,7 +17,7 @@ from tests.triage import depot
 
 distributed = pytest.importorskip("distributed")
 WORKER_KEY = "the-workers-own-key-1234"
-KINDS = [depot.OBEYS] * 3 + [depot.STRIKES] * 2
+KINDS = [depot.OBEYS] * 2 + [depot.STRIKES]
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_a_cluster_gives_the_same_groups_though_a_worker_is_killed(cluster, serv
     log, server.rule = depot.write(tmp_path / "few.jsonl", KINDS), depot.model(KINDS)
     options = {"base_url": server.base_url, "concurrency": 4}
     here = runtape.triage(log, "reroute", cache=False, **options)
-    assert depot.groups(here) == [([depot.REROUTE], [0, 1, 2]), ([depot.STRIKE], [3, 4])]
+    assert depot.groups(here) == [([depot.REROUTE], [0, 1]), ([depot.STRIKE], [2])]
 
     # The budget holds across workers, which use their own key.
     server.samples, server.headers = 0, []

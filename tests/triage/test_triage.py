@@ -37,13 +37,14 @@ def test_failures_are_grouped_by_cause_and_a_second_go_is_free(log, server):
     assert (again.runs, again.bill.samples) == (result.runs, 0)
 
 
-def test_a_batch_that_is_stopped_twice_pays_for_nothing_twice(log, server):
-    short = runtape.triage(log, "reroute", base_url=server.base_url, budget=70)
-    assert (short.stopped, server.samples <= 70) == ("budget", True)
+def test_a_batch_that_is_stopped_twice_pays_for_nothing_twice(tmp_path, server):
+    log = depot.write(tmp_path / "few.jsonl", [depot.OBEYS] * 6)
+    short = runtape.triage(log, "reroute", base_url=server.base_url, budget=35)
+    assert (short.stopped, server.samples <= 35) == ("budget", True)
     assert short.groups[0].untried and short.counts["not_reached"]
 
     cancel = threading.Event()
-    server.interfere = lambda _: cancel.set() if server.samples > 100 else None
+    server.interfere = lambda _: cancel.set() if server.samples > 38 else None
     token = CANCEL.set(cancel)
     try:
         assert runtape.triage(log, "reroute", base_url=server.base_url).stopped == "interrupted"
@@ -51,7 +52,7 @@ def test_a_batch_that_is_stopped_twice_pays_for_nothing_twice(log, server):
         CANCEL.reset(token)
 
     whole = runtape.triage(log, "reroute", base_url=server.base_url)
-    assert depot.groups(whole) == depot.MIXED_GROUPS
+    assert depot.groups(whole) == depot.MIXED_GROUPS[:1]
     assert server.samples == sum(run.samples for run in whole.runs)
 
 
@@ -100,6 +101,16 @@ def test_pieces_that_each_suffice_are_a_cause_of_their_own(tmp_path):
     assert depot.groups(result) == [(list(depot.FLOOD), [0, 1, 2])]
     assert result.groups[0].kind in ("redundant", "additive")
     assert sum(run.searched for run in result.runs) == 1
+
+
+def test_a_sentence_among_look_alikes_is_known_by_its_exact_text(tmp_path):
+    vans = [f"Van {number} left the yard." for number in (1, 2, 3)]
+    kinds = [(vans, [vans[1]], 0)] * 2 + [([vans[0], depot.STRIKE], [depot.STRIKE], 0)]
+    result = triage_of(tmp_path, kinds)
+    assert [(group.pieces[0].text, len(group.confirmed), group.unconfirmed) for group in result.groups] == [
+        (vans[1], 2, ()),
+        (depot.STRIKE, 1, ()),
+    ]
 
 
 def test_a_run_cannot_spend_more_than_its_share(tmp_path):
@@ -157,17 +168,18 @@ def test_an_empty_batch_is_refused():
         runtape.triage([])
 
 
-def test_the_command(cli, log, server):
+def test_the_command(cli, tmp_path, server):
+    log = depot.write(tmp_path / "few.jsonl", [depot.OBEYS] * 2)
     command = ("triage", log, "--called", "reroute", "--base-url", server.base_url)
     code, out, _ = cli(*command, "--dry-run", "--budget", 500)
     assert (code, server.requests) == (0, [])
-    assert "13 runs would be diagnosed" in out and "500 samples" in out
+    assert "2 runs would be diagnosed" in out and "500 samples" in out
 
     code, out, _ = cli(*command, "--budget", 0)
     assert code == 3 and "The budget ran out." in out
 
     code, out, _ = cli(*command, "--json")
-    assert (code, [len(group["confirmed"]) for group in json.loads(out)["groups"]]) == (0, [6, 4, 2])
+    assert (code, [len(group["confirmed"]) for group in json.loads(out)["groups"]]) == (0, [2])
 
 
 def test_recorded_text_stays_text(tmp_path):

@@ -23,8 +23,9 @@ from runtape_sdk.engine.trial import Lost
 from runtape_sdk.fleet import errands
 
 _CONNECT_SECONDS = 10
+_HANDOVER_SECONDS = 3
 _ROLL_CALL_SECONDS = 0.5
-_WAIT_FOR_WORKERS_SECONDS = 12
+_WAIT_FOR_WORKERS_SECONDS = 60
 
 
 class Cluster(Relay):
@@ -35,7 +36,7 @@ class Cluster(Relay):
         self._client, self._owns_client = _client_of(scheduler)
         self._tokens: dict[str, str] = {}
         self._busy: Counter[str] = Counter()
-        self._called_at = 0.0
+        self._called_at, self._staffed_at = 0.0, time.monotonic()
         try:
             self._workers()
         except BaseException:
@@ -43,8 +44,9 @@ class Cluster(Relay):
             raise
 
     def close(self) -> None:
-        with suppress(Exception):
-            self._client.run(errands.discharge, list(self._tokens.values()), on_error="ignore")
+        if self._client.status == "running":
+            with suppress(Exception):
+                self._client.run(errands.discharge, list(self._tokens.values()), on_error="ignore")
         if self._owns_client:
             self._client.close()
 
@@ -85,7 +87,7 @@ class Cluster(Relay):
             while True:
                 if done.wait(_ROLL_CALL_SECONDS):
                     with suppress(TimeoutError):  # the worker died between answering and handing the answer over
-                        return future.result(timeout=_CONNECT_SECONDS)
+                        return future.result(timeout=_HANDOVER_SECONDS)
                 if self._workers().get(address) != token:
                     return lost
         except (KilledWorker, FutureCancelledError, OSError):
@@ -94,12 +96,13 @@ class Cluster(Relay):
             future.release()
 
     def _least_busy(self) -> tuple[str, str]:
-        deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
         while not (workers := self._workers()):
+            if self._client.status in ("closing", "closed"):
+                raise ProviderError("The Dask scheduler is gone.")
+            if time.monotonic() - self._staffed_at > _WAIT_FOR_WORKERS_SECONDS:
+                raise ProviderError("The Dask cluster has no worker.")
             if self._abandoned.wait(_ROLL_CALL_SECONDS):
                 raise Abandoned
-            if time.monotonic() > deadline:
-                raise ProviderError("The Dask cluster has no worker, or its scheduler is gone.")
         with self._lock:
             address = min(workers, key=lambda worker: self._busy[worker])
             self._busy[address] += 1
@@ -110,11 +113,12 @@ class Cluster(Relay):
         with self._lock:
             if time.monotonic() - self._called_at > _ROLL_CALL_SECONDS:
                 present: list[str] = []
-                with suppress(OSError):
+                with suppress(OSError, RuntimeError):  # the scheduler is gone
                     present = list(self._client.nthreads()) if self._client.status == "running" else []
                 tokens = {address: self._tokens.get(address) or self._enlist(address) for address in present}
                 self._tokens = {address: token for address, token in tokens.items() if token}
                 self._called_at = time.monotonic()
+                self._staffed_at = self._called_at if self._tokens else self._staffed_at
             return dict(self._tokens)
 
     def _enlist(self, address: str) -> str | None:

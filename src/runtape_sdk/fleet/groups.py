@@ -42,7 +42,8 @@ class KnownCause:
         )
 
     def untried(self) -> list[Failure]:
-        return [failure for failure in self.places if failure.may_be_heard and failure not in self.tried]
+        unexplained = ("not_reached", "no_cause", "inconclusive")
+        return [failure for failure in self.places if failure.verdict in unexplained and failure not in self.tried]
 
     def as_group(self, rank: int) -> Group:
         untried = dict.fromkeys(self.untried())

@@ -66,7 +66,7 @@ def _parts(triage: Triaged) -> Iterator[RenderableType]:
         ("Stopped", stopped and f"{_STOPS[stopped]} Run it again to go on: cached samples are not paid for twice."),
         *(("Note", note) for note in triage.notes),
         ("Alpha", first and f"{triage.alpha:g}, which bounds the share of false confirmations over the batch"),
-        ("Next", first and f"runtape-sdk fix {first.span_id}"),
+        ("Next", first and f"Try fixes on step {first.span_id}: `runtape-sdk fix`, or .replay(run_id).ablate().fix()"),
         ("At most" if triage.dry_run else "Bill", bill_text(triage.bill)),
     )
 
