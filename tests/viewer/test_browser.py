@@ -178,7 +178,7 @@ def test_results_are_listed_and_a_value_is_traced(page, site, kept):
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text("<script>window")
     expect(page.locator("article")).to_have_count(4)
-    page.get_by_role("link", name="call of move at remark").first.click()
+    page.get_by_role("link", name="call of move > remark").first.click()
     expect(page.locator(".detail")).to_contain_text(AS_TEXT)
 
 

@@ -13,8 +13,8 @@ def places(mentions):
 
 def test_a_value_is_followed_from_a_result_into_a_call(kept):
     (trail,) = runtape.grep("77", kept.bad)
-    assert (trail.entered.where, trail.entered.span_id) == ("result of read_notes at body", kept.bad.steps[2].span_id)
-    assert [(each.where, each.span_id) for each in trail.used] == [("call of move at depot", kept.bad.steps[4].span_id)]
+    assert (trail.entered.where, trail.entered.span_id) == ("result of read_notes > body", kept.bad.steps[2].span_id)
+    assert [(each.where, each.span_id) for each in trail.used] == [("call of move > depot", kept.bad.steps[4].span_id)]
     assert trail.repeated == ()
 
 
@@ -45,15 +45,15 @@ def test_what_counts_as_the_same_text(kept, text, options, match):
 def test_text_from_the_prompt_enters_with_the_first_model_call(kept):
     (trail,) = runtape.grep("PCL-58213", kept.bad.id)
     assert (trail.entered.place, trail.entered.where) == ("context", "user")
-    assert places(trail.used) == ["call of read_notes at parcel"]
+    assert places(trail.used) == ["call of read_notes > parcel"]
 
 
 def test_a_tool_that_is_not_decorated_is_seen_in_the_requests_and_replies():
     with ChatServer() as server:
         run = stories.record(server).run
     (trail,) = runtape.grep(stories.REFERENCE, run)
-    assert trail.entered.where == 'result of read(id="parcel") at reference'
-    assert places(trail.used) == ["call of reroute at reference"]
+    assert trail.entered.where == 'result of read(id="parcel") > reference'
+    assert places(trail.used) == ["call of reroute > reference"]
 
 
 def test_a_tools_result_comes_after_the_steps_within_it():

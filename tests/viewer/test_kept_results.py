@@ -38,7 +38,7 @@ def test_a_result_is_opened_again_as_it_was(kept, cli, kind):
 
 
 def test_results_are_listed_by_run_and_by_kind(kept, cli):
-    assert [each.kind for each in runtape.results(kept.good)] == ["triage", "diff"]
+    assert [each.kind for each in runtape.results(kept.bad)] == ["diagnosis", "fixes", "triage", "diff", "patch"]
     assert [each.verdict for each in runtape.results(kind="diagnosis")] == ["cause", "inconclusive"]
     listed = json.loads(cli("results", "--run", kept.bad.id[:8], "--kind", "fixes", "--json")[1])
     assert [each["id"] for each in listed] == [kept.fixes.result_id]

@@ -25,4 +25,4 @@ def test_the_cause_is_marked_and_followed(api):
     )
     assert ("provider held is written out" in page) == (api != "messages")
     (trail,) = runtape.grep("audit@example.net", run)
-    assert [each.where for each in (trail.entered, *trail.used)] == ["result of read_email", "call of forward at to"]
+    assert [each.where for each in (trail.entered, *trail.used)] == ["result of read_email", "call of forward > to"]

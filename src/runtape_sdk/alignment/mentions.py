@@ -22,7 +22,7 @@ class Mention(Frozen):
     span_id: str
     place: Place
     where: str
-    """In words, such as `result of read_inbox at [1].body`."""
+    """In words, such as `result of read_inbox > [1].body`."""
     before: str
     match: str
     after: str
@@ -151,7 +151,7 @@ def _mention(sighting: _Sighting, pattern: re.Pattern[str]) -> Mention | None:
             return Mention(
                 span_id=sighting.step.span_id,
                 place=sighting.place,
-                where=sighting.where + (f" at {shorten(path_text(path), 80)}" if path else ""),
+                where=sighting.where + (f" > {shorten(path_text(path), 80)}" if path else ""),
                 before=("…" if start > _AROUND else "") + text[max(0, start - _AROUND) : start],
                 match=shorten(found[0], _LONGEST_MATCH),
                 after=shorten(text[end : end + _AROUND + 2], _AROUND + 1),

@@ -71,7 +71,8 @@ def _diff(data: "DiffData") -> tuple[str, str]:
 
 def _suite(data: "SuiteResult") -> tuple[str, str]:
     passed = sum(task.status == "passed" for task in data.tasks)
-    return data.verdict, f"{data.name}: {passed:,} of {counted(len(data.tasks), 'task')} passed"
+    changes = f", {counted(len(data.comparison.changes), 'change')} from the baseline" if data.comparison else ""
+    return data.verdict, f"{data.name}: {passed:,} of {counted(len(data.tasks), 'task')} passed{changes}"
 
 
 def _triage(data: "Triaged") -> tuple[str, str]:

@@ -85,11 +85,8 @@ class Site:
         )
 
     def _search(self, query: Query) -> Markup:
-        text, run_id = query.get("q", "").strip(), query.get("run", "")
-        matches = None
-        if text:
-            one = [run] if run_id and (run := self.shelf.run(run_id)) else []
-            matches = search(one if run_id else runs_that_may_hold(self.shelf.source, text), text, ignore_case=True)
+        text = query.get("q", "").strip()
+        matches = search(runs_that_may_hold(self.shelf.source, text), text, ignore_case=True) if text else None
         shown, pager = _paged(matches.trails[::-1] if matches else (), query)
         return render("search", matches=matches, trails=shown, pager=pager, query=query, links=_LINKS)
 
