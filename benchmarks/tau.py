@@ -27,11 +27,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="holds airline/ and retail/")
     parser.add_argument("--domain", choices=DOMAINS, required=True)
     parser.add_argument("--runs", type=Path, metavar="FILE", help="in place of the domain's runs.json")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="for faults: which are drawn")
     given = parser.parse_args()
+    more = {"seed": given.seed} if given.benchmark == "faults" else {}
     os.environ["RUNTAPE_KEEP_RESULTS"] = "0"  # hundreds of reports would crowd the user's store
     benchmark = getattr(importlib.import_module(f"tau_{given.benchmark}"), f"{given.benchmark}_benchmark")
     try:
-        figures = benchmark(given.data, given.domain, given.runs)
+        figures = benchmark(given.data, given.domain, given.runs, **more)
     except (FileNotFoundError, RuntapeError) as error:
         parser.error(str(error))
     print(json.dumps(figures))
