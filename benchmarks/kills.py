@@ -157,12 +157,13 @@ def in_a_process(task: Callable[[], None], kill_after: float | None) -> bool:
 
 def judge() -> Counter[str]:
     """A step is finished once the agent has got its result. It is lost if it is done again, or its result changes."""
-    counts, got = Counter[str](), {}
+    counts, got, lost = Counter[str](), {}, set()
     for event, what, value in journal():
         if event != "doubt" and what in got:
-            counts["finished_steps_lost"] += event == "did" or got[what] != value
+            lost |= {what} if event == "did" or got[what] != value else set()
         if event == "got":
             got.setdefault(what, value)
+    counts["finished_steps_lost"] = len(lost)
     effects = Counter(what for what, _ in noted("did"))
     counts["side_effects_repeated"] = sum(max(0, effects[what] - 1) for what in SIDE_EFFECTS)
     counts["side_effects_missing"] = sum(effects[what] == 0 for what in SIDE_EFFECTS)

@@ -100,7 +100,8 @@ def _send(wrapped: Any, _http: Any, args: Arguments, kwargs: Json) -> Any:
         check_url(request.url)
         return wrapped(*args, **kwargs)
     if isinstance(plan.answer, Taped):
-        time.sleep(plan.answer.delay)
+        if plan.answer.delay:  # even a sleep of 0 gives up the processor
+            time.sleep(plan.answer.delay)
         return _from_tape(plan, plan.answer, request)
     response, content = wrapped(*args, **kwargs), bytearray()
     try:

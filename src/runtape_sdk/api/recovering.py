@@ -43,7 +43,7 @@ def unfinished() -> list[Run]:
     """The store's runs that have no end, and no process at work on them that can be seen from here. Oldest first."""
     found = []
     for path in run_files(store_root()):
-        with suppress(UnreadableFile):  # such as the empty file of a run that was killed before its first line
+        with suppress(UnreadableFile):  # one bad file must not hide the others
             found += [load(path) for summary in summarise_file(path)[:1] if summary.status == "unfinished"]
     return [run for run in found if owner_of(run) is None and IMPORTED_FROM not in run.steps[0].attributes]
 

@@ -116,7 +116,7 @@ class TraceOptions(TypedDict, total=False):
 def trace(target: Callable[P, R], /, **options: Unpack[TraceOptions]) -> Callable[P, R]: ...
 @overload
 def trace(target: str | None = None, /, **options: Unpack[TraceOptions]) -> Trace: ...
-def trace(  # type: ignore[misc]
+def trace(
     target: Any = None,
     /,
     *,
@@ -155,7 +155,7 @@ def tool(target: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Callable[
 def tool(
     target: str | None = None, /, **options: Unpack[ToolOptions]
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
-def tool(  # type: ignore[misc]
+def tool(
     target: Any = None,
     /,
     *,

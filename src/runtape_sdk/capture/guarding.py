@@ -112,7 +112,7 @@ def impose(span: "Span", limits: tuple[Limits, ...]) -> None:
     """Put an agent step under more policies and budgets."""
     for each in limits:
         held = span.guards or Guards()
-        permits = (Permits(each.policy),) if each.policy else ()
+        permits = [Permits(each.policy)] if each.policy else []
         meters = (Meter(each.budget),) if each.budget else ()
         span.guards = Guards((*held.permits, *permits), (*held.meters, *meters))
         span.meters += meters

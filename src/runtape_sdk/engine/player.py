@@ -88,9 +88,7 @@ class Player:
             name, script, stored = span.name, self._script, as_stored(arguments)
             if made := self._asking(name, stored):
                 self._asked_for.remove(made)
-            same = self._tape.same_calls(name, stored, function, tools_above(span))
-            step = self._claim(same, span.attributes.get(names.TOOL_CALL_ID))
-            awaited = any(s.attributes.get(names.AWAITED) for s in self._tape.tools if s.name == name)
+            step, awaited = self._claim(span, stored, function), name in self._tape.awaited
 
             def instead(source: str, produce: Callable[[], Any]) -> Substitute:
                 span.attributes[names.SOURCE] = source
@@ -129,21 +127,18 @@ class Player:
         named = (call for call in self._asked_for if call.name == name)
         return next((c for c in named if same_value(c.arguments, {key: given.get(key) for key in c.arguments})), None)
 
-    def _claim_unused(self, same: list[Step], call_id: str | None) -> Step | None:
-        unused = [step for step in same if not self._tape.is_used(step)]
-        if step := next((s for s in unused if call_id and s.call_id == call_id), unused[0] if unused else None):
+    def _claim(self, span: Span, stored: Any, function: Callable[..., Any] | None) -> Step | None:
+        # A live model may look something up once more than the recorded one did. A write is never taken as repeated.
+        again = bool(self._live.begun) and span.name not in self._script.live_tools
+        call_id = span.attributes.get(names.TOOL_CALL_ID)
+        step = self._tape.same_call(span.name, stored, function, tools_above(span), call_id, or_used=again)
+        if step and self._tape.is_used(step):
+            if step.mutates:
+                return None
+            self.notes[step.span_id] = f"The result of step {step.span_id} ({step.name}) was given more than once."
+        elif step:
             self._tape.use(step)
         return step
-
-    def _claim(self, same: list[Step], call_id: str | None) -> Step | None:
-        if step := self._claim_unused(same, call_id):
-            return step
-        # A live model may look something up once more than the recorded one did. A write is never taken as repeated.
-        last = same[-1] if same else None
-        if last and self._live.begun and not last.mutates and last.name not in self._script.live_tools:
-            self.notes[last.span_id] = f"The result of step {last.span_id} ({last.name}) was given more than once."
-            return last
-        return None
 
     def _replacement(self, name: str, step: Step | None) -> ReplaceResult | None:
         edits = [edit for edit in reversed(self._script.interventions) if isinstance(edit, ReplaceResult)]

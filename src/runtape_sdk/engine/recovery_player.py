@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -37,18 +38,24 @@ class RecoveryPlayer(Player):
         super().__init__(script, left.tape, interception, live, classes, cancel)
         self._left = left
         self._on_file = {step.span_id for step in left.run.steps}
-        self._frames = [step for step in left.run.steps[1:] if step.kind != "model" and not is_real_tool(step)]
+        self._within: defaultdict[str | None, list[Step]] = defaultdict(list)
+        self._frames: defaultdict[tuple[str, str, str | None], list[Step]] = defaultdict(list)
+        for step in left.tape.steps:
+            self._within[step.parent_id].append(step)
+            if step.kind != "model" and not is_real_tool(step):
+                self._frames[step.kind, step.name, step.parent_id].append(step)
 
     def tool(self, span: Span, arguments: Any, function: Callable[..., Any] | None) -> Substitute | None:
         with self._deciding():
             name, stored, left = span.name, as_stored(arguments), self._left
             if made := self._asking(name, stored):
                 self._asked_for.remove(made)
-            same = self._tape.same_calls(name, stored, function, tools_above(span))
-            step = self._claim_unused(same, span.attributes.get(names.TOOL_CALL_ID))
+            call_id = span.attributes.get(names.TOOL_CALL_ID)
+            step = self._tape.same_call(name, stored, function, tools_above(span), call_id)
             if step is None:
                 self._refuse_a_changed_call(span, stored)
             else:
+                self._tape.use(step)
                 span.take_place_of(step)
                 is_open = left.was_cut_short(step) or (step.error is not None and step.span_id in left.rerun)
                 span.silent = not is_open
@@ -64,10 +71,8 @@ class RecoveryPlayer(Player):
         """A sub-agent or a hand-off runs again, as the step that it was."""
         with self._lock:
             given = json.loads(span.attributes.get(names.ARGUMENTS_OF[span.kind], "null"))
-            place = (span.kind, span.name, span.parent and span.parent.id)
-            alike = [step for step in self._frames if (step.kind, step.name, step.parent_id) == place]
-            if step := next((step for step in alike if step.arguments == given), next(iter(alike), None)):
-                self._frames = [other for other in self._frames if other is not step]
+            if alike := self._frames[span.kind, span.name, span.parent.id if span.parent else None]:
+                step = alike.pop(next((i for i, step in enumerate(alike) if step.arguments == given), 0))
                 span.take_place_of(step)
                 span.silent = step.finished and step.error is None
 
@@ -78,8 +83,10 @@ class RecoveryPlayer(Player):
         super().ended(span, error)
 
     def _as_it_was(self, span: Span, step: Step) -> Substitute:
-        for inner in self._tape.steps if span.guards else ():  # the budget is the whole run's
-            if span.guards and inner.kind != "agent" and step.span_id in self._tape.ancestors(inner):
+        inside = list(self._within[step.span_id])
+        for inner in inside:  # the budget is the whole run's
+            inside += self._within[inner.span_id]
+            if span.guards and (inner.kind == "model" or is_real_tool(inner)):
                 span.guards.carry_over(inner)
         awaited = bool(step.attributes.get(names.AWAITED))
         if step.span_id not in self._left.results:
@@ -92,10 +99,10 @@ class RecoveryPlayer(Player):
         if span.name in self._script.live_tools:
             return
         # So would one that the tape missed, as in a bare thread. It shows by coming before model calls that did finish.
-        later = self._tape.unused_models(tools_above(span)) if span.attributes.get(names.MUTATES) else []
+        later = list(self._tape.unused(None, tools_above(span))) if span.attributes.get(names.MUTATES) else []
         if later and not any(step.attributes.get(names.OVERLAPPED) for step in later):
             raise changed_call(span.name, stored, self._tape.nearest_call(span.name, stored))
-        for step in self._tape.unused_calls(span.name, tools_above(span)):
+        for step in self._tape.unused(span.name, tools_above(span)):
             may_have_acted = step.mutates or (step.mutates is None and step.finished)
             if may_have_acted and not self._asking(step.name, step.arguments):  # else it is a parallel call's
                 raise changed_call(span.name, stored, self._tape.nearest_call(span.name, stored))

@@ -3,7 +3,9 @@
 import difflib
 import hashlib
 import json
-from collections.abc import Callable, Iterable
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from runtape_sdk.capture.declared import Declared
@@ -19,6 +21,8 @@ from runtape_sdk.store.blobs import is_blob
 
 _DELIVERY = ("stream", "stream_options")
 _COMPARED_LENGTH = 2000
+_Place = tuple[str | None, tuple[str, ...]]
+"""A tool's name, or None for the model, and the tools that the call is inside."""
 _TURNED_AWAY = (Failure.BLOCKED, Failure.INVALID_ARGUMENTS, Failure.BUDGET_EXCEEDED)  # before the tape is asked
 
 
@@ -30,6 +34,29 @@ class Nearest(NamedTuple):
 def as_stored(value: Any) -> Any:
     """As the recorder would have written it, so that like is compared with like."""
     return redact_value(plain(value), lambda text: text if is_blob(text) else redact_text(text))
+
+
+class _Alike:
+    """Calls with the same arguments, in order."""
+
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self._waiting: defaultdict[str | None, deque[Step]] = defaultdict(deque)
+        self.last: Step | None = None
+        for step in steps:
+            self.add(step)
+
+    def add(self, step: Step) -> None:
+        self.last = step
+        for call_id in {None, step.call_id}:
+            self._waiting[call_id].append(step)
+
+    def next(self, call_id: str | None, is_used: Callable[[Step], bool]) -> Step | None:
+        for waiting in (self._waiting[call_id], self._waiting[None]):
+            while waiting and is_used(waiting[0]):
+                waiting.popleft()
+            if waiting:
+                return waiting[0]
+        return None
 
 
 class Tape:
@@ -57,6 +84,18 @@ class Tape:
         self._used: set[str] = set()
         self._latest_ns = 0
         self._fingerprints: dict[str, bytes] = {}
+        self.awaited = {step.name for step in self.tools if step.attributes.get(names.AWAITED)}
+        # Indexed, so that a call takes no longer to find on a long tape.
+        self._at: defaultdict[_Place, list[Step]] = defaultdict(list)
+        self._waiting: defaultdict[_Place, OrderedDict[str, Step]] = defaultdict(OrderedDict)
+        self._alike: dict[tuple[_Place, str], dict[str, _Alike]] = {}
+        for step in (*self.models, *self.tools):
+            self._at[self._place(step)].append(step)
+            self._waiting[self._place(step)][step.span_id] = step
+
+    def _place(self, step: Step) -> _Place:
+        above = self._tools_above[step.span_id]
+        return (None, above) if step.kind == "model" else (step.name, above[:-1])
 
     def ancestors(self, step: Step) -> list[str]:
         found: list[str] = []
@@ -71,6 +110,7 @@ class Tape:
 
     def use(self, step: Step) -> None:
         self._used.add(step.span_id)
+        self._waiting[self._place(step)].pop(step.span_id, None)
         if step.kind == "model":
             self._latest_ns = max(self._latest_ns, step.started_ns)
 
@@ -97,41 +137,47 @@ class Tape:
 
     def next_request(self, format_name: str, request: Json, tools_above: tuple[str, ...]) -> Nearest | None:
         """Of the model calls that could come next, which are several only if they overlapped, the most alike."""
-        waiting = self._unused_in(format_name, tools_above)
-        waiting = [step for step in waiting if (step.ended_ns or self._latest_ns) >= self._latest_ns]
-        if not waiting:
+        unused = self._unused_in(format_name, tools_above)
+        waiting = (step for step in unused if (step.ended_ns or self._latest_ns) >= self._latest_ns)
+        if (first := next(waiting, None)) is None:
             return None
-        first = waiting[0]
-        due = [first, *(step for step in waiting[1:] if step.started_ns < (first.ended_ns or 0))]
+        due = [first, *takewhile(lambda step: step.started_ns < (first.ended_ns or 0), waiting)]
         return _nearest(
             ((step, _comparable(step.arguments)) for step in due), _comparable(request), _same_but_for_secrets
         )
 
-    def _unused_in(self, format_name: str, tools_above: tuple[str, ...]) -> list[Step]:
-        return [s for s in self.unused_models(tools_above) if s.endpoint and s.endpoint.format == format_name]
+    def _unused_in(self, format_name: str, tools_above: tuple[str, ...]) -> Iterator[Step]:
+        return (s for s in self.unused(None, tools_above) if s.endpoint and s.endpoint.format == format_name)
 
-    def unused_models(self, tools_above: tuple[str, ...]) -> list[Step]:
-        return [step for step in self.upcoming() if self._tools_above[step.span_id] == tools_above]
+    def unused(self, tool: str | None, tools_above: tuple[str, ...]) -> Iterable[Step]:
+        """The calls of a tool, or with None those of the model, that have not been handed out. In order."""
+        return self._waiting[tool, tools_above].values()
 
-    def same_calls(
-        self, name: str, arguments: Any, function: Callable[..., Any] | None, tools_above: tuple[str, ...]
-    ) -> list[Step]:
-        """Used or not, in order. An argument that is left out has its default."""
-        defaults: Json = as_stored(Declared(function).defaults)
+    def same_call(
+        self,
+        name: str,
+        arguments: Any,
+        function: Callable[..., Any] | None,
+        tools_above: tuple[str, ...],
+        call_id: str | None,
+        *,
+        or_used: bool = False,
+    ) -> Step | None:
+        """The next such call, or with `or_used` the last when none is left. An argument left out has its default."""
+        place, defaults = (name, tools_above), as_stored(Declared(function).defaults)
 
         def filled(given: Any) -> Any:
             return defaults | given if isinstance(given, dict) else given
 
-        named = self._calls(name, tools_above)
+        if (index := self._alike.get(key := (place, _sorted_json(defaults)))) is None:
+            index = self._alike[key] = defaultdict(_Alike)
+            for step in self._at[place]:
+                index[_sorted_json(filled(step.arguments))].add(step)
         # Whitespace and the spelling of a number can matter to a tool, so exact matches come first.
-        exact = [step for step in named if filled(step.arguments) == filled(arguments)]
-        return exact or [step for step in named if _same_arguments(filled(step.arguments), filled(arguments))]
-
-    def unused_calls(self, name: str, tools_above: tuple[str, ...]) -> list[Step]:
-        return [step for step in self._calls(name, tools_above) if not self.is_used(step)]
-
-    def _calls(self, name: str, tools_above: tuple[str, ...]) -> list[Step]:
-        return [s for s in self.tools if s.name == name and self._tools_above[s.span_id][:-1] == tools_above]
+        if (alike := index.get(_sorted_json(filled(arguments)))) is None:
+            named = self._at[place] if or_used else self.unused(*place)
+            alike = _Alike(step for step in named if _same_arguments(filled(step.arguments), filled(arguments)))
+        return alike.next(call_id, self.is_used) or (alike.last if or_used else None)
 
     def nearest_call(self, name: str, arguments: Any) -> Nearest | None:
         called = [step.name for step in self.tools]
@@ -183,4 +229,8 @@ def _comparable(request: Any) -> Json:
 
 
 def _fingerprint(request: Any) -> bytes:
-    return hashlib.sha256(json.dumps(_comparable(request), sort_keys=True).encode()).digest()
+    return hashlib.sha256(_sorted_json(_comparable(request)).encode()).digest()
+
+
+def _sorted_json(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)

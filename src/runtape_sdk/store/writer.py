@@ -62,12 +62,13 @@ class RunWriter:
         with self.lock:
             line = encode_line(span, {} if self._begun else _RESOURCE)
             try:
-                if not self._begun:
-                    make_private_folder(self.path.parent)
-                # A write that failed may have left half a line, which must not spoil this one.
-                write_private(self.path, b"\n" + line if self._torn else line, durable=durable)
+                if self._begun:
+                    # A write that failed may have left half a line, which must not spoil this one.
+                    write_private(self.path, b"\n" + line if self._torn else line, durable=durable)
+                else:
+                    self._begin(line, durable)
             except OSError:
-                self._torn = self.path.parent.is_dir()
+                self._torn = self._begun
                 with suppress(OSError):
                     write_private(gap_mark(self.path), b"")
                 raise
@@ -75,6 +76,17 @@ class RunWriter:
             if durable and not self._listed:
                 self._listed = True
                 _sync_folder(self.path.parent)
+
+    def _begin(self, line: bytes, durable: bool) -> None:
+        """The file appears with its first line in it, so that neither a reader nor a kill meets an empty run."""
+        make_private_folder(self.path.parent)
+        partial = self.path.with_name(f".{self.path.stem}.partial")
+        try:
+            write_private(partial, line, durable=durable)
+            partial.replace(self.path)
+        except OSError:
+            partial.unlink(missing_ok=True)
+            raise
 
 
 class NoWriter(RunWriter):
