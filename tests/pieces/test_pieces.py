@@ -91,6 +91,18 @@ def test_a_piece_knows_its_way_and_its_surroundings():
     assert edited["messages"][0]["content"].endswith("\n\nMind.")
 
 
+@pytest.mark.parametrize("wrapped", [0, 1, 2])
+def test_far_into_a_long_text_the_surroundings_are_still_exact(wrapped):
+    sentences = [f'Crate {number} holds "😀😀😀" and café.' for number in range(200)]
+    text = stored = " ".join(sentences)
+    for _ in range(wrapped):
+        stored = json.dumps({"body": stored})
+    context = context_of(stored)
+    piece = context.piece(next(leaf for leaf in context.leaves if leaf.text == sentences[100]))
+    before, after = text.split(sentences[100])
+    assert (piece.before, piece.after) == ("…" + before[-160:], after[:160] + "…")
+
+
 def test_descriptions_parts_and_parallel_calls_can_each_go_and_unknown_fields_stay():
     first, second = stories.exchange("One.", id="a"), stories.exchange("Two.", id="b")
     asked = call_reply("x") | {"tool_calls": first[0]["tool_calls"] + second[0]["tool_calls"], "vendor": 1}

@@ -1,9 +1,11 @@
 """A whole request as a tree of pieces, and the request that is left after an edit."""
 
 import json
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 from runtape_sdk.core.data import Json, JsonPath, get_at, path_text, with_changes
@@ -110,13 +112,19 @@ class Context:
         holder = next((outer for outer in reversed(line[:-1]) if outer.quoted), line[0])
         quote = len(escape('"', holder.escapes)) if holder.quoted and holder is not node else 0
         own_quote = len(escape('"', node.escapes)) if node.quoted else 0
-        sides = [
-            source[holder.start + quote : node.start + own_quote],
-            source[node.end - own_quote : holder.end - quote],
-        ]
+        start, end = self._cuts_around(node, holder, holder.start + quote, holder.end - quote)
+        sides = [source[start : node.start + own_quote], source[node.end - own_quote : end]]
         for _ in range(node.escapes):
             sides = [json.loads(f'"{side}"', strict=False) for side in sides]
         return sides[0], sides[1]
+
+    def _cuts_around(self, node: Node, holder: Node, start: int, end: int) -> tuple[int, int]:
+        """Far enough out for any excerpt. A cut falls between leaves, where it cannot split an escape."""
+        longest_character = 10 + 2**node.escapes if node.escapes else 1
+        reach, inside = (_SURROUNDINGS + 1) * longest_character, holder.leaves
+        first = bisect_right(self.leaves, node.start - reach, inside.start, inside.stop, key=attrgetter("start")) - 1
+        last = bisect_left(self.leaves, node.end + reach, inside.start, inside.stop, key=attrgetter("end"))
+        return self.leaves[first].start if first in inside else start, self.leaves[last].end if last in inside else end
 
     def edit(self, edits: Sequence[RequestEdit]) -> Json:
         """The request after the edits. It shares every unchanged part with the original, so it must not be changed."""
