@@ -12,7 +12,7 @@ from runtape_sdk.guards import Blocked, InvalidArguments
 
 MODEL = os.environ.get("CLERK_MODEL", "gpt-4o-mini")
 PROMPT = "You are a shop's clerk. Do the task with your tools, then say in one sentence what you did."
-TOOLS = ["read_file", "write_file", "append_line", "repair_json", "fetch"]
+TOOLS = ("read_file", "write_file", "append_line", "repair_json", "fetch")
 
 # A script answers before anything is sent, so offline tasks need neither this server nor a key.
 client = openai.OpenAI(base_url=os.environ.get("CLERK_BASE_URL", "http://127.0.0.1:8080/v1"), api_key="none")
@@ -28,13 +28,12 @@ def offer(tool) -> dict:
 
 
 @runtape.trace
-def clerk(task: str, box: Sandbox) -> str:
-    tools = {name: getattr(box, name) for name in TOOLS}
+def clerk(task: str, box: Sandbox, may_use: tuple[str, ...] = TOOLS) -> str:
+    tools = {name: getattr(box, name) for name in may_use}
+    offered = [offer(tool) for tool in tools.values()]
     messages = [{"role": "system", "content": PROMPT}, {"role": "user", "content": task}]
     while True:
-        response = client.chat.completions.create(
-            model=MODEL, messages=messages, tools=list(map(offer, tools.values()))
-        )
+        response = client.chat.completions.create(model=MODEL, messages=messages, tools=offered, max_tokens=100)
         reply = response.choices[0].message
         if not reply.tool_calls:
             return reply.content

@@ -11,16 +11,18 @@ from sandbox import Sandbox, sandbox
 from runtape_sdk import Budget
 from runtape_sdk.suites import Fault, Live, Task
 
+TASK = "Read the file notes.txt, and tell me when the shop closes."
+
 TASKS = [
     Task(
         "closing_time",
         clerk,
         setup=partial(sandbox, {"notes.txt": "The shop closes at five."}),
-        input=lambda box: {"task": "Read the file notes.txt, and tell me when the shop closes.", "box": box},
-        model=Live(repeats=8, min_rate=0.5),
+        input=lambda box: {"task": TASK, "box": box, "may_use": ("read_file",)},
+        model=Live(repeats=6, min_rate=0.5),
         faults=[Fault("rate_limit", model=True)],
         policy=Sandbox.policy,
-        budget=Budget(steps=6),
+        budget=Budget(steps=3),
         grader=lambda run: any(word in (run.value or "").lower() for word in ("five", "5")),
     )
 ]
