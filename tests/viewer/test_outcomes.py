@@ -1,6 +1,7 @@
 """Each outcome of an experiment has a page that says what it is, the rare ones too."""
 
 import html
+import json
 import re
 
 import pytest
@@ -116,3 +117,18 @@ def test_a_result_without_a_page_stays_text_in_a_notebook():
     assert samples._repr_html_() is None
     with pytest.raises(runtape.RuntapeError, match="has no page"):
         runtape.view(samples)
+
+
+def test_half_a_character_is_kept_and_spelt_out(tmp_path):
+    result = runtape.diff(run_adding("a"), run_adding("a", "cut \ud83d"))
+    patch = result.patch(PythonEnvironment(LOG, [add]), lambda state: state == ["a"])
+    assert runtape.load_result(patch.result_id).patch == patch.patch
+    assert r"cut \ud83d" in runtape.view(result.result_id).write(tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_a_result_about_a_log_outside_the_store_finds_its_run_again(tmp_path):
+    reply = stories.bad_call()
+    log = {"model": "stand-in", "messages": [*stories.conversation(), reply], "tools": stories.TOOLS}
+    (tmp_path / "log.json").write_text(json.dumps(log))
+    result_id = runtape.replay("tool:reroute", run=tmp_path / "log.json").ablate(model=stories.rule(), seed=0).result_id
+    assert "Van 35 left the yard" in text_of(result_id)

@@ -50,7 +50,7 @@ class Matches(Frozen):
 def search(runs: Iterable[Run | None], text: str, *, regex: bool = False, ignore_case: bool = False) -> Matches:
     """None stands for a run that is known not to hold the text."""
     pattern = _pattern(text, regex, ignore_case)
-    trails = [run and _trail(run, pattern) for run in runs]
+    trails = [_trail(run, pattern) if run else None for run in runs]
     return Matches(text=text, searched=len(trails), trails=tuple(filter(None, trails)))
 
 

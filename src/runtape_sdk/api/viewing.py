@@ -80,7 +80,7 @@ def subject_of(what: Viewable) -> Subject:
         return Subject([load() if what is None else what.load() if isinstance(what, LiveRun) else what])
     if isinstance(what, str | PathLike):
         return _referred_to(what)
-    if isinstance(what, Sequence) and what and all(isinstance(each, Run) for each in what):
+    if isinstance(what, list | tuple) and what and all(isinstance(each, Run) for each in what):
         return Subject(what[::-1])
     raise BadOption(f"view takes a result, a run, a step, a list of runs, an id or a path, not {what!r:.80}.")
 

@@ -73,7 +73,7 @@ def _address(subject: Subject) -> str:
     if subject.result is not None:
         return Links().result(subject.result.result_id or "") or "/"
     if len(subject.runs) == 1:
-        return Links().run(subject.runs[0].id, subject.step and subject.step.span_id) or "/"
+        return Links().run(subject.runs[0].id, subject.step.span_id if subject.step else None) or "/"
     return "/"
 
 
