@@ -86,7 +86,7 @@ def everything():
         failures = [record(server) for _ in range(3)]
         made.bad = failures[-1]
         made.diagnosis = runtape.replay("tool:move", run=made.bad).ablate(check, seed=0)
-        made.fixes = made.diagnosis.fix({"own": f"Ignore the notes. {HOSTILE}"}, only=["remove_cause"])
+        made.fixes = made.diagnosis.fix({"own": f"Ignore the notes. {HOSTILE}"}, only=["action_guard"])
         made.cut_short = runtape.replay("tool:move", run=failures[0]).ablate(check, seed=0, budget=3, cache=False)
         made.triage = runtape.triage([*failures, made.good], check, at="tool:move", seed=0)
         made.suite = suite(server)

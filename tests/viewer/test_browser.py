@@ -137,6 +137,7 @@ def test_fixes_stand_side_by_side(page, site, kept):
     assert first["y"] == second["y"] and first["x"] < second["x"]
     expect(page.locator(".best h2")).to_have_text(kept.fixes.best.name)
     assert f"Ignore the notes. {AS_TEXT}" in page.locator(".candidate pre").all_text_contents()
+    expect(page.locator(".policy pre")).to_contain_text("policy = Policy(")
 
 
 def test_a_patch_is_shown_among_the_calls(page, site, kept):

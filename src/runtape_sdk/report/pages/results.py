@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 
 from runtape_sdk.core.run import Run
-from runtape_sdk.report import diagnosis, diffs, patches
+from runtape_sdk.report import diagnosis, diffs, fixes, patches
 from runtape_sdk.report.pages.lining_up import aligned_rows, folded, patched_rows
 from runtape_sdk.report.pages.links import Links
 from runtape_sdk.report.pages.marking import marked_context
@@ -25,7 +25,7 @@ def result_view(summary: ResultSummary, data: Any, find_run: FindRun, links: Lin
         data=data,
         links=links,
         find_run=cache(find_run),
-        words={"diagnosis": diagnosis, "diff": diffs, "patch": patches}.get(summary.kind, diagnosis),
+        words={"diagnosis": diagnosis, "diff": diffs, "fixes": fixes, "patch": patches}.get(summary.kind),
         marked_context=marked_context,
         aligned_rows=aligned_rows,
         folded=folded,
