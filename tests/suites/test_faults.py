@@ -3,13 +3,14 @@ import json
 import os
 import runpy
 
+import openai
 import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk import Budget, ToolCall
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.guards import InDoubt
-from runtape_sdk.suites import Fault, Recorded, Task, run_suite
+from runtape_sdk.suites import Fault, Recorded, Task, run_suite, run_suite_async
 from runtape_sdk.testing import call_reply, text_reply
 from tests.suites.shop import LOOK, OFFLINE, Shop, outcome, rule
 from tests.support.chat_server import ChatServer
@@ -217,3 +218,41 @@ def test_calls_that_were_asked_for_together_are_swept_one_by_one():
     sweep = Shop().result(model=[both, "Done."], grader=first_is_whole, sweep=[Fault("empty", tool="total")]).sweep
 
     assert [outcome(cell) for cell in sweep.cells.values()] == ["wrong_result", "passed"]
+
+
+def test_an_async_streaming_agent_survives_a_429_and_a_kill():
+    shop = Shop()
+    client = openai.AsyncOpenAI(base_url="http://127.0.0.1:8080/v1", api_key="none", max_retries=1)
+
+    @runtape.trace(name="streaming")
+    async def agent(words):
+        await asyncio.to_thread(shop.refund, "40")
+        stream = await client.chat.completions.create(
+            model="gpt-4o-mini", messages=[{"role": "user", "content": words}], stream=True
+        )
+        return "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
+
+    def grader(run):
+        return run.value == "Refunded." and shop.refunds == ["40"] and run.recoveries == 1
+
+    faults = [Fault("kill", model=True), Fault("rate_limit", model=True)]
+    task = Task("t", agent, input="Refund A1.", model=["Refunded."], faults=faults, grader=grader)
+
+    result = asyncio.run(run_suite_async(task)).tasks[0]
+    assert result.status == "passed", result.detail
+
+
+def test_an_interrupted_suite_reports_what_it_has_and_cleans_up():
+    shop, cleaned = Shop(), []
+
+    def world():
+        yield shop.fresh()
+        cleaned.append(True)
+
+    def press_ctrl_c(request):
+        raise KeyboardInterrupt
+
+    report = run_suite([shop.task("a"), shop.task("b", model=press_ctrl_c, setup=world), shop.task("c")])
+
+    assert [task.status for task in report.tasks] == ["passed", "unknown", "unknown"]
+    assert (report.verdict, report.stopped, cleaned) == ("could_not_tell", "interrupted", [True])
