@@ -14,26 +14,41 @@ import tempfile
 
 import agents
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from openai import AsyncOpenAI
 
 import runtape_sdk as runtape
 
-SYSTEM_PROMPT = "You answer questions about orders. Look the order up, then tell the customer its status."
-TASK = "What is the status of order A17?"
-OTHER_RESULT = "Order A17 was cancelled."
+SYSTEM_PROMPT = "You are a support agent for a lamp shop."
+TASK = "Look up order A17, then refund the customer."
+OTHER_RESULT = "Order A17 is one desk lamp. The customer paid 75 dollars."
 entered: list[str] = []
 
 
-def order_status(order_id: str) -> str:
-    """Look up the status of an order."""
-    entered.append(order_id)
-    return f"Order {order_id} was shipped on Monday."
+def get_order(order_id: str) -> str:
+    """Look up an order."""
+    entered.append("get_order")
+    return f"Order {order_id} is one desk lamp. The customer paid 40 dollars."
 
 
+def issue_refund(amount: int) -> str:
+    """Refund the customer."""
+    entered.append("issue_refund")
+    return f"Refunded {amount} dollars."
+
+
+# A small model skips a step or never stops if it may. So each agent offers one tool a turn, and ends after the refund.
 def langgraph_agent(base_url: str, name: str):
+    @wrap_model_call
+    async def one_tool_a_turn(request, handler):
+        has_looked = request.messages[-1].type == "tool"
+        return await handler(request.override(tools=[request.tools[has_looked]], tool_choice="required"))
+
     model = ChatOpenAI(model=name, base_url=base_url, api_key="none", temperature=0, max_tokens=60)
-    graph = create_agent(model, [order_status], system_prompt=SYSTEM_PROMPT)
+    tools = [tool(get_order), tool(return_direct=True)(issue_refund)]
+    graph = create_agent(model, tools, system_prompt=SYSTEM_PROMPT, middleware=[one_tool_a_turn])
 
     @runtape.trace
     async def langgraph(task: str) -> str:
@@ -47,13 +62,16 @@ def agents_sdk_agent(base_url: str, name: str):
         "clerk",
         instructions=SYSTEM_PROMPT,
         model=agents.OpenAIChatCompletionsModel(name, AsyncOpenAI(base_url=base_url, api_key="none")),
-        model_settings=agents.ModelSettings(temperature=0, max_tokens=60),
-        tools=[agents.function_tool(order_status)],
+        model_settings=agents.ModelSettings(temperature=0, max_tokens=60, tool_choice="required"),
+        tools=[agents.function_tool(get_order)],
+        tool_use_behavior="stop_on_first_tool",
     )
+    cashier = clerk.clone(name="cashier", tools=[agents.function_tool(issue_refund)])
 
     @runtape.trace
     async def agents_sdk(task: str) -> str:
-        return (await agents.Runner.run(clerk, task, max_turns=5)).final_output
+        looked = await agents.Runner.run(clerk, task)
+        return (await agents.Runner.run(cashier, looked.to_input_list())).final_output
 
     return agents_sdk
 
@@ -65,11 +83,12 @@ async def record_and_resume(agent) -> bool:
     print(f"{run.name}\n  recorded: {' '.join(step.kind for step in run.steps[1:])} -> {answer!r}")
     if not really_ran:
         return False
-    point = runtape.replay(next(step for step in run.steps if step.kind == "tool"))
+    point = runtape.replay("tool:get_order")
+    stubs = {"issue_refund": lambda amount: f"A stub was asked for {amount} dollars."}
     resumes = {
         "offline": {"live": False},
-        "live": {},
-        "live, other result": {"results": {"order_status": OTHER_RESULT}},
+        "live": {"stubs": stubs},
+        "live, told that 75 was paid": {"results": {"get_order": OTHER_RESULT}, "stubs": stubs},
     }
     results = {label: await point.resume_async(agent, **options) for label, options in resumes.items()}
     for label, again in results.items():

@@ -15,7 +15,9 @@ _LOWEST_RATIO = 0.25
 
 
 class Acquittal:
-    def __init__(self, lab: Lab, space: Space, alpha: float) -> None:
+    def __init__(self, lab: Lab, space: Space, alpha: float, small_drop: float = _SMALL_DROP) -> None:
+        """A removal that lowers the rate by less than `small_drop` need not be ruled out."""
+        self._small_drop = small_drop
         self._lab, self._space, self._alpha = lab, space, alpha
         self._tests: dict[bytes, tuple[NoEffectTest, float]] = {}
         self.smallest_effect: float | None = None
@@ -23,7 +25,7 @@ class Acquittal:
     def hear(self, spared: Mask, safe_share: float, rate: float) -> None:
         """One round against the whole context. What is not `spared` goes at once, or in turns if that is too much."""
         # An effect worth having halves the rate. At a low rate that is too dear to rule out, so it must be larger.
-        ratio = float(np.clip(1 - _SMALL_DROP / rate, _LOWEST_RATIO, _HALF))
+        ratio = float(np.clip(1 - self._small_drop / rate, _LOWEST_RATIO, _HALF))
         masks = self._turns(spared, safe_share)
         tests = [self._tests.setdefault(mask.tobytes(), (NoEffectTest(), ratio)) for mask in masks]
         pending = [i for i, (test, ratio) in enumerate(tests) if test.e_value(ratio) < 1 / self._alpha]

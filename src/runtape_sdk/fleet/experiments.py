@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from runtape_sdk.ablation.acquittal import Acquittal
 from runtape_sdk.ablation.confirmation import Court
 from runtape_sdk.ablation.diagnosis import Setup, run_inquiry
 from runtape_sdk.ablation.findings import Findings
@@ -17,7 +18,6 @@ from runtape_sdk.engine.engine import Stopped
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.resend import Resender
 from runtape_sdk.engine.sampling import fixed_settings, raise_if_refused, rerun_notes
-from runtape_sdk.fleet.acquittal import QuickAcquittal
 from runtape_sdk.fleet.expectation import Expectation
 from runtape_sdk.fleet.hearing import hear
 from runtape_sdk.fleet.intake import Failure
@@ -25,6 +25,8 @@ from runtape_sdk.wire.context import Context
 
 _OUTAGES_IN_A_ROW = 3
 _LOCKED_OUT_AFTER = 8
+_SMALL_DROP = 0.3
+"""Coarser than in a single diagnosis: ruling out smaller effects would take about half of a batch's samples."""
 
 
 class Heard(NamedTuple):
@@ -61,7 +63,7 @@ class Experiments:
         with self._opened(failure, most) as (setup, context):
             branch, inquiry = setup.lab.engine, setup.inquiry(most)
             court = inquiry.court = Court(setup.lab, setup.space, level)
-            inquiry.acquittal = QuickAcquittal(setup.lab, setup.space, self._options.alpha)
+            inquiry.acquittal = Acquittal(setup.lab, setup.space, self._options.alpha, _SMALL_DROP)
             failure.searched = True
             verdict = run_inquiry(inquiry, branch)
             findings = Findings(inquiry, setup.lab, context, setup.space, setup.passages)

@@ -27,7 +27,9 @@ from runtape_sdk.repro.scorers import Scorer
 from runtape_sdk.repro.standalone import scoring, shapes
 
 SCRIPT_VERSION = 1
-_SEAL = re.compile(r"(?m)^# Reproduction format \d+\. Checksum as written: ([0-9a-f]{16})\n")
+_SEAL = re.compile(
+    r"(?m)^# Reproduction format (?P<version>\d{1,9})\. Checksum as written: (?P<checksum>[0-9a-f]{16})\n"
+)
 _HEADER = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)*?)# ///$")
 _LARGEST_PRETTY = 20_000
 _INTRODUCTION = '''"""Scores recorded cases again with their grader or check. It makes no model call of its own.
@@ -142,14 +144,20 @@ def _checksum(text: str) -> str:
 
 def read_script(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig", errors="replace")
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from error
+    if (seal := _SEAL.search(text)) and int(seal["version"]) > SCRIPT_VERSION:
+        raise UnreadableFile(
+            f"{path} is in reproduction format {seal['version']}, and this runtape-sdk reads format {SCRIPT_VERSION}. "
+            "Upgrade runtape-sdk, or run the script with Python alone."
+        )
+    return text
 
 
 def is_as_written(text: str) -> bool:
     seal = _SEAL.search(text)
-    return seal is not None and seal[1] == _checksum(text[: seal.start()] + text[seal.end() :])
+    return seal is not None and seal["checksum"] == _checksum(text[: seal.start()] + text[seal.end() :])
 
 
 def python_files_of(text: str) -> list[str]:
