@@ -47,6 +47,7 @@ def langgraph_agent(base_url: str, name: str):
         return await handler(request.override(tools=[request.tools[has_looked]], tool_choice="required"))
 
     model = ChatOpenAI(model=name, base_url=base_url, api_key="none", temperature=0, max_tokens=60)
+    model.model_kwargs["parallel_tool_calls"] = False
     tools = [tool(get_order), tool(return_direct=True)(issue_refund)]
     graph = create_agent(model, tools, system_prompt=SYSTEM_PROMPT, middleware=[one_tool_a_turn])
 
@@ -62,7 +63,9 @@ def agents_sdk_agent(base_url: str, name: str):
         "clerk",
         instructions=SYSTEM_PROMPT,
         model=agents.OpenAIChatCompletionsModel(name, AsyncOpenAI(base_url=base_url, api_key="none")),
-        model_settings=agents.ModelSettings(temperature=0, max_tokens=60, tool_choice="required"),
+        model_settings=agents.ModelSettings(
+            temperature=0, max_tokens=60, tool_choice="required", parallel_tool_calls=False
+        ),
         tools=[agents.function_tool(get_order)],
         tool_use_behavior="stop_on_first_tool",
     )

@@ -28,7 +28,7 @@ from runtape_sdk.repro.standalone import scoring, shapes
 
 SCRIPT_VERSION = 1
 _SEAL = re.compile(
-    r"(?m)^# Reproduction format (?P<version>\d{1,9})\. Checksum as written: (?P<checksum>[0-9a-f]{16})\n"
+    r"(?m)^# Reproduction format (\d{1,9})\. Checksum as written: ([0-9a-f]{16})\n"
 )
 _HEADER = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)*?)# ///$")
 _LARGEST_PRETTY = 20_000
@@ -147,9 +147,9 @@ def read_script(path: Path) -> str:
         text = path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         raise UnreadableFile(f"Cannot read {path}: {error.strerror}.") from error
-    if (seal := _SEAL.search(text)) and int(seal["version"]) > SCRIPT_VERSION:
+    if (seal := _SEAL.search(text)) and int(seal[1]) > SCRIPT_VERSION:
         raise UnreadableFile(
-            f"{path} is in reproduction format {seal['version']}, and this runtape-sdk reads format {SCRIPT_VERSION}. "
+            f"{path} is in reproduction format {seal[1]}, and this runtape-sdk reads format {SCRIPT_VERSION}. "
             "Upgrade runtape-sdk, or run the script with Python alone."
         )
     return text
@@ -157,7 +157,7 @@ def read_script(path: Path) -> str:
 
 def is_as_written(text: str) -> bool:
     seal = _SEAL.search(text)
-    return seal is not None and seal["checksum"] == _checksum(text[: seal.start()] + text[seal.end() :])
+    return seal is not None and seal[2] == _checksum(text[: seal.start()] + text[seal.end() :])
 
 
 def python_files_of(text: str) -> list[str]:
