@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint demo-real
+.PHONY: demo test lint docs demo-real
 
 demo: .venv/installed
 	$(BIN)/runtape-sdk demo
@@ -15,6 +15,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build --strict
 
 # With BASE_URL and MODEL it uses your endpoint. Without them it starts a small local model.
 demo-real: .venv/installed
