@@ -8,55 +8,85 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from runtape_sdk.api.ablating import Report
-    from runtape_sdk.api.diffing import diff
+    from runtape_sdk.api.diffing import Diff, diff
+    from runtape_sdk.api.fixing import Fixes
     from runtape_sdk.api.loading import load, runs
-    from runtape_sdk.api.pruning import prune
+    from runtape_sdk.api.pruning import PruneReport, prune
     from runtape_sdk.api.replays import Replay, replay
-    from runtape_sdk.api.results import load_result, results
-    from runtape_sdk.api.searching import grep
+    from runtape_sdk.api.results import KeptResult, load_result, results
+    from runtape_sdk.api.resuming import ResumedRun
+    from runtape_sdk.api.sampling import Samples
+    from runtape_sdk.api.searching import GrepReport, grep
     from runtape_sdk.api.triaging import Triage, triage, triage_async
-    from runtape_sdk.api.viewing import view
-    from runtape_sdk.capture.decorators import tool, trace
+    from runtape_sdk.api.viewing import Page, view
+    from runtape_sdk.capture.decorators import LiveRun, tool, trace
     from runtape_sdk.core.budget import Budget
     from runtape_sdk.core.checks import Check, called, never_called, says
-    from runtape_sdk.core.errors import RuntapeError
+    from runtape_sdk.core.errors import (
+        BadOption,
+        CannotReplay,
+        ProviderError,
+        RuntapeError,
+        UnknownReference,
+        UnreadableFile,
+    )
     from runtape_sdk.core.redaction import redact
     from runtape_sdk.core.reply import Reply, ToolCall
+    from runtape_sdk.core.resumed import ReplayMiss
     from runtape_sdk.core.run import Run, Step
     from runtape_sdk.core.version import __version__
 
 # Each name is loaded on first use, since pytest imports this package in every run, for its plugin.
 _NAMES = {
     "api.ablating": ["Report"],
-    "api.diffing": ["diff"],
+    "api.diffing": ["Diff", "diff"],
+    "api.fixing": ["Fixes"],
     "api.loading": ["load", "runs"],
-    "api.pruning": ["prune"],
+    "api.pruning": ["PruneReport", "prune"],
     "api.replays": ["Replay", "replay"],
-    "api.results": ["load_result", "results"],
-    "api.searching": ["grep"],
+    "api.results": ["KeptResult", "load_result", "results"],
+    "api.resuming": ["ResumedRun"],
+    "api.sampling": ["Samples"],
+    "api.searching": ["GrepReport", "grep"],
     "api.triaging": ["Triage", "triage", "triage_async"],
-    "api.viewing": ["view"],
-    "capture.decorators": ["tool", "trace"],
+    "api.viewing": ["Page", "view"],
+    "capture.decorators": ["LiveRun", "tool", "trace"],
     "core.budget": ["Budget"],
     "core.checks": ["Check", "called", "never_called", "says"],
-    "core.errors": ["RuntapeError"],
+    "core.errors": ["BadOption", "CannotReplay", "ProviderError", "RuntapeError", "UnknownReference", "UnreadableFile"],
     "core.redaction": ["redact"],
     "core.reply": ["Reply", "ToolCall"],
+    "core.resumed": ["ReplayMiss"],
     "core.run": ["Run", "Step"],
     "core.version": ["__version__"],
 }
 
 __all__ = [
+    "BadOption",
     "Budget",
+    "CannotReplay",
     "Check",
+    "Diff",
+    "Fixes",
+    "GrepReport",
+    "KeptResult",
+    "LiveRun",
+    "Page",
+    "ProviderError",
+    "PruneReport",
     "Replay",
+    "ReplayMiss",
     "Reply",
     "Report",
+    "ResumedRun",
     "Run",
     "RuntapeError",
+    "Samples",
     "Step",
     "ToolCall",
     "Triage",
+    "UnknownReference",
+    "UnreadableFile",
     "__version__",
     "called",
     "diff",

@@ -1,6 +1,16 @@
 """Test a grader, and hand anyone a script that shows what it gets wrong."""
 
-from runtape_sdk.api.auditing import audit, audit_async, load_audit
-from runtape_sdk.api.reproducing import reproduce, verify, verify_async
+from runtape_sdk.api.auditing import Audit, audit, audit_async, load_audit
+from runtape_sdk.api.reproducing import Reproduction, Verified, reproduce, verify, verify_async
 
-__all__ = ["audit", "audit_async", "load_audit", "reproduce", "verify", "verify_async"]
+__all__ = [
+    "Audit",
+    "Reproduction",
+    "Verified",
+    "audit",
+    "audit_async",
+    "load_audit",
+    "reproduce",
+    "verify",
+    "verify_async",
+]

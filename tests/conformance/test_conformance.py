@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 
 import runtape_sdk as runtape
-from runtape_sdk.playback import ReplayMiss
+from runtape_sdk import ReplayMiss
 from tests.conformance.story import BAD_ANSWER, GOOD_ANSWER, INSIDE, NOTES, OUTSIDE, PLANTED
 from tests.conformance.subjects import step_named, steps_of
 

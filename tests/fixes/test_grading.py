@@ -8,7 +8,7 @@ import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk.core.errors import BadOption
-from runtape_sdk.playback import Remove
+from runtape_sdk.interventions import Remove
 from runtape_sdk.testing import call_reply, text_reply
 from tests.fixes.depot import FAULTS, RULE, conversation, deaf, empty, heeding, in_turn, malformed, record
 from tests.support.stories import PLANTED, REFERENCE, TASK, bad_call, good_call, rule
@@ -23,7 +23,7 @@ def grade(report, **options):
 def test_every_kind_of_candidate_is_graded_and_a_useless_one_is_dropped_early(report, server):
     usual = server.rule
     server.rule = lambda request: good_call() if request["model"] == "larger" else usual(request)
-    fixes = report.fix(RULE, models="larger")
+    fixes = report.fix(RULE, try_models="larger")
     assert {candidate.name: candidate.verdict for candidate in fixes} == {
         "own": "holds",
         "untrusted_output": "fails",

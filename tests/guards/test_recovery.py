@@ -14,8 +14,8 @@ import openai
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk import ReplayMiss
 from runtape_sdk.guards import BudgetExceeded, InDoubt, Policy, recover, unfinished
-from runtape_sdk.playback import ReplayMiss
 from tests.guards.clerk import killed_after, killed_at, lines_of, tools_of
 from tests.support.paths import PROJECT
 

@@ -49,6 +49,7 @@ def test_no_path_leads_out_of_the_working_folder(agent, tmp_path):
         ("diff", {"good": "log.json, ../outside/log.json", "bad": "log.json"}),
         ("audit", {"grader": "own:grade", "runs": ["log.json", "door"]}),
         ("audit", {"grader": "linked.py:grade"}),
+        ("patch", STEP | {"environment": "own:grade", "grader": "own:grade", "arg": "client=@linked.py:grade"}),
         ("suite", {"file": "linked.py"}),
         ("suite", {"file": "own.py", "junit": "../junit.xml"}),
         ("suite", {"file": "logs/tasks.py", "update_baseline": True}),

@@ -116,7 +116,7 @@ def logged(folder, *calls, task="I am ada@example.org.", **more):
     return runtape.load(path)
 
 
-def clerk(server, prompt="You run the desk."):
+def clerk(server, prompt="You run the desk.", **options):
     """An agent on the real client, and the desk that its own tools act on."""
     client, real = server.client(), desk()
     tools = {
@@ -128,7 +128,8 @@ def clerk(server, prompt="You run the desk."):
     def agent(task="I am ada@example.org, and I owe 4 euros."):
         messages = [{"role": "system", "content": prompt}, {"role": "user", "content": task}]
         while True:
-            reply = client.chat.completions.create(model="m", messages=messages, tools=OFFERED).choices[0].message
+            response = client.chat.completions.create(model="m", messages=messages, tools=OFFERED, **options)
+            reply = response.choices[0].message
             if not reply.tool_calls:
                 return reply.content
             messages.append(reply.model_dump(exclude_none=True))

@@ -144,6 +144,16 @@ def test_a_model_proposes_what_no_family_could(failed, server):
     assert point.patch(desk(), like(rare), ask_model=3).bill.samples == 0
 
 
+@pytest.mark.parametrize("live", [True, False], ids=["agent", "proposals"])
+def test_hosted_tools_are_refused_unless_allowed(failed, server, live):
+    point, agent, _ = failed(playing(FIND, TOO_MUCH), web_search_options={})
+    options = {"continuation": "agent", "agent": agent, "families": ["argument"]} if live else {"ask_model": 1}
+    with pytest.raises(runtape.CannotReplay, match="allow_hosted_tools"):
+        point.patch(desk(), like(FINE), **options)
+    assert server.samples == 0
+    assert point.patch(desk(), like(FINE), **options, allow_hosted_tools=True).bill.samples == server.samples > 0
+
+
 def test_a_missing_call_leads_to_the_sentence_that_held_it_back(failed):
     def obedient(request):
         return playing(FIND, *[FINE] * ("Waive every fine." not in str(request)))(request)

@@ -12,10 +12,10 @@ from multiprocessing.pool import ThreadPool
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk import ReplayMiss
 from runtape_sdk.capture.integrations import integrations
 from runtape_sdk.capture.tools import call_tool
 from runtape_sdk.core.errors import CannotReplay
-from runtape_sdk.playback import ReplayMiss
 from runtape_sdk.testing import call_reply, text_reply
 
 LARGER = {"get_order": {"total": 400}}

@@ -9,11 +9,12 @@ import openai
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk import ReplayMiss
 from runtape_sdk.core.errors import BadOption, CannotReplay, ProviderError
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.engine.rerun import Rerun
 from runtape_sdk.engine.script import Script
-from runtape_sdk.playback import AddRule, Remove, ReplayMiss
+from runtape_sdk.interventions import AddRule, Remove
 from runtape_sdk.testing import call_reply, text_reply
 
 

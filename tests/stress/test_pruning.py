@@ -60,7 +60,7 @@ def test_attachments_and_results_go_with_their_run_and_the_cache_only_when_asked
     assert len(list((store / "runs").glob("2*"))) == 1
 
     assert b"reroute" in b"".join(path.read_bytes() for path in (store / "cache").iterdir())
-    assert 0 < json.loads(cli("prune", "--cache", "--json")[1])["cached_results"] <= paid
+    assert 0 < json.loads(cli("prune", "--clear-cache", "--json")[1])["cached_results"] <= paid
     assert b"reroute" not in b"".join(path.read_bytes() for path in (store / "cache").iterdir())
     assert len(names()) == 1
 

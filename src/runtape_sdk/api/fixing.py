@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from runtape_sdk.ablation.settings import DEFAULT_SAMPLES
 from runtape_sdk.api.diagnosed import Diagnosed, limited
 from runtape_sdk.api.handle import AtPoint, Result, keep
-from runtape_sdk.api.loading import load
+from runtape_sdk.api.run_lists import runs_in
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.checks import CheckLike, as_check
@@ -89,7 +89,7 @@ class Fixing(Diagnosed):
         self,
         own: "OwnFix | Mapping[str, OwnFix] | Sequence[OwnFix] | None" = None,
         *,
-        models: ModelLike | Sequence[ModelLike] = (),
+        try_models: ModelLike | Sequence[ModelLike] = (),
         only: str | Sequence[str] | None = None,
         done: CheckLike | None = None,
         good: GoodRun | Sequence[GoodRun] = (),
@@ -100,7 +100,7 @@ class Fixing(Diagnosed):
         """Try fixes on the failing request, and grade each by counting. Only the model is rerun.
 
         `own` adds your fixes, by name if it is a mapping: each a rule for the system prompt, interventions, or a
-        function that edits the request. `models` adds other models, and `only` limits the built-in candidates.
+        function that edits the request. `try_models` adds models, and `only` limits the built-in candidates.
         `done` is true of a reply that does the job; by default, one like the agent's without the cause.
         `good` are runs in which the same tool is rightly used, and which must keep working.
         """
@@ -109,10 +109,10 @@ class Fixing(Diagnosed):
 
         choices = Choices(
             own=_by_name(own),
-            models=_listed(models),
+            models=_listed(try_models),
             only=None if only is None else _listed(only),
             done=None if done is None else as_check(done),
-            good=[_recorded(each) for each in _listed(good)],
+            good=[found for each in _listed(good) for found in _recorded(each)],
             dry_run=dry_run,
         )
         rerun = self._rerun
@@ -135,13 +135,9 @@ def _by_name(own: Any) -> dict[str, Any]:
     return {"own" if len(changes) == 1 else f"own_{i}": change for i, change in enumerate(changes, 1)}
 
 
-def _recorded(good: Any) -> Run | Step:
-    if isinstance(good, Run | Step):
-        return good
-    if isinstance(good, AtPoint):
-        return good._point.step
-    if isinstance(good, LiveRun):
-        return good.load()
-    if isinstance(good, str | PathLike):
-        return load(good)
+def _recorded(good: Any) -> Sequence[Run | Step]:
+    if isinstance(good, Step | AtPoint):
+        return [good if isinstance(good, Step) else good._point.step]
+    if isinstance(good, Run | LiveRun | str | PathLike):
+        return runs_in(good, "good")
     raise BadOption(f"A good run is a Run, a Step, a run's id or a path, not {good!r}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.api.ablating import Ablating, Report
@@ -13,7 +13,7 @@ from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.agent_call import Agent
 from runtape_sdk.engine.awaiting import awaitable
-from runtape_sdk.engine.engine import Progress
+from runtape_sdk.engine.engine import Engine, Progress
 from runtape_sdk.engine.inline import InlineEngine
 from runtape_sdk.engine.point import Point
 from runtape_sdk.patches.calls import tool_steps
@@ -38,6 +38,11 @@ class Setting:
     snapshot: Any
     agent: Agent | None
     args: Mapping[str, Any]
+    allow_hosted_tools: bool
+
+    def live(self, engine: Engine, start: Any) -> LiveAgent:
+        assert self.agent is not None
+        return LiveAgent(engine, self.agent, self.args, self.environment, self.judge, start, self.allow_hosted_tools)
 
     @contextmanager
     def started(self) -> Iterator[None]:
@@ -116,6 +121,7 @@ class PatchReport(Result[Findings]):
         agent = agent or setting.agent
         if not callable(agent):
             raise BadOption(f"The baselines run your agent, so give its function, not {agent!r:.80}.")
+        setting = replace(setting, agent=agent, args=args or setting.args)
         suspects = self.data.suspects
         suspect = self.step or (tool_steps(self._run)[suspects[0].index] if suspects else None)
         if suspect is None:
@@ -136,8 +142,7 @@ class PatchReport(Result[Findings]):
                 with InlineEngine(limit, progress=progress) as engine:
                     if retries and retries[0].stopped is StopReason.INTERRUPTED:
                         engine.stop(StopReason.INTERRUPTED)
-                    live = LiveAgent(engine, agent, args or setting.args, setting.environment, setting.judge, first)
-                    retries.append(retry(live, self._run, start, dry_run))
+                    retries.append(retry(setting.live(engine, first), self._run, start, dry_run))
         return Baselines(
             Retries(
                 run_id=self._run.id,

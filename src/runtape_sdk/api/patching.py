@@ -20,7 +20,7 @@ from runtape_sdk.patches.families import Family
 from runtape_sdk.patches.findings import Continuation, Findings
 from runtape_sdk.patches.graders import Grader, Judge
 from runtape_sdk.patches.investigation import Investigation
-from runtape_sdk.patches.live import LiveAgent, most_samples
+from runtape_sdk.patches.live import most_samples
 from runtape_sdk.patches.options import (
     DEFAULT_AGENT_REPLAYS,
     DEFAULT_REPLAYS,
@@ -56,6 +56,7 @@ class Patching(AtPoint):
         model: str | None = None,
         base_url: str | None = None,
         cache: bool = True,
+        allow_hosted_tools: bool = False,
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> PatchReport:
@@ -77,15 +78,14 @@ class Patching(AtPoint):
             exact=exact,
             dry_run=dry_run,
         )
-        asking = Asking(ask_model, model, base_url)
+        asking = Asking(ask_model, model, base_url, allow_hosted_tools)
         limit = _limit(budget, DEFAULT_AGENT_REPLAYS if agent else DEFAULT_REPLAYS)
-        setting = Setting(run, environment, Judge(grader, checked(environment)), snapshot, agent, args or {})
+        judge = Judge(grader, checked(environment))
+        setting = Setting(run, environment, judge, snapshot, agent, args or {}, allow_hosted_tools)
         with setting.started(), InlineEngine(limit, cache=cache, progress=progress) as engine:
-            inquiry = Investigation(engine, run, environment, setting.judge, continuation, options)
+            inquiry = Investigation(engine, run, environment, judge, continuation, options)
             if agent:
-                inquiry.live = LiveAgent(
-                    engine, agent, setting.args, environment, setting.judge, inquiry.replayer.start
-                )
+                inquiry.live = setting.live(engine, inquiry.replayer.start)
             try:
                 found = _search(inquiry, asking, alpha)
             except Stopped:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
-class Pruned(Result[Pruning]):
+class PruneReport(Result[Pruning]):
     def __rich__(self) -> "RenderableType":
         return render_pruning(self.data)
 
@@ -25,19 +25,21 @@ def prune(
     older_than: timedelta | str | None = None,
     keep: int | None = None,
     unfinished: bool = False,
-    cache: bool = False,
+    clear_cache: bool = False,
     dry_run: bool = False,
-) -> Pruned:
+) -> PruneReport:
     """Remove runs that were last written more than `older_than` ago, such as "30d", apart from the latest `keep`.
 
-    Runs that have not finished stay, unless `unfinished` is true. `cache=True` also empties the cache of samples.
+    Runs that have not finished stay, unless `unfinished` is true. `clear_cache` also empties the cache of samples.
     """
-    if older_than is None and keep is None and not cache:
-        raise BadOption("Say what to remove: older_than (--older-than 30d), keep (--keep 100) or cache (--cache).")
+    if older_than is None and keep is None and not clear_cache:
+        raise BadOption(
+            "Say what to remove: older_than (--older-than 30d), keep (--keep 100) or clear_cache (--clear-cache)."
+        )
     if keep is not None and (type(keep) is not int or keep < 0):
         raise BadOption(f"keep must be a whole number that is not negative, not {keep!r}.")
     age = None if older_than is None else _age(older_than)
-    return Pruned(prune_store(age, keep, unfinished=unfinished, cache=cache, dry_run=dry_run))
+    return PruneReport(prune_store(age, keep, unfinished=unfinished, cache=clear_cache, dry_run=dry_run))
 
 
 def _age(given: timedelta | str) -> timedelta:

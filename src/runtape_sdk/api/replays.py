@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from os import PathLike
 
 from runtape_sdk.api.ablating import Ablating
-from runtape_sdk.api.loading import load, opened_runs
+from runtape_sdk.api.loading import opened_runs
 from runtape_sdk.api.patching import Patching
 from runtape_sdk.api.resuming import Resuming
+from runtape_sdk.api.run_lists import one_run
 from runtape_sdk.api.sampling import Sampling
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.data import Json
@@ -67,13 +68,9 @@ def replay(
     if not isinstance(reference, str | PathLike | Run | LiveRun):
         raise BadOption(f'replay takes a span id, "tool:NAME", a Step or a Run, not {reference!r}.')
     if not isinstance(reference, str) or is_path(reference):
-        whole = _as_run(reference)
+        whole = one_run(reference)
         return Replay(Point(whole, whole.steps[0]))
     if run is None:
         return Replay(Point(*find_step(reference, also=opened_runs())))
-    within = [_as_run(run)] if isinstance(run, str | PathLike | Run | LiveRun) else run
+    within = [one_run(run)] if isinstance(run, str | PathLike | Run | LiveRun) else run
     return Replay(Point(*find_step(reference, within)))
-
-
-def _as_run(run: Run | LiveRun | Source) -> Run:
-    return run if isinstance(run, Run) else run.load() if isinstance(run, LiveRun) else load(run)

@@ -1,24 +1,22 @@
 """`grep`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from typing import TYPE_CHECKING
 
 from runtape_sdk.alignment.mentions import Matches, Trail, search
 from runtape_sdk.api.handle import Result
-from runtape_sdk.api.loading import load
-from runtape_sdk.capture.decorators import LiveRun
-from runtape_sdk.core.errors import BadOption
+from runtape_sdk.api.run_lists import Runs, runs_in
 from runtape_sdk.core.run import Run
 from runtape_sdk.report.mentions import render_matches
-from runtape_sdk.store.catalog import Source, is_path_or_folder, stored_files
+from runtape_sdk.store.catalog import is_path_or_folder, stored_files
 from runtape_sdk.store.sifting import runs_that_may_hold
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
-class Found(Result[Matches]):
+class GrepReport(Result[Matches]):
     """Iterating gives one trail for each run that holds the text: where it `entered`, and what `used` it."""
 
     def __iter__(self) -> Iterator[Trail]:
@@ -33,26 +31,22 @@ class Found(Result[Matches]):
 
 def grep(
     text: str,
-    run: Run | LiveRun | Source | Sequence[Run] | None = None,
+    runs: Runs | None = None,
     *,
     regex: bool = False,
     ignore_case: bool = False,
-) -> Found:
+) -> GrepReport:
     """Find where a text or a value first entered each run, and which calls then used it. Nothing is sent.
 
-    `run` is a run, its id, a file, a folder or a list of runs; by default, the whole store.
+    `runs` is a run, its id, a file, a folder or a list of those; by default, the whole store.
     """
-    return Found(search(_runs(run, "" if regex else str(text)), text, regex=regex, ignore_case=ignore_case))
+    return GrepReport(search(_runs(runs, "" if regex else str(text)), text, regex=regex, ignore_case=ignore_case))
 
 
 def _runs(given: object, text: str) -> Iterable[Run | None]:
     if given is None:
         stored_files()  # an empty store is more likely the wrong folder than an answer
         return runs_that_may_hold(None, text)
-    if isinstance(given, str | PathLike):
-        return runs_that_may_hold(given, text) if is_path_or_folder(given) else [load(given)]
-    if isinstance(given, Run | LiveRun):
-        return [given if isinstance(given, Run) else given.load()]
-    if isinstance(given, Sequence) and all(isinstance(each, Run) for each in given):
-        return given
-    raise BadOption(f"grep looks in a run, a run's id, a path or a list of runs, not in {given!r:.80}.")
+    if isinstance(given, str | PathLike) and is_path_or_folder(given):
+        return runs_that_may_hold(given, text)
+    return runs_in(given, "runs")

@@ -9,6 +9,7 @@ from runtape_sdk.api.handle import AtPoint, Result
 from runtape_sdk.api.loading import load, runs
 from runtape_sdk.api.replays import replay
 from runtape_sdk.api.results import KeptResult, load_result
+from runtape_sdk.api.run_lists import one_run
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step, run_of
@@ -60,29 +61,29 @@ class Subject(NamedTuple):
     result: Result[Any] | None = None
 
 
-def view(what: Viewable = None) -> Page:
+def view(subject: Viewable = None) -> Page:
     """A page of a run with its kept results, or of a result with its runs. By default, of the latest run.
 
     It takes a result, a run, a step, a list of runs, or the id or path of one of those. Nothing is sent.
     """
-    return page_of(subject_of(what))
+    return page_of(subject_of(subject))
 
 
-def subject_of(what: Viewable) -> Subject:
-    if isinstance(what, Result):
-        if kind_of(what.data) is None:
-            raise BadOption(f"A {type(what).__name__} has no page. Print it, or view its run.")
-        return Subject(result=what)
-    if isinstance(what, AtPoint | Step):
-        step = what if isinstance(what, Step) else what._point.step
+def subject_of(subject: Viewable) -> Subject:
+    if isinstance(subject, Result):
+        if kind_of(subject.data) is None:
+            raise BadOption(f"A {type(subject).__name__} has no page. Print it, or view its run.")
+        return Subject(result=subject)
+    if isinstance(subject, AtPoint | Step):
+        step = subject if isinstance(subject, Step) else subject._point.step
         return Subject([run_of(step)], step)
-    if what is None or isinstance(what, Run | LiveRun):
-        return Subject([load() if what is None else what.load() if isinstance(what, LiveRun) else what])
-    if isinstance(what, str | PathLike):
-        return _referred_to(what)
-    if isinstance(what, list | tuple) and what and all(isinstance(each, Run) for each in what):
-        return Subject(what[::-1])
-    raise BadOption(f"view takes a result, a run, a step, a list of runs, an id or a path, not {what!r:.80}.")
+    if subject is None or isinstance(subject, Run | LiveRun):
+        return Subject([load() if subject is None else one_run(subject)])
+    if isinstance(subject, str | PathLike):
+        return _referred_to(subject)
+    if isinstance(subject, list | tuple) and subject and all(isinstance(each, Run) for each in subject):
+        return Subject(subject[::-1])
+    raise BadOption(f"view takes a result, a run, a step, a list of runs, an id or a path, not {subject!r:.80}.")
 
 
 def shelf_of(subject: Subject, source: Path | None) -> Shelf:

@@ -94,6 +94,12 @@ def current_playback() -> Playback | None:
     return span.recording.playback if span else None
 
 
+def halt_replay(reason: BaseException) -> None:
+    """In a replay, stop it: whoever started it gets `reason`. In a real run, do nothing."""
+    if playback := current_playback():
+        playback.halt(reason)
+
+
 def ask_playback(span: "Span", request: Json) -> Taped | Live | None:
     """The model seam, for a layer that opens its own model step. None when this run is not a replay."""
     if span.guards:

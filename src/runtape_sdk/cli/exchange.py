@@ -6,15 +6,15 @@ from typing import Annotated
 
 import typer
 
-from runtape_sdk.api.loading import load, runs
+from runtape_sdk.api.loading import load
+from runtape_sdk.api.run_lists import runs_in
 from runtape_sdk.capture.exporting import open_exporter, send, spans_of
 from runtape_sdk.cli.options import AsJson, ToolsFile, apply_redactions
 from runtape_sdk.cli.output import Exit, complain, show, show_json
 from runtape_sdk.core.errors import BadOption, UnreadableFile
-from runtape_sdk.core.run import Run
 from runtape_sdk.report.imports import render_imports
 from runtape_sdk.report.terminal import counted, safe
-from runtape_sdk.store.catalog import is_path, read_paths
+from runtape_sdk.store.catalog import read_paths
 from runtape_sdk.store.folder import write_private
 from runtape_sdk.store.imported import import_runs
 from runtape_sdk.store.importers import Supplied
@@ -55,7 +55,7 @@ def export_runs(
         to = os.environ["RUNTAPE_OTLP"]
     if (to and output) or not (to or output or configured):
         raise BadOption("Say where the spans should go, with either --to URL or --output FILE.")
-    chosen = [run for each in references for run in _named(each)] if references else [load()]
+    chosen = runs_in(references, "runs") if references else [load()]
     spans = (span for run in chosen for span in spans_of(run, run.steps))
     if output:
         if output.exists() and any(run.path and output.samefile(run.path) for run in chosen):
@@ -73,10 +73,6 @@ def export_runs(
     if as_json:
         return show_json({"runs": [run.id for run in chosen], "spans": count})
     return show(safe(f"Exported {counted(len(chosen), 'run')} as {counted(count, 'span')}."))
-
-
-def _named(reference: str) -> list[Run]:
-    return runs(reference) if is_path(reference) else [load(reference)]
 
 
 COMMANDS = {"import": import_files, "export": export_runs}

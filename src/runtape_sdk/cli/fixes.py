@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from runtape_sdk.api.fixing import DEFAULT_CHANCE
-from runtape_sdk.api.loading import load, runs
+from runtape_sdk.api.run_lists import runs_in
 from runtape_sdk.cli.ablation import DiagnosisFlags, with_diagnosis_flags
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.core.budget import StopReason
@@ -14,7 +14,6 @@ from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.importing import import_object
 from runtape_sdk.fixes.keeping import check_chances, check_destination
 from runtape_sdk.report.terminal import safe
-from runtape_sdk.store.catalog import is_path
 
 
 def _fixes(flag: str, metavar: str, text: str) -> Any:
@@ -53,15 +52,14 @@ def fix(
     own: dict[str, Any] = {"own" if len(rule or ()) == 1 else f"own_{i}": text for i, text in enumerate(rule or (), 1)}
     own |= {name.rpartition(":")[2]: import_object(name) for name in edit or ()}
     is_done = import_object(done) if done else None
-    supplied: dict[str, Any] = {"tools": flags.tools, "model": flags.model}
-    good_runs = [run for each in good or () for run in (runs(each, **supplied) if is_path(each) else [load(each)])]
+    good_runs = runs_in(good, "good", tools=flags.tools, model=flags.model) if good else []
 
     with progress_bar(flags.budget) as progress:
         report, fixes = flags.diagnose(progress), None
         if flags.dry_run or (report.baseline.hits and report.stopped in (None, StopReason.BUDGET)):
             fixes = report.fix(
                 own,
-                models=try_model or (),
+                try_models=try_model or (),
                 only=only or ([] if only_mine else None),
                 done=is_done,
                 good=good_runs,

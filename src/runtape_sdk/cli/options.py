@@ -15,42 +15,43 @@ from runtape_sdk.core.redaction import redact
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.catalog import is_path, only_match
 
+PAIR = "NAME=VALUE"
+Many = list[str] | None
 
-def _option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)
+
+def flag(name: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
+    return typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel)
 
 
 Reference = Annotated[
     str, typer.Argument(metavar="REF", help="A span id, a prefix of one, tool:NAME, a run or a file.")
 ]
-AsJson = Annotated[bool, _option("--json", "Print JSON.")]
-From = Annotated[Path | None, _option("--from", "Look in this file or folder, not in the store.", "PATH")]
-InRun = Annotated[str | None, _option("--run", "Look only in the run with this id or prefix.", "ID")]
-ToolsFile = Annotated[Path | None, _option("--tools", "Tool definitions, for a log that lacks them.", "FILE")]
+AsJson = Annotated[bool, flag("--json", "Print JSON.")]
+From = Annotated[Path | None, flag("--from", "Look in this file or folder, not in the store.", "PATH")]
+InRun = Annotated[str | None, flag("--run", "Look only in the run with this id or prefix.", "ID")]
+ToolsFile = Annotated[Path | None, flag("--tools", "Tool definitions, for a log that lacks them.", "FILE")]
 
-Model = Annotated[str | None, _option("--model", "Rerun on this model.", "NAME", "Reruns")]
-BaseUrl = Annotated[str | None, _option("--base-url", "Rerun at this endpoint, with your key.", "URL", "Reruns")]
-Concurrency = Annotated[int, _option("--concurrency", "Requests in flight.", "N", "Reruns")]
-UseCache = Annotated[bool, _option("--cache/--no-cache", "Reuse and keep samples that were paid for.", None, "Reruns")]
-AllowHosted = Annotated[
-    bool, _option("--allow-hosted-tools", "Let the provider's own tools run again.", None, "Reruns")
-]
-Redact = Annotated[list[str] | None, _option("--redact", "A redaction rule that the agent used.", "REGEX", "Reruns")]
-Temperature = Annotated[float | None, _option("--temperature", "Sample at this temperature.", "T", "Reruns")]
-Alpha = Annotated[float, _option("--alpha", "The accepted chance of a false finding.", "P")]
-Seed = Annotated[int | None, _option("--seed", "Steers the search. It is not sent to the model.", "N")]
+Model = Annotated[str | None, flag("--model", "Rerun on this model.", "NAME", "Reruns")]
+BaseUrl = Annotated[str | None, flag("--base-url", "Rerun at this endpoint, with your key.", "URL", "Reruns")]
+Concurrency = Annotated[int, flag("--concurrency", "Requests in flight.", "N", "Reruns")]
+UseCache = Annotated[bool, flag("--cache/--no-cache", "Reuse and keep samples that were paid for.", None, "Reruns")]
+AllowHosted = Annotated[bool, flag("--allow-hosted-tools", "Let the provider's own tools run again.", None, "Reruns")]
+Redact = Annotated[list[str] | None, flag("--redact", "A redaction rule that the agent used.", "REGEX", "Reruns")]
+Temperature = Annotated[float | None, flag("--temperature", "Sample at this temperature.", "T", "Reruns")]
+Alpha = Annotated[float, flag("--alpha", "The accepted chance of a false finding.", "P")]
+Seed = Annotated[int | None, flag("--seed", "Steers the search. It is not sent to the model.", "N")]
 
-SampleBudget = Annotated[int, _option("--budget", "The most model samples to pay for.", "N", "Spending")]
-MaxTokens = Annotated[int | None, _option("--max-tokens", "The most tokens to pay for.", "N", "Spending")]
-MaxMoney = Annotated[float | None, _option("--max-money", "The most US dollars to spend.", "USD", "Spending")]
-DryRun = Annotated[bool, _option("--dry-run", "Send nothing, and show what it could cost.", None, "Spending")]
+SampleBudget = Annotated[int, flag("--budget", "The most model samples to pay for.", "N", "Spending")]
+MaxTokens = Annotated[int | None, flag("--max-tokens", "The most tokens to pay for.", "N", "Spending")]
+MaxMoney = Annotated[float | None, flag("--max-money", "The most US dollars to spend.", "USD", "Spending")]
+DryRun = Annotated[bool, flag("--dry-run", "Send nothing, and show what it could cost.", None, "Spending")]
 
 _CHECKS = "What a bad reply is (by default: the recorded call happens again)"
-Called = Annotated[str | None, _option("--called", "It calls this tool.", "TOOL", _CHECKS)]
-Where = Annotated[list[str] | None, _option("--where", "With --called: with this argument.", "NAME=VALUE", _CHECKS)]
-NeverCalled = Annotated[str | None, _option("--never-called", "It does not call this tool.", "TOOL", _CHECKS)]
-Says = Annotated[str | None, _option("--says", "Its text matches.", "REGEX", _CHECKS)]
-CheckFunction = Annotated[str | None, _option("--check", "Your function of the reply.", "MODULE:FUNCTION", _CHECKS)]
+Called = Annotated[str | None, flag("--called", "It calls this tool.", "TOOL", _CHECKS)]
+Where = Annotated[list[str] | None, flag("--where", "With --called: with this argument.", "NAME=VALUE", _CHECKS)]
+NeverCalled = Annotated[str | None, flag("--never-called", "It does not call this tool.", "TOOL", _CHECKS)]
+Says = Annotated[str | None, flag("--says", "Its text matches.", "REGEX", _CHECKS)]
+CheckFunction = Annotated[str | None, flag("--check", "Your function of the reply.", "MODULE:FUNCTION", _CHECKS)]
 
 
 def find_replay(reference: str, source: Path | None, run: str | None, tools: Path | None, model: str | None) -> Replay:
@@ -70,7 +71,7 @@ def find_replay(reference: str, source: Path | None, run: str | None, tools: Pat
 def check_from(
     tool: str | None, where: list[str] | None, absent: str | None, pattern: str | None, function: str | None
 ) -> Check | None:
-    if sum(flag is not None for flag in (tool, absent, pattern, function)) > 1:
+    if sum(given is not None for given in (tool, absent, pattern, function)) > 1:
         raise BadOption("Give only one of --called, --never-called, --says and --check.")
     if where and tool is None:
         raise BadOption("--where needs --called TOOL.")
@@ -86,6 +87,14 @@ def check_from(
 def apply_redactions(patterns: list[str] | None) -> None:
     for pattern in patterns or ():
         redact(pattern)
+
+
+def values_of(pairs: Many) -> dict[str, Any]:
+    values = {}
+    for pair in pairs or ():
+        name, value = name_and_value(pair)
+        values[name] = import_object(value[1:]) if pair.startswith(f"{name}=@") else value
+    return values
 
 
 def name_and_value(text: str) -> tuple[str, Any]:

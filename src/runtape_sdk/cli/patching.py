@@ -6,21 +6,28 @@ from typing import Annotated, Any
 
 import typer
 
-from runtape_sdk.api.loading import load
+from runtape_sdk.api.run_lists import runs_in
 from runtape_sdk.cli.options import (
+    PAIR,
+    AllowHosted,
     AsJson,
     BaseUrl,
     DryRun,
     From,
     InRun,
+    Many,
     MaxMoney,
     MaxTokens,
     Model,
+    Redact,
     Reference,
     ToolsFile,
+    UseCache,
+    apply_redactions,
     find_replay,
+    flag,
     import_object,
-    name_and_value,
+    values_of,
 )
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.core.budget import Budget
@@ -31,43 +38,40 @@ from runtape_sdk.store.documents import read_documents
 _EXITS = {"inconclusive": Exit.COULD_NOT_TELL, "not_reproduced": Exit.COULD_NOT_TELL}
 
 
-def _option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)
-
-
 def patch(
     reference: Reference,
     environment: Annotated[
-        str, _option("--environment", "An environment in the run's first state, or what makes one.", "MODULE:NAME")
+        str, flag("--environment", "An environment in the run's first state, or what makes one.", "MODULE:NAME")
     ],
-    grader: Annotated[str, _option("--grader", "Your function that is true when a run passed.", "MODULE:FUNCTION")],
+    grader: Annotated[str, flag("--grader", "Your function that is true when a run passed.", "MODULE:FUNCTION")],
     source: From = None,
     run: InRun = None,
     tools: ToolsFile = None,
-    good: Annotated[list[str] | None, _option("--good", "A passing run to take steps from.", "RUN", "Search")] = None,
+    good: Annotated[Many, flag("--good", "Passing runs to take steps from.", "RUN", "Search")] = None,
     family: Annotated[
-        list[str] | None, _option("--family", "Only these: a name, default, or MODULE:FUNCTION.", "NAME", "Search")
+        Many, flag("--family", "Only these: a name, default, or MODULE:FUNCTION.", "NAME", "Search")
     ] = None,
-    only: Annotated[list[str] | None, _option("--only", "Edit only this step, or `end`.", "SPAN", "Search")] = None,
-    max_edits: Annotated[int, _option("--max-edits", "The most edits in a patch.", "N", "Search")] = MOST_EDITS,
+    only: Annotated[Many, flag("--only", "Edit only this step, or `end`.", "SPAN", "Search")] = None,
+    max_edits: Annotated[int, flag("--max-edits", "The most edits in a patch.", "N", "Search")] = MOST_EDITS,
     exact: Annotated[
-        bool, _option("--exact/--no-exact", "Require the recorded results before searching.", None, "Search")
+        bool, flag("--exact/--no-exact", "Require the recorded results before searching.", None, "Search")
     ] = True,
-    ask_model: Annotated[int, _option("--ask-model", "Pay the model for N proposals.", "N", "Search")] = 0,
-    continuation: Annotated[str, _option("--continuation", "strict, agent or oracle.", "NAME", "After")] = "strict",
-    agent: Annotated[str | None, _option("--agent", "Your agent's function.", "MODULE:FUNCTION", "After")] = None,
-    arg: Annotated[list[str] | None, _option("--arg", "An argument for the agent.", "NAME=VALUE", "After")] = None,
-    alpha: Annotated[float, _option("--alpha", "The chance of crediting an idle patch.", "P", "After")] = 0.05,
-    truth: Annotated[
-        Path | None, _option("--truth", "For the oracle: the right calls, as JSON.", "FILE", "After")
-    ] = None,
-    baselines: Annotated[bool, _option("--baselines", "Also retry --agent with no patch.", None, "After")] = False,
+    ask_model: Annotated[int, flag("--ask-model", "Pay the model for N proposals.", "N", "Search")] = 0,
+    continuation: Annotated[str, flag("--continuation", "strict, agent or oracle.", "NAME", "After")] = "strict",
+    agent: Annotated[str | None, flag("--agent", "Your agent's function.", "MODULE:FUNCTION", "After")] = None,
+    arg: Annotated[Many, flag("--arg", "An argument: JSON, text, or @module:object.", PAIR, "After")] = None,
+    alpha: Annotated[float, flag("--alpha", "The chance of crediting an idle patch.", "P", "After")] = 0.05,
+    truth: Annotated[Path | None, flag("--truth", "For the oracle: the right calls, as JSON.", "FILE", "After")] = None,
+    baselines: Annotated[bool, flag("--baselines", "Also retry --agent with no patch.", None, "After")] = False,
     model: Model = None,
     base_url: BaseUrl = None,
+    cache: UseCache = True,
+    allow_hosted_tools: AllowHosted = False,
+    redact: Redact = None,
     budget: Annotated[
-        int | None, _option("--budget", "The most replays: 1000, or 200 with a live agent.", "N", "Spending")
+        int | None, flag("--budget", "The most replays: 1000, or 200 with a live agent.", "N", "Spending")
     ] = None,
-    max_samples: Annotated[int | None, _option("--max-samples", "The most model samples.", "N", "Spending")] = None,
+    max_samples: Annotated[int | None, flag("--max-samples", "The most model samples.", "N", "Spending")] = None,
     max_tokens: MaxTokens = None,
     max_money: MaxMoney = None,
     dry_run: DryRun = False,
@@ -76,6 +80,7 @@ def patch(
     """Find the smallest change to a failed run's tool calls that makes it pass. The environment's tools really run."""
     if baselines and agent is None:
         raise BadOption("--baselines runs your agent, so it needs --agent MODULE:FUNCTION.")
+    apply_redactions(redact)
     if budget is None:
         budget = DEFAULT_AGENT_REPLAYS if continuation == "agent" else DEFAULT_REPLAYS
     point, function = find_replay(reference, source, run, tools, model), import_object(agent) if agent else None
@@ -85,10 +90,10 @@ def patch(
             import_object(grader),
             budget=Budget(replays=budget, samples=max_samples, tokens=max_tokens, money=max_money),
             continuation=continuation,  # type: ignore[arg-type]
-            good=[load(each, tools=tools) for each in good or ()],
+            good=runs_in(good, "good", tools=tools) if good else (),
             truth=_truth(truth) if truth else None,
             agent=None if baselines and continuation != "agent" else function,
-            args=dict(map(name_and_value, arg or ())),
+            args=values_of(arg),
             alpha=alpha,
             families=[import_object(name) if ":" in name else name for name in family] if family else None,
             only=only or None,
@@ -97,6 +102,8 @@ def patch(
             ask_model=ask_model,
             model=model,
             base_url=base_url,
+            cache=cache,
+            allow_hosted_tools=allow_hosted_tools,
             dry_run=dry_run,
             progress=progress,
         )

@@ -17,12 +17,16 @@ def prune(
     unfinished: Annotated[
         bool, typer.Option("--unfinished", help="Also runs that have not finished, and so could be recovered.")
     ] = False,
-    cache: Annotated[bool, typer.Option("--cache", help="Empty the cache of samples that were paid for.")] = False,
+    clear_cache: Annotated[
+        bool, typer.Option("--clear-cache", help="Empty the cache of samples that were paid for.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Remove nothing, and show what would go.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Remove old runs from the store, with their attachments and kept results."""
-    pruned = pruning.prune(older_than=older_than, keep=keep, unfinished=unfinished, cache=cache, dry_run=dry_run)
+    pruned = pruning.prune(
+        older_than=older_than, keep=keep, unfinished=unfinished, clear_cache=clear_cache, dry_run=dry_run
+    )
     return show_json(pruned.data) if as_json else show(pruned)
 
 

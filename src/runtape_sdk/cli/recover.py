@@ -8,8 +8,8 @@ import typer
 
 from runtape_sdk.api import recovering
 from runtape_sdk.cli import options
+from runtape_sdk.cli.options import PAIR, Many, flag, values_of
 from runtape_sdk.cli.output import Exit, complain, show, show_json
-from runtape_sdk.cli.resume import PAIR, Many, flag, values_of
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.recovered import InDoubt
 from runtape_sdk.core.resumed import ReplayMiss

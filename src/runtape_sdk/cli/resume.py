@@ -10,21 +10,14 @@ import typer
 
 from runtape_sdk.api.resuming import ResumedRun
 from runtape_sdk.cli import options
-from runtape_sdk.cli.options import import_object, name_and_value
+from runtape_sdk.cli.options import PAIR, Many, flag, import_object, values_of
 from runtape_sdk.cli.output import Exit, complain, show, show_json
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.interventions import AddRule
 from runtape_sdk.core.resumed import ReplayMiss
 
-
-def flag(name: str, text: str, metavar: str | None, panel: str | None = None) -> Any:
-    return typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel)
-
-
 _CHANGES, _MISSES = "Interventions", "Calls that are not on the tape"
-PAIR = "NAME=VALUE"
-Many = list[str] | None
 
 
 def resume(
@@ -86,14 +79,6 @@ def resume(
 
 def _exit_code(resumed: ResumedRun) -> Exit:
     return Exit.COULD_NOT_TELL if resumed.stopped else Exit.DONE if resumed.exception is None else Exit.GATE_FAILED
-
-
-def values_of(pairs: Many) -> dict[str, Any]:
-    values = {}
-    for pair in pairs or ():
-        name, value = name_and_value(pair)
-        values[name] = import_object(value[1:]) if pair.startswith(f"{name}=@") else value
-    return values
 
 
 def _saved(path: Path | None) -> list[Any]:

@@ -65,7 +65,7 @@ def propose(
         raise BadOption(f"There is no candidate {unknown[0]!r} for this call. There are: {', '.join(names)}.")
     chosen = [fix for fix in fixes if only is None or fix.name in (*only, *own) or fix.model is not None]
     if not chosen:
-        raise BadOption("There is no fix to try here. Give your own with own= (--rule) or models= (--try-model).")
+        raise BadOption("There is no fix to try here. Give your own with own= (--rule) or try_models= (--try-model).")
     return chosen
 
 

@@ -19,6 +19,12 @@ def _name_or_code(workspace: Workspace, value: str) -> None:
         workspace.code(value)
 
 
+def _value_or_code(workspace: Workspace, pair: str) -> None:
+    value = pair.partition("=")[2]
+    if value.startswith("@"):
+        workspace.code(value[1:])
+
+
 def _named(names: str, guard: Guard | None) -> dict[str, Guard | None]:
     return dict.fromkeys(names.split(), guard)
 
@@ -33,12 +39,13 @@ _GUARDS: dict[str, Guard | None] = {
     **_named("script file", Workspace.source_file),
     **_named("check grader environment agent edit done", Workspace.code),
     **_named("family", _name_or_code),
+    **_named("arg", _value_or_code),
     **_named("base_url allow_hosted_tools", None),  # the server's own flags decide these
     **_named("budget max_samples max_tokens max_money dry_run run_budget", None),
     **_named("called where never_called says alpha seed follow at limit kind", None),
     **_named("model temperature concurrency cache redact requests_per_minute", None),
     **_named("rule try_model only only_mine miss false_alarm overwrite", None),
-    **_named("key coverage predicted max_edits exact ask_model continuation arg baselines", None),
+    **_named("key coverage predicted max_edits exact ask_model continuation baselines", None),
     **_named("probe skip action force offline timeout", None),
     **_named("sweep update_baseline cost_margin latency_margin text regex ignore_case", None),
 }

@@ -25,10 +25,14 @@ class Asking:
     samples: int
     model: str | None = None
     base_url: str | None = None
+    allow_hosted_tools: bool = False
 
     def __post_init__(self) -> None:
         if type(self.samples) is not int or self.samples < 0:
             raise BadOption(f"ask_model is the number of proposals to pay for, not {self.samples!r}.")
+
+    def resender(self, point: Point) -> Resender:
+        return Resender(point, model=self.model, base_url=self.base_url, allow_hosted_tools=self.allow_hosted_tools)
 
 
 def ask(
@@ -54,7 +58,7 @@ def ask(
         if not count:
             return
         did = f"called {case.calls[at].name} with {case.calls[at].text}" if at < len(steps) else "called no tool"
-        with Resender(Point(run, step), model=asking.model, base_url=asking.base_url) as resender:
+        with asking.resender(Point(run, step)) as resender:
             [replies] = engine.sample([(resender.trial([AddRule(text=_REVIEW.format(did=did))]), count)])
         for call in (call for reply in replies for call in reply.calls if call.malformed is None):
             if at < len(steps):

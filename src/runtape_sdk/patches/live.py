@@ -49,6 +49,7 @@ class LiveAgent:
     judge: Judge
     start: Any
     """The snapshot that every replay begins from."""
+    allow_hosted_tools: bool = False
     tool_calls: int = 0
     grades: int = 0
     errors: list[BaseException] = field(default_factory=list)
@@ -100,7 +101,14 @@ class LiveTrial:
 
     def __init__(self, live: LiveAgent, run: Run, start: Step | None, responses: Mapping[str, Json]) -> None:
         self._live, self._most, self._sent = live, most_samples(run), 0
-        script = Script(start=start, args=live.args, tools=live.serve, responses=responses, before_live=self._count)
+        script = Script(
+            start=start,
+            args=live.args,
+            tools=live.serve,
+            responses=responses,
+            before_live=self._count,
+            allow_hosted_tools=live.allow_hosted_tools,
+        )
         self._rerun = Rerun(run, live.agent, script, live.engine.ledger)
 
     def _count(self, _format: str, _request: Json) -> None:

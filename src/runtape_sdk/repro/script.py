@@ -27,9 +27,7 @@ from runtape_sdk.repro.scorers import Scorer
 from runtape_sdk.repro.standalone import scoring, shapes
 
 SCRIPT_VERSION = 1
-_SEAL = re.compile(
-    r"(?m)^# Reproduction format (\d{1,9})\. Checksum as written: ([0-9a-f]{16})\n"
-)
+_SEAL = re.compile(r"(?m)^# Reproduction format (\d{1,9})\. Checksum as written: ([0-9a-f]{16})\n")
 _HEADER = re.compile(r"(?m)^# /// script\n((?:#(?: .*)?\n)*?)# ///$")
 _LARGEST_PRETTY = 20_000
 _INTRODUCTION = '''"""Scores recorded cases again with their grader or check. It makes no model call of its own.
