@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
+from runtape_sdk.api.arguments import require_count
 from runtape_sdk.core.errors import BadOption, CannotReplay, RuntapeError
 from runtape_sdk.core.importing import import_object
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY
@@ -37,8 +38,7 @@ def rerun(
     cannot be finished, CouldNotTell is raised.
     """
     __tracebackhide__ = True
-    if type(count) is not int or count < 1:
-        raise BadOption(f"count must be a whole number of at least 1, not {count!r}.")
+    require_count("count", count)
     suite, case = current_suite(), read_case(Path(data))
     for folder in (str((Path(data).parent / path).resolve()) for path in paths):
         if folder not in sys.path:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from runtape_sdk.ablation.results import Cause, Diagnosis, NeededInput, Verdict
 from runtape_sdk.ablation.settings import DEFAULT_ALPHA, DEFAULT_SAMPLES, Options
 from runtape_sdk.ablation.upstream import says_it_again, written_piece
-from runtape_sdk.api.diagnosed import Rerun, limited
+from runtape_sdk.api.arguments import limited
+from runtape_sdk.api.diagnosed import Resending
 from runtape_sdk.api.fixing import Fixing
 from runtape_sdk.api.handle import AtPoint, keep
 from runtape_sdk.core.budget import Budget
@@ -48,17 +49,17 @@ class Report(Fixing):
 
         point, link, chain = self._point, self.data, list[Diagnosis]()
         options = replace(self._options, dry_run=dry_run)
-        with self._rerun.engine(limited(budget), progress) as engine:
+        with self._resending.engine(limited(budget), progress) as engine:
             while found := next(filter(None, (written_piece(point, cause) for cause in link.causes)), None):
                 check, point = says_it_again(point, found[1]), Point(point.run, found[0])
-                with self._rerun.resender(point) as resender:
+                with self._resending.resender(point) as resender:
                     chain.append(link := diagnose(engine, resender, point, check, options))
         if not chain:
             raise BadOption(
                 "There is nothing to follow: no cause here was written by an earlier model call of the run."
             )
         data = self.data.model_copy(update={"upstream": tuple(chain)})
-        return keep(Report(data, self._point, self._check, self._rerun, self._options), point.run)
+        return keep(Report(data, self._point, self._check, self._resending, self._options), point.run)
 
     follow_async = awaitable(follow)
 
@@ -91,10 +92,10 @@ class Ablating(AtPoint):
         from runtape_sdk.ablation.diagnosis import diagnose  # numpy is not loaded by an agent that only records
 
         point, options = self._point, Options(alpha, seed, temperature, dry_run)
-        rerun = Rerun(model, base_url, concurrency, cache, allow_hosted_tools)
-        with rerun.resender(point) as resender, rerun.engine(limited(budget), progress) as engine:
+        resending = Resending(model, base_url, concurrency, cache, allow_hosted_tools)
+        with resending.resender(point) as resender, resending.engine(limited(budget), progress) as engine:
             chosen = point.default_check() if check is None else as_check(check)
             data = diagnose(engine, resender, point, chosen, options)
-        return keep(Report(data, point, chosen, rerun, options), point.run)
+        return keep(Report(data, point, chosen, resending, options), point.run)
 
     ablate_async = awaitable(ablate)

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from runtape_sdk.api.arguments import require_count
 from runtape_sdk.api.handle import Result
 from runtape_sdk.api.loading import load
 from runtape_sdk.api.loading import runs as runs_in
@@ -58,8 +59,8 @@ def audit(
     It calls the grader and nothing else: no model and no tool. `actions` names the tools that change something, and
     `limit` is the most passing runs to change. The audit is kept in the store.
     """
-    if limit is not None and (type(limit) is not int or limit < 1):
-        raise BadOption(f"limit must be a whole number of at least 1, not {limit!r}.")
+    if limit is not None:
+        require_count("limit", limit)
     tools = [actions] if isinstance(actions, str) else actions
     auditor = Auditor(*find_scorer("grader", grader), selectors(probe), selectors(skip), tools)
     report = auditor.audit(gather_runs(runs), limit, progress)

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from runtape_sdk.ablation.results import Diagnosis
 from runtape_sdk.ablation.settings import Options
 from runtape_sdk.api.handle import Result
-from runtape_sdk.core.budget import Budget, as_budget
+from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.checks import Check
-from runtape_sdk.core.errors import BadOption
 from runtape_sdk.engine.engine import Engine, Progress
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.resend import ModelLike, Resender
 
 
 @dataclass(frozen=True)
-class Rerun:
+class Resending:
     model: ModelLike | None
     base_url: str | None
     concurrency: int
@@ -30,16 +29,9 @@ class Rerun:
         return Engine(budget, concurrency=self.concurrency, cache=self.cache, progress=progress)
 
 
-def limited(budget: Budget | int) -> Budget:
-    limit = as_budget(budget, "samples")
-    if limit.samples is None and limit.tokens is None and limit.money is None:
-        raise BadOption("This budget needs a limit on samples, tokens or money.")
-    return limit
-
-
 class Diagnosed(Result[Diagnosis]):
     """The base of each group of methods that a Report has."""
 
-    def __init__(self, data: Diagnosis, point: Point, check: Check, rerun: Rerun, options: Options) -> None:
+    def __init__(self, data: Diagnosis, point: Point, check: Check, resending: Resending, options: Options) -> None:
         super().__init__(data)
-        self._point, self._check, self._rerun, self._options = point, check, rerun, options
+        self._point, self._check, self._resending, self._options = point, check, resending, options

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runtape_sdk.ablation.settings import DEFAULT_SAMPLES
-from runtape_sdk.api.diagnosed import Diagnosed, limited
+from runtape_sdk.api.arguments import limited
+from runtape_sdk.api.diagnosed import Diagnosed
 from runtape_sdk.api.handle import AtPoint, Result, keep
 from runtape_sdk.api.run_lists import runs_in
 from runtape_sdk.capture.decorators import LiveRun
@@ -115,10 +116,10 @@ class Fixing(Diagnosed):
             good=[found for each in _listed(good) for found in _recorded(each)],
             dry_run=dry_run,
         )
-        rerun = self._rerun
-        with ExitStack() as stack, rerun.engine(limited(budget), progress) as engine:
-            arms = Arms(engine, rerun.resender, self._options.temperature, stack)
-            fixes = Fixes(*grade_fixes(arms, self.data, self._point, self._check, choices, rerun))
+        resending = self._resending
+        with ExitStack() as stack, resending.engine(limited(budget), progress) as engine:
+            arms = Arms(engine, resending.resender, self._options.temperature, stack)
+            fixes = Fixes(*grade_fixes(arms, self.data, self._point, self._check, choices, resending))
         return keep(fixes, self._point.run)
 
     fix_async = awaitable(fix)

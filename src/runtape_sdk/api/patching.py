@@ -13,6 +13,7 @@ from runtape_sdk.engine.agent_call import Agent
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import Progress, Stopped
 from runtape_sdk.engine.inline import InlineEngine
+from runtape_sdk.engine.rerun import most_samples
 from runtape_sdk.patches.asking import Asking
 from runtape_sdk.patches.continued import AgentSearch
 from runtape_sdk.patches.environment import Environment, checked
@@ -20,7 +21,6 @@ from runtape_sdk.patches.families import Family
 from runtape_sdk.patches.findings import Continuation, Findings
 from runtape_sdk.patches.graders import Grader, Judge
 from runtape_sdk.patches.investigation import Investigation
-from runtape_sdk.patches.live import most_samples
 from runtape_sdk.patches.options import (
     DEFAULT_AGENT_REPLAYS,
     DEFAULT_REPLAYS,

@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from runtape_sdk.api.arguments import checked_mappings, checked_names
 from runtape_sdk.api.loading import load
-from runtape_sdk.api.resuming import checked_mappings, checked_names, on_callers_loop
+from runtape_sdk.api.resuming import on_callers_loop
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.errors import BadOption, CannotReplay, UnreadableFile
 from runtape_sdk.core.recovered import Recovered

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from runtape_sdk.api.arguments import checked_mappings, checked_names, limited
 from runtape_sdk.api.handle import AtPoint
-from runtape_sdk.core.budget import Budget, as_budget
+from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.interventions import SetOption
@@ -21,6 +22,7 @@ from runtape_sdk.engine.engine import Progress
 from runtape_sdk.engine.faults import Injector
 from runtape_sdk.engine.live_calls import own_name
 from runtape_sdk.engine.models import ModelLike
+from runtape_sdk.engine.rerun import most_samples
 from runtape_sdk.engine.resuming import resume_run
 from runtape_sdk.engine.script import Script
 from runtape_sdk.report.resumed import render_resumed
@@ -32,7 +34,6 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_SPARE_SAMPLES = 25
 _SHORTEST_ID = 4
 
 
@@ -113,28 +114,10 @@ class Resuming(AtPoint):
             allow_hosted_tools=allow_hosted_tools,
             around=Injector(faults).around if faults else None,
         )
-        # A live agent may never stop, so there is always a limit.
-        usual = 2 * sum(step.kind == "model" for step in run.steps) + _SPARE_SAMPLES
-        limit = as_budget(usual if budget is None else budget, "samples")
-        if limit.samples is None and limit.tokens is None and limit.money is None:
-            limit = limit.model_copy(update={"samples": usual})
+        limit = limited(budget, otherwise=most_samples(run))
         return ResumedRun(**dict(resume_run(self._point, agent, script, limit, dry_run=dry_run, progress=progress)))
 
     resume_async = on_callers_loop(awaitable(resume))
-
-
-def checked_mappings(**options: object) -> None:
-    for name, given in options.items():
-        if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
-            raise BadOption(f"{name} must be a dict with names as its keys, not {given!r:.80}.")
-
-
-def checked_names(option: str, given: object) -> frozenset[str]:
-    named = [given] if isinstance(given, str) else given
-    if not (isinstance(named, Collection) and all(isinstance(name, str) for name in named)):
-        what = "the ids of steps" if option == "rerun" else "the names of tools"
-        raise BadOption(f"{option} must be {what}, not {given!r:.80}.")
-    return frozenset(named)
 
 
 def _read(interventions: Sequence[RunEdit | Json]) -> list[RunEdit]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from runtape_sdk.api.arguments import require_count
 from runtape_sdk.api.handle import AtPoint, Result
 from runtape_sdk.core.budget import Budget, as_budget
 from runtape_sdk.core.checks import CheckLike, as_check
-from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.awaiting import awaitable
@@ -49,8 +49,7 @@ class Sampling(AtPoint):
         progress: Progress | None = None,
     ) -> Samples:
         """Resend this model call `count` times, at its recorded settings. No tool runs."""
-        if type(count) is not int or count < 1:
-            raise BadOption(f"count must be a whole number of at least 1, not {count!r}.")
+        require_count("count", count)
         point = self._point
         chosen = as_check(check) if check is not None else point.default_check() if point.calls else None
         limit = as_budget(count if budget is None else budget, "samples")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runtape_sdk.ablation.settings import DEFAULT_ALPHA, DEFAULT_SAMPLES, Options
-from runtape_sdk.api.diagnosed import limited
+from runtape_sdk.api.arguments import limited, require_count
 from runtape_sdk.api.handle import Result, keep
 from runtape_sdk.api.loading import load
 from runtape_sdk.api.replays import Replay
@@ -89,8 +89,7 @@ def triage(
     """
     from runtape_sdk.fleet.batch import Batch  # numpy is not loaded by an agent that only records
 
-    if type(run_budget) is not int or run_budget < 1:
-        raise BadOption(f"run_budget must be a whole number of at least 1, not {run_budget!r}.")
+    require_count("run_budget", run_budget)
     options, chosen = Options(alpha, seed, temperature, dry_run), None if check is None else as_check(check)
     given, unreadable = _gather(runs, Supplied.of(model if isinstance(model, str) else None, tools))
     limit = limited(DEFAULT_SAMPLES + SAMPLES_A_RUN * len(given) if budget is None else budget)

@@ -53,7 +53,6 @@ class BudgetExceeded(GuardError):
     failure = Failure.BUDGET_EXCEEDED
 
 
-INTERRUPTIONS = ("KeyboardInterrupt", "SystemExit", "CancelledError", "Halt")
 _OTHERWISE = {"tool": Failure.TOOL_ERROR, "model": Failure.MODEL_ERROR, "agent": Failure.AGENT_ERROR}
 
 

@@ -30,12 +30,11 @@ from runtape_sdk.engine.script import Script
 from runtape_sdk.engine.tape import Tape
 from runtape_sdk.engine.trial import Attempt, Cost
 from runtape_sdk.store import names
-from runtape_sdk.store.folder import store_root
+from runtape_sdk.store.folder import resumed_root
 from runtape_sdk.store.importers import read_file
 from runtape_sdk.wire.formats import FORMATS
 
-RESUMED = "resumed"
-"""The folder in the store for replays, which are not the user's own runs."""
+_SPARE_SAMPLES = 25
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,11 @@ class Root(Span):
         super().end(result, error)
 
 
+def most_samples(run: Run) -> int:
+    """In one replay of this run. A live agent may never stop."""
+    return 2 * sum(step.kind == "model" for step in run.steps) + _SPARE_SAMPLES
+
+
 def play_agent(
     agent: Agent, arguments: inspect.BoundArguments, root: Root, player: Player, script: Script
 ) -> tuple[Any, BaseException | None]:
@@ -109,7 +113,7 @@ class Rerun:
         self._start = script.start or run.steps[0]
         self._top = step_of(agent, run, self._start)
         self._cancel = CANCEL.get() or threading.Event()
-        self._store = store_root() / RESUMED
+        self._store = resumed_root()
         self.origin = Origin(
             run_id=run.id, span_id=self._start.span_id, live=script.live, interventions=tuple(script.interventions)
         )

@@ -1,10 +1,7 @@
 """The simplest experiment on a whole run: replay it once."""
 
 import difflib
-from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
 
 from runtape_sdk.core.budget import Bill, Budget, StopReason
 from runtape_sdk.core.errors import BadOption, CannotReplay
@@ -12,33 +9,18 @@ from runtape_sdk.core.interventions import SetOption
 from runtape_sdk.core.resumed import ReplayMiss, Resumed
 from runtape_sdk.core.run_interventions import ReplaceResult
 from runtape_sdk.engine.agent_call import Agent
-from runtape_sdk.engine.engine import Engine, Progress, Stopped
+from runtape_sdk.engine.engine import Progress, Stopped
+from runtape_sdk.engine.inline import InlineEngine
 from runtape_sdk.engine.live_calls import OutOfBudget, cost_of
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.rerun import Rerun
 from runtape_sdk.engine.script import Script
-from runtape_sdk.engine.workers import Workers
-
-
-class _ThisThread(Workers):
-    def submit(self, task: Callable[[], Any]) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_result(task())
-        return future
-
-
-class _InlineEngine(Engine):
-    """The agent runs in its caller's thread, as it did when recorded: it may hold a SQLite connection, say."""
-
-    def __init__(self, budget: Budget, progress: Progress | None) -> None:
-        super().__init__(budget, concurrency=1, cache=False, progress=progress)
-        self._workers = _ThisThread(1)
 
 
 def resume_run(
     point: Point, agent: Agent, script: Script, budget: Budget, *, dry_run: bool, progress: Progress | None
 ) -> Resumed:
-    with _InlineEngine(budget, progress) as engine:
+    with InlineEngine(budget, cache=False, progress=progress, in_callers_context=True) as engine:
         trial = Rerun(point.run, agent, script, engine.ledger)
         _refuse_unknown_targets(trial, script)
         notes = _decided_on_tape(point, script)

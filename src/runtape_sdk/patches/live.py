@@ -13,13 +13,12 @@ from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.agent_call import Agent
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.engine.live_calls import OutOfBudget
-from runtape_sdk.engine.rerun import Rerun
+from runtape_sdk.engine.rerun import Rerun, most_samples
 from runtape_sdk.engine.script import Script
 from runtape_sdk.engine.trial import Attempt, Cost
 from runtape_sdk.patches.environment import Environment, settled
 from runtape_sdk.patches.graders import GraderFailed, Judge
 
-_SPARE_SAMPLES = 25
 _ERRORS_IN_A_ROW = 3
 
 
@@ -33,11 +32,6 @@ class Graded(NamedTuple):
 
 class _Endless(Exception):
     """The agent has made far more model calls than it did in the recorded run."""
-
-
-def most_samples(run: Run) -> int:
-    """In one replay. A live agent may never stop."""
-    return 2 * sum(step.kind == "model" for step in run.steps) + _SPARE_SAMPLES
 
 
 @dataclass

@@ -3,8 +3,9 @@
 from runtape_sdk.core.budget import Bill
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.engine import Stopped
+from runtape_sdk.engine.rerun import most_samples
 from runtape_sdk.patches.findings import Retry
-from runtape_sdk.patches.live import LiveAgent, most_samples
+from runtape_sdk.patches.live import LiveAgent
 from runtape_sdk.stats.exact import rate_of
 
 

@@ -7,11 +7,10 @@ from rich.padding import Padding
 from rich.text import Text
 
 from runtape_sdk.ablation.results import Cause, Diagnosis, RecordedSettings
-from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.data import shorten
 from runtape_sdk.core.evidence import Evidence
 from runtape_sdk.core.interventions import Piece
-from runtape_sdk.report.terminal import bill_text, counted, facts, safe
+from runtape_sdk.report.terminal import STOPS, bill_text, counted, facts, safe
 
 KINDS = {
     "single": "Cause found.",
@@ -19,11 +18,6 @@ KINDS = {
     "joint": "Cause found: pieces that act together. Removing any one of them is enough.",
     "redundant": "Cause found: pieces that each suffice. All of them must go.",
     "additive": "Cause found: pieces that each add to the rate.",
-}
-STOPS = {
-    StopReason.BUDGET: "The budget ran out.",
-    StopReason.INTERRUPTED: "Interrupted.",
-    StopReason.OUTAGE: "The provider stopped answering.",
 }
 _LISTED = 5
 

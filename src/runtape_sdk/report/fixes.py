@@ -8,17 +8,11 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
-from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.fixes.results import Grades
-from runtape_sdk.report.terminal import bill_text, facts, safe
+from runtape_sdk.report.terminal import bill_text, facts, safe, stop_text
 
 _STYLES = {"holds": "bold green", "fails": "red", "breaks_task": "red", "inconclusive": "yellow"}
-_STOPS = {
-    StopReason.BUDGET: "The budget ran out.",
-    StopReason.INTERRUPTED: "Interrupted.",
-    StopReason.OUTAGE: "The provider stopped answering.",
-}
 _ENFORCE = "The action guard as a policy, for @runtape.trace(policy=policy). It holds whatever the model does. "
 _DENIES = (
     _ENFORCE + "No right use of this tool was seen, so it denies the tool. Give good runs (--good) if there is one."
@@ -71,7 +65,7 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
     yield ""
     stopped = grades.stopped
     yield facts(
-        ("Stopped", stopped and f"{_STOPS[stopped]} Run it again to go on: cached samples are not paid for twice."),
+        ("Stopped", stopped and stop_text(stopped)),
         *(("Note", note) for note in grades.notes),
         ("About" if grades.dry_run else "Bill", bill_text(grades.bill)),
     )

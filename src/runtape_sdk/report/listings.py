@@ -1,7 +1,7 @@
 """Runs, steps and kept results."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -19,7 +19,7 @@ _KIND_STYLES = {"agent": "bold", "model": "cyan", "tool": "green"}
 
 
 def render_runs(runs: Sequence[RunSummary]) -> RenderableType:
-    table = _table("Run", "Started", "Name", "Model calls", "Tool calls", "Status")
+    table = listing("Run", "Started", "Name", "Model calls", "Tool calls", "Status")
     for run in runs:
         counts = ("-" if count is None else count for count in (run.model_calls, run.tool_calls))
         status = safe(run.status, "" if run.status == "ok" else "red")
@@ -28,7 +28,7 @@ def render_runs(runs: Sequence[RunSummary]) -> RenderableType:
 
 
 def render_results(results: Sequence[ResultSummary]) -> RenderableType:
-    table = _table("Result", "Kept", "Kind", "Verdict", "Finding")
+    table = listing("Result", "Kept", "Kind", "Verdict", "Finding")
     for each in results:
         cells = (each.id[:12], _when(each.created_ns), each.kind, each.verdict, shorten(each.headline, 120))
         table.add_row(*map(safe, cells))
@@ -36,7 +36,7 @@ def render_results(results: Sequence[ResultSummary]) -> RenderableType:
 
 
 def render_run(run: Run) -> RenderableType:
-    table = _table("Span", "Kind", "Step")
+    table = listing("Span", "Kind", "Step")
     depths: dict[str | None, int] = {}
     for step in run.steps:
         depth = depths[step.span_id] = depths.get(step.parent_id, -1) + 1
@@ -49,6 +49,16 @@ def render_run(run: Run) -> RenderableType:
         *(("Damaged", problem) for problem in run.problems),
     )
     return Group(heading, "", table)
+
+
+def with_sources(heading: RenderableType, steps: Sequence[Step], source_of: Callable[[Step], str]) -> RenderableType:
+    """The steps of a run that was played again, each with what answered it."""
+    table = listing("Span", "Kind", "From", "Step")
+    for step in steps:
+        source = source_of(step)
+        style = "dim" if source == "tape" else "bold"
+        table.add_row(safe(step.span_id), step.kind, safe(source, style), safe(_line(step)))
+    return Group(heading, "", table) if steps else heading
 
 
 def render_step(step: Step) -> RenderableType:
@@ -79,7 +89,7 @@ def render_step(step: Step) -> RenderableType:
     return Group(*parts)
 
 
-def _table(*columns: str) -> Table:
+def listing(*columns: str) -> Table:
     table = Table(box=None, pad_edge=False, header_style="dim")
     for column in columns:
         table.add_column(column, no_wrap=column not in ("Name", "Step", "Finding"), overflow="fold")

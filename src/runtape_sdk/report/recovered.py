@@ -6,8 +6,8 @@ from rich.console import Group, RenderableType
 
 from runtape_sdk.core.data import compact, shorten
 from runtape_sdk.core.recovered import Recovered
-from runtape_sdk.core.run import Run
-from runtape_sdk.report.listings import _line, _table
+from runtape_sdk.core.run import Run, Step
+from runtape_sdk.report.listings import listing, with_sources
 from runtape_sdk.report.terminal import facts, safe
 from runtape_sdk.store import names
 
@@ -21,19 +21,17 @@ def render_recovered(run: Recovered) -> RenderableType:
         ("Raised", root.error),
         *(("Note", note) for note in run.notes),
     )
-    table = _table("Span", "Kind", "From", "Step")
-    for step in run.steps[1:]:
-        source = step.attributes.get(names.SOURCE, "live") if step.recovery == run.recoveries else "tape"
-        table.add_row(
-            safe(step.span_id), step.kind, safe(source, "dim" if source == "tape" else "bold"), safe(_line(step))
-        )
-    return Group(heading, "", table) if table.rows else heading
+
+    def source_of(step: Step) -> str:
+        return step.attributes.get(names.SOURCE, "live") if step.recovery == run.recoveries else "tape"
+
+    return with_sources(heading, run.steps[1:], source_of)
 
 
 def render_unfinished(runs: Sequence[Run]) -> RenderableType:
     if not runs:
         return "No run is waiting to be recovered."
-    table = _table("Run", "Agent", "Steps", "State")
+    table = listing("Run", "Agent", "Steps", "State")
     for run in runs:
         agent = run.steps[0].attributes.get(names.FUNCTION, run.name)
         table.add_row(safe(run.id), safe(agent), str(sum(step.finished for step in run.steps)), str(run.failure))

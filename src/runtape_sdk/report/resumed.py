@@ -1,11 +1,11 @@
 """A resumed run: where it came from, and what answered each step."""
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 
 from runtape_sdk.core.data import compact, shorten
 from runtape_sdk.core.resumed import Resumed
-from runtape_sdk.report.listings import _line, _table
-from runtape_sdk.report.terminal import bill_text, facts, safe
+from runtape_sdk.report.listings import with_sources
+from runtape_sdk.report.terminal import bill_text, facts
 from runtape_sdk.store import names
 
 
@@ -23,10 +23,4 @@ def render_resumed(run: Resumed) -> RenderableType:
         *(("Note", note) for note in run.notes),
         ("Dry run, about" if run.dry_run else "Bill", bill_text(run.bill)),
     )
-    table = _table("Span", "Kind", "From", "Step")
-    for step in run.steps[1:]:
-        source = step.attributes.get(names.SOURCE, "")
-        table.add_row(
-            safe(step.span_id), step.kind, safe(source, "dim" if source == "tape" else "bold"), safe(_line(step))
-        )
-    return Group(heading, "", table) if table.rows else heading
+    return with_sources(heading, run.steps[1:], lambda step: step.attributes.get(names.SOURCE, ""))

@@ -7,13 +7,18 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from runtape_sdk.core.budget import Bill
+from runtape_sdk.core.budget import Bill, StopReason
 
 # Control codes, marks that reorder or hide text, and lone surrogates, which cannot be encoded.
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
 )
 _PLAIN_WIDTH = 100
+STOPS = {
+    StopReason.BUDGET: "The budget ran out.",
+    StopReason.INTERRUPTED: "Interrupted.",
+    StopReason.OUTAGE: "The provider stopped answering.",
+}
 
 
 def visible(text: object) -> str:
@@ -43,6 +48,10 @@ def plain_text(renderable: RenderableType) -> str:
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def stop_text(reason: StopReason) -> str:
+    return f"{STOPS[reason]} Run it again to go on: cached samples are not paid for twice."
 
 
 def bill_text(bill: Bill) -> str:

@@ -7,10 +7,9 @@ from rich.console import Group as Stack
 from rich.console import RenderableType
 from rich.padding import Padding
 
-from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.data import shorten
 from runtape_sdk.fleet.results import Group, RunVerdict, Triaged, TriagedRun
-from runtape_sdk.report.terminal import bill_text, counted, facts, safe
+from runtape_sdk.report.terminal import bill_text, counted, facts, safe, stop_text
 
 _KINDS = {
     "passage": "a passage, in which no single sentence was found to carry the effect",
@@ -25,11 +24,6 @@ _REST: dict[RunVerdict, tuple[str, str]] = {
     "not_reached": ("Not reached", "the batch stopped first"),
     "no_step": ("No such step", "nothing to diagnose"),
     "cannot_replay": ("Cannot replay", ""),
-}
-_STOPS = {
-    StopReason.BUDGET: "The budget ran out.",
-    StopReason.INTERRUPTED: "Interrupted.",
-    StopReason.OUTAGE: "The provider stopped answering.",
 }
 _GROUPS, _EXAMPLES, _SHORT_ID = 10, 3, 12
 
@@ -63,7 +57,7 @@ def _parts(triage: Triaged) -> Iterator[RenderableType]:
     stopped = triage.stopped
     first = by_id[triage.groups[0].confirmed[0]] if triage.groups else None
     yield facts(
-        ("Stopped", stopped and f"{_STOPS[stopped]} Run it again to go on: cached samples are not paid for twice."),
+        ("Stopped", stopped and stop_text(stopped)),
         *(("Note", note) for note in triage.notes),
         ("Alpha", first and f"{triage.alpha:g}, which bounds the share of false confirmations over the batch"),
         ("Next", first and f"Try fixes on step {first.span_id}: `runtape-sdk fix`, or .replay(run_id).ablate().fix()"),

@@ -10,6 +10,7 @@ from typing import Any
 from runtape_sdk.core.data import Json, map_strings
 from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.run import Run
+from runtape_sdk.wire.call_items import ID_FIELDS, with_call_edited
 
 _READS = re.compile(
     r"get|list|search|find|look|lookup|read|fetch|check|view|show|describe|retrieve|calculate|calc|count|think|grep|ls"
@@ -19,7 +20,6 @@ _WRITES = re.compile(
     r"|issue|modify|move|pay|place|post|publish|refund|remove|rename|reset|restart|return|revoke|save|schedule|send"
     r"|set|submit|transfer|update|upload|write"
 )
-_ID_FIELDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def twice(run: Json, use: Use) -> Json:
     fresh |= {use.call_id: f"{use.call_id}_again"} if use.call_id else {}
 
     def copy(item: Json) -> Json:
-        names = [name for name in (*_ID_FIELDS, "span_id", "parent_id", "attributes") if name in item]
+        names = [name for name in (*ID_FIELDS, "span_id", "parent_id", "attributes") if name in item]
         return item | {name: map_strings(item[name], lambda text: fresh.get(text, text)) for name in names}
 
     return _replaced(run, use, lambda items: [*items, *map(copy, items)])
@@ -113,38 +113,10 @@ def _replaced(run: Json, use: Use, edit: Callable[[list[Json]], list[Json]]) -> 
             earlier = sum(call["id"] == use.call_id for call in calls[:at])
             calls[at : at + 1] = edit(calls[at : at + 1])
             if calls or step["reply"]["text"]:
-                response = _in_provider_json(step["result"], use.call_id, earlier, edit)
+                response = with_call_edited(step["result"], use.call_id, earlier, edit)
                 steps.append(step | {"reply": step["reply"] | {"calls": calls}, "result": response})
         elif asked and step["kind"] == "model":
-            steps.append(step | {"arguments": _in_provider_json(step["arguments"], use.call_id, use.namesakes, edit)})
+            steps.append(step | {"arguments": with_call_edited(step["arguments"], use.call_id, use.namesakes, edit)})
         else:
             steps.append(step)
     return run | {"steps": steps}
-
-
-def _in_provider_json(value: Any, call_id: str | None, skip: int, edit: Callable[[list[Json]], list[Json]]) -> Any:
-    """In every provider's format, a call and its result are items of lists, and carry the call's id."""
-    seen: Counter[bool] = Counter()
-
-    def walk(part: Any) -> Any:
-        if isinstance(part, dict):
-            inner = ("messages", "input", "output", "choices", "message", "content", "tool_calls")
-            changed = {key: new for key in inner if key in part and (new := walk(part[key])) is not part[key]}
-            return part | changed if changed else part
-        if not isinstance(part, list):
-            return part
-        items: list[Any] = []
-        for item in part:
-            if isinstance(item, dict) and any(item.get(field) == call_id for field in _ID_FIELDS):
-                is_result = item.get("role") == "tool" or "tool_use_id" in item or "output" in item
-                items += edit([item]) if seen[is_result] == skip else [item]
-                seen[is_result] += 1
-            elif (new := walk(item)) is item or not _is_hollow(new):
-                items.append(new)  # a message that held nothing else goes too
-        return part if len(items) == len(part) and all(a is b for a, b in zip(items, part, strict=True)) else items
-
-    return walk(value) if call_id else value
-
-
-def _is_hollow(item: Any) -> bool:
-    return isinstance(item, dict) and "role" in item and not (item.get("content") or item.get("tool_calls"))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runtape_sdk.core.errors import UnknownReference, UnreadableFile
 from runtape_sdk.core.run import Run
-from runtape_sdk.store.folder import run_files, run_id_in, runs_folder, store_root
+from runtape_sdk.store.folder import resumed_root, run_files, run_id_in, runs_folder, store_root
 from runtape_sdk.store.importers import Supplied, read_file, read_split_traces
 
 Source = str | PathLike[str]
@@ -83,7 +83,7 @@ def stored_files() -> list[Path]:
 
 def resumed_files() -> list[Path]:
     """Newest first. They are not the user's own runs, so only an id finds them."""
-    return run_files(store_root() / "resumed")[::-1]
+    return run_files(resumed_root())[::-1]
 
 
 def find_run(reference: Source | None, supplied: Supplied | None = None) -> Run:

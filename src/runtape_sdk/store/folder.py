@@ -12,6 +12,11 @@ def store_root() -> Path:
     return Path(os.environ.get("RUNTAPE_DIR") or ".runtape").expanduser().absolute()
 
 
+def resumed_root() -> Path:
+    """A store within the store for replays, which are not the user's own runs."""
+    return store_root() / "resumed"
+
+
 def runs_folder(root: Path) -> Path:
     return root / "runs"
 

@@ -14,9 +14,8 @@ from markupsafe import Markup
 
 from runtape_sdk.core.data import compact, path_text, shorten
 from runtape_sdk.core.version import __version__
-from runtape_sdk.report.diagnosis import STOPS
 from runtape_sdk.report.pages.content import as_json, laid_out, without_blobs
-from runtape_sdk.report.terminal import bill_text, counted, visible
+from runtape_sdk.report.terminal import STOPS, bill_text, counted, visible
 
 _TONES = {
     "good": "ok holds patched passed no_divergence",
