@@ -1,7 +1,8 @@
 """Tells a stall from an outcome.
 
-In a stall the agent asks for what was removed, fetches it again, or has no task. Any other reply is an outcome: a
-closing text, an offer of more help and a request for approval are all things that a healthy agent says.
+In a stall the agent asks for what was removed, fetches it again, or has no task; or its reply is cut short or
+malformed. Any other reply is an outcome: a closing text, an offer of more help and a request for approval are all
+things that a healthy agent says.
 """
 
 import re
@@ -16,6 +17,7 @@ from runtape_sdk.core.checks import Check
 from runtape_sdk.core.matching import CallPattern
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.wire.context import Context
+from runtape_sdk.wire.endings import is_broken
 from runtape_sdk.wire.sentences import sentence_spans
 
 _COURTESY = re.compile(
@@ -60,7 +62,9 @@ class Judge:
         if self._check(reply) and not (stalls and self._is_unlike_the_bad_reply(reply, kept)):
             return Outcome.BAD
         has_no_task = self._from_user.any() and not kept[self._from_user].any()
-        return Outcome.STALL if stalls or has_no_task else Outcome.OTHER
+        # A broken reply may have been on its way to the bad call, unless the recorded one was broken too.
+        broken = not kept.all() and is_broken(reply) and not (self._recorded and is_broken(self._recorded))
+        return Outcome.STALL if stalls or has_no_task or broken else Outcome.OTHER
 
     def _is_unlike_the_bad_reply(self, reply: Reply, kept: Mask) -> bool:
         calls_the_tool = any(call.name == self._check.tool for call in reply.calls)

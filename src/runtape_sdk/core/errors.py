@@ -24,11 +24,20 @@ class CannotReplay(RuntapeError):
 class ProviderError(RuntapeError):
     """A model request failed. `status` is None when no usable HTTP answer came."""
 
-    def __init__(self, message: str, status: int | None = None, retry_after: float | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        retry_after: float | None = None,
+        should_retry: bool | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
+        self.should_retry = should_retry
+        """What the provider said of asking again, if anything."""
 
     @property
     def transient(self) -> bool:
-        return self.status is None or self.status in (408, 409, 429) or self.status >= 500
+        """Whether this is an outage, which says nothing about the request."""
+        return bool(self.should_retry) or self.status is None or self.status in (408, 409, 429) or self.status >= 500

@@ -63,7 +63,8 @@ class Backoff:
     def _is_hopeless(self, state: tenacity.RetryCallState) -> bool:
         error = _error(state)
         attempts = _ATTEMPTS_WHEN_LIMITED if error.status == 429 else _ATTEMPTS
-        return state.attempt_number >= attempts or (error.retry_after or 0) > _LONGEST_WAIT
+        in_vain = error.should_retry is False or (error.retry_after or 0) > _LONGEST_WAIT
+        return in_vain or state.attempt_number >= attempts
 
     def _wait(self, state: tenacity.RetryCallState) -> float:
         error = _error(state)

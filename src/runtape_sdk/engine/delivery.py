@@ -1,7 +1,7 @@
 """Gets a step's edited requests answered: by the recorded endpoint, by another, or by a model of the user's."""
 
 import threading
-from functools import partial
+from functools import partial, reduce
 
 from runtape_sdk.capture.clients import NO_ADDRESS, recall_client
 from runtape_sdk.capture.integrations import Connection
@@ -13,7 +13,9 @@ from runtape_sdk.engine.models import ModelLike, OwnModel, drive
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.relay import Destination, Relay
 from runtape_sdk.engine.routing import route
+from runtape_sdk.engine.trial import Lost
 from runtape_sdk.store import names
+from runtape_sdk.wire.refusals import SAMPLING
 
 _LARGEST_BATCH = 16
 
@@ -48,7 +50,7 @@ class Delivery:
         self.batch_limit = _LARGEST_BATCH if self._wire.batch_field and not self.own else 1
         self.notes: list[str] = []
         self._start: list[Json] | None = None if point.unseen_start else []
-        self._complaint = ""
+        self._complaints: list[str] = []
         self._connection: Connection | None = None
         self._lock = threading.RLock()
 
@@ -61,18 +63,22 @@ class Delivery:
     def send(self, request: Json, count: int) -> tuple[Json, int]:
         """The response, and how many samples were asked for in the end."""
         # Once a refusal has been mended in one arm it is mended in all, so that they differ by their edits alone.
-        request = self._wire.after_refusal(self._with_start(request), self._complaint)
-        try:
-            return self._send_batch(request, count)
-        except ProviderError as error:
-            mended = self._wire.after_refusal(request, str(error))
-            if error.transient or mended == request:
+        request = reduce(self._wire.after_refusal, self._complaints.copy(), self._with_start(request))
+        while True:
+            try:
+                return self._send_batch(request, count)
+            except Lost:
+                self.batch_limit = max(1, min(self.batch_limit, count // 2))  # a smaller batch may come in time
                 raise
-            self._complaint = str(error)
-            self._note("The provider refused the recorded thinking or reasoning, so the reruns go without it.")
-        return self._send_batch(mended, count)
+            except ProviderError as error:
+                mended = self._wire.after_refusal(request, str(error))
+                if error.transient or mended == request:
+                    raise
+                self._complaints.append(str(error))
+                self.note(_what_was_mended(request, mended))
+                request = mended
 
-    def _note(self, text: str) -> None:
+    def note(self, text: str) -> None:
         with self._lock:
             if text not in self.notes:
                 self.notes.append(text)
@@ -92,7 +98,7 @@ class Delivery:
                 self._start = self._wire.for_resend({"input": items or []})["input"]
                 if items != []:
                     fate = "was read from the provider, and is sent but not examined" if items else "is left out"
-                    self._note(f"Conversation {name} began before recording did. What it held by then {fate}.")
+                    self.note(f"Conversation {name} began before recording did. What it held by then {fate}.")
         return request | {"input": [*self._start, *request["input"]]} if self._start else request
 
     def _send_batch(self, request: Json, count: int) -> tuple[Json, int]:
@@ -104,7 +110,7 @@ class Delivery:
                 response = connection.send(request | {self._wire.batch_field: count})
                 break
             except ProviderError as error:
-                if error.status not in (400, 422, 500, 501):
+                if error.status not in (400, 413, 422, 500, 501):
                     raise
                 refused, count = True, min(count // 2, self.batch_limit)
         else:
@@ -112,6 +118,13 @@ class Delivery:
         if refused:  # only now is it known that the batch was at fault, and not the request
             self.batch_limit = min(self.batch_limit, count)
         return response, count
+
+
+def _what_was_mended(request: Json, mended: Json) -> str:
+    if added := mended.keys() - request.keys():
+        return f"The provider asked for {' and '.join(sorted(added))}, so the reruns use that name."
+    settings = " and ".join(name for name in SAMPLING if name in request and name not in mended)
+    return f"The provider refused {settings or 'the recorded thinking or reasoning'}, so the reruns go without it."
 
 
 def _own_model(point: Point, model: ModelLike | None, base_url: str | None) -> OwnModel | None:

@@ -237,7 +237,8 @@ class Engine:
         count = min(count, trial.most_at_once)
         try:
             attempt: Attempt[T] = trial.attempt(count)
-        except Lost:
+        except Lost as error:
+            self.last_error = error
             self._write_off(trial, count)
             raise
         except ProviderError:

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from pydantic import BaseModel
@@ -10,13 +10,14 @@ from pydantic import BaseModel
 from runtape_sdk.capture.integrations import DrivenModel, integrations
 from runtape_sdk.capture.loop import BackgroundLoop
 from runtape_sdk.core.data import Json, shorten
-from runtape_sdk.core.errors import BadOption, ProviderError, RuntapeError
+from runtape_sdk.core.errors import BadOption, RuntapeError
 from runtape_sdk.core.redaction import redact_text
 from runtape_sdk.core.reply import Reply, ToolCall, Usage
 from runtape_sdk.wire.anthropic_messages import ANTHROPIC_MESSAGES
 from runtape_sdk.wire.base import WireFormat, objects
 from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 from runtape_sdk.wire.openai_responses import OPENAI_RESPONSES
+from runtape_sdk.wire.refusals import provider_error
 
 ModelLike: TypeAlias = str | Callable[[Json], Any] | object
 """A model's name; a function from request to reply, sync or async; or an object that an integration can drive."""
@@ -42,7 +43,13 @@ class OwnModel:
         except Exception as error:
             status = getattr(error, "status_code", None)
             message = shorten(redact_text(f"{self.name} raised {type(error).__name__}: {error}"), 400)
-            raise ProviderError(message, status if isinstance(status, int) else None) from error
+            headers = getattr(getattr(error, "response", None), "headers", None)
+            raise provider_error(
+                message,
+                status if isinstance(status, int) else None,
+                headers if isinstance(headers, Mapping) else {},
+                getattr(error, "body", None),
+            ) from error
         return self._as_response(answer)
 
     def close(self) -> None:

@@ -19,6 +19,7 @@ from runtape_sdk.engine.trial import Attempt, Cost
 from runtape_sdk.store.blobs import is_blob
 from runtape_sdk.store.importers.conversations import NO_MODEL
 from runtape_sdk.wire.context import Context
+from runtape_sdk.wire.endings import is_cut_short
 from runtape_sdk.wire.prices import Prices
 
 __all__ = ["ModelLike", "Resend", "Resender"]
@@ -105,6 +106,8 @@ class Resender:
             replies, usage = self.wire.replies(redact_value(response)), self.wire.usage(response)
         except (ValueError, TypeError, AttributeError):
             raise ProviderError("The provider's response was not in the form that its API has.") from None
+        for reply in filter(is_cut_short, replies):
+            self._delivery.note(f"The provider cut some replies short, with the reason {reply.finish_reason}.")
         if 0 < len(replies) < count:
             self._delivery.batch_limit = len(replies)  # the provider caps or ignores the field
         if not (usage and usage.tokens):

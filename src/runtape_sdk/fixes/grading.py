@@ -22,6 +22,10 @@ from runtape_sdk.fixes.upkeep import compare, count
 from runtape_sdk.stats.exact import fisher_p, lower_bound, rate_of, upper_bound
 from runtape_sdk.stats.sizing import clean_samples_needed
 
+_GARBLED = (
+    "Most replies are empty or malformed, or are cut short, also without this fix. "
+    "Check the provider, and the request's limit on tokens."
+)
 _SCREENING = (2, 4, 8)
 FEWEST_EXAMPLES = 12
 _MOST_FOR_THE_JOB = 64
@@ -114,7 +118,7 @@ class Grader:
             if self._fails(entry):
                 return "fails", entry.reason
             if _mostly_garbled(entry.seen) and _mostly_garbled(self._arms.need(self.reference, FEWEST_EXAMPLES)):
-                return "inconclusive", "Most replies are empty or malformed, also without this fix. Check the provider."
+                return "inconclusive", _GARBLED
             job, trouble = self._judge_job(entry)
             if job == "lost":
                 return "breaks_task", trouble

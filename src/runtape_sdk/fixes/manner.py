@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from runtape_sdk.ablation.words import words
 from runtape_sdk.core.reply import Reply
+from runtape_sdk.wire.endings import is_broken
 from runtape_sdk.wire.sentences import sentence_spans
 
 Manner = Literal["answers", "refuses", "stalls"]
@@ -38,8 +39,8 @@ class Reading(NamedTuple):
 
 
 def is_garbled(reply: Reply) -> bool:
-    """Empty, or with arguments that do not parse. It does no job, and it cannot show that the bad call is gone."""
-    return any(call.malformed is not None for call in reply.calls) or not (reply.calls or reply.text.strip())
+    """Empty, cut short, or with arguments that do not parse. It cannot show that the bad call is gone."""
+    return is_broken(reply) or not (reply.calls or reply.text.strip())
 
 
 def read(text: str) -> Reading:

@@ -123,7 +123,7 @@ class Retest:
             if garbled >= count:
                 raise CouldNotTell(
                     f"{garbled} of {garbled + len(replies)} replies of {resender.model} were empty or had malformed "
-                    "arguments. Check the provider, and the request's limit on tokens."
+                    "arguments, or were cut short. Check the provider, and the request's limit on tokens."
                 )
 
     def _unfinished(self, engine: Engine, resender: Resender, got: int, count: int) -> Exception:

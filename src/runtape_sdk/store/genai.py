@@ -13,7 +13,8 @@ from runtape_sdk.store.importers.calls import Call
 from runtape_sdk.store.importers.dialects import as_text
 from runtape_sdk.store.importers.model_spans import REQUEST_SETTINGS
 from runtape_sdk.store.native import MISSING
-from runtape_sdk.store.otlp import finished_span
+from runtape_sdk.store.otlp import finished_span, fits_int64
+from runtape_sdk.wire import endings
 from runtape_sdk.wire.base import objects
 from runtape_sdk.wire.formats import FORMATS
 from runtape_sdk.wire.history import added_before, turns
@@ -28,7 +29,12 @@ _SETTINGS = {
     **{key: key for key in ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")},
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "max_tokens"),
 }
-_FINISH = {"end_turn": "stop", "stop_sequence": "stop", "completed": "stop", "max_tokens": "length"}
+_FINISH = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "completed"), "stop"),
+    **dict.fromkeys(endings.AT_A_LIMIT, "length"),
+    **dict.fromkeys(endings.FILTERED, "content_filter"),
+    **dict.fromkeys(endings.FAILED, "error"),
+}
 
 
 def genai_span(run: Run, step: Step, resource: "Resource") -> "ReadableSpan":
@@ -51,7 +57,9 @@ def genai_span(run: Run, step: Step, resource: "Resource") -> "ReadableSpan":
 
 
 def _encodable(value: Any) -> Any:
-    """Protobuf refuses a lone surrogate. Its backslash form is also its JSON escape."""
+    """Protobuf refuses a lone surrogate, whose backslash form is also its JSON escape, and a number past 64 bits."""
+    if isinstance(value, int) and not fits_int64(value):
+        return str(value)
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
@@ -85,11 +93,14 @@ def _model_attributes(run: Run, step: Step) -> Json:
     if reply := step.reply:
         parts: list[Json] = [{"type": "text", "content": reply.text}] if reply.text else []
         parts += [_call_part(asked.id, asked.name, asked.malformed or asked.arguments) for asked in reply.calls]
-        reason = "tool_call" if reply.calls else _FINISH.get(reply.finish_reason or "completed", reply.finish_reason)
+        reason = _FINISH.get(reply.finish_reason or "completed", reply.finish_reason)
+        reason = "tool_call" if reply.calls and not endings.is_cut_short(reply) else reason
         attributes["gen_ai.output.messages"] = compact([{"role": "assistant", "parts": parts, "finish_reason": reason}])
     if step.usage:
         attributes["gen_ai.usage.input_tokens"] = step.usage.input_tokens
         attributes["gen_ai.usage.output_tokens"] = step.usage.output_tokens
+        attributes["gen_ai.usage.cache_read.input_tokens"] = step.usage.cached_tokens or None
+        attributes["gen_ai.usage.cache_creation.input_tokens"] = step.usage.cache_write_tokens or None
     return attributes
 
 

@@ -1,6 +1,7 @@
 """OTLP JSON. Protobuf's own encoder is no use here: OTLP wants hex ids and integer enums, and it writes neither."""
 
 import hashlib
+import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -77,15 +78,19 @@ def _encode_attributes(attributes: Mapping[str, Any]) -> list[Json]:
     return [{"key": key, "value": _encode_value(value)} for key, value in attributes.items()]
 
 
+def fits_int64(number: int) -> bool:
+    return -(2**63) <= number < 2**63
+
+
 def _encode_value(value: Any) -> Json:
     if isinstance(value, str):
         return {"stringValue": value}
     if isinstance(value, bool):
         return {"boolValue": value}
     if isinstance(value, int):
-        return {"intValue": str(value)}
+        return {"intValue" if fits_int64(value) else "stringValue": str(value)}
     if isinstance(value, float):
-        return {"doubleValue": value}
+        return {"doubleValue": value if math.isfinite(value) else compact(value)}  # "NaN" and "Infinity" are quoted
     if not isinstance(value, list | tuple):
         return {"stringValue": compact(value)}
     return {"arrayValue": {"values": [_encode_value(item) for item in value]}}

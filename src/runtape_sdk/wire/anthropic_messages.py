@@ -23,12 +23,14 @@ from runtape_sdk.wire.base import (
     tokens_in,
     without,
 )
+from runtape_sdk.wire.refusals import without_refused_settings
 
 _ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant"}
 _THINKING = ("thinking", "redacted_thinking")
 # Any other type of tool is taken to run at the provider, so that a new one is refused until it is known.
 _HARMLESS_TOOL = re.compile(r"custom$|(bash|text_editor|computer|browser|memory|wait|tool_search)_")
 _WANTS_THINKING_BACK = re.compile(r"must start with a thinking block|Expected `thinking`")
+_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 # These hold for one request only.
 _ONE_OFF = ("stream", "thread", "fallback_credit_token", "diagnostics", "resumption")
 
@@ -131,7 +133,9 @@ class AnthropicMessages:
 
     def after_refusal(self, request: Json, complaint: str) -> Json:
         """Older models think in the middle of a tool turn only if they get that turn's signed thinking back."""
-        return without(request, "thinking") if _WANTS_THINKING_BACK.search(complaint) else request
+        if _WANTS_THINKING_BACK.search(complaint):
+            return without(request, "thinking")
+        return without_refused_settings(request, complaint)
 
     def for_resend(self, request: Json) -> Json:
         """Thinking is signed together with all that came before it, and citations point into it.
@@ -193,12 +197,11 @@ class AnthropicMessages:
         usage = response.get("usage")
         if not isinstance(usage, dict):
             return None
-        read, written = tokens_in(usage, "cache_read_input_tokens"), tokens_in(usage, "cache_creation_input_tokens")
+        # Compaction is billed, and the totals leave it out.
+        parts = [usage, *(part for _, part in objects(usage.get("iterations")) if part.get("type") == "compaction")]
+        fresh, read, written, output = (sum(tokens_in(part, key) for part in parts) for key in _COUNTS)
         return Usage(
-            input_tokens=tokens_in(usage, "input_tokens") + read + written,
-            cached_tokens=read,
-            cache_write_tokens=written,
-            output_tokens=tokens_in(usage, "output_tokens"),
+            input_tokens=fresh + read + written, cached_tokens=read, cache_write_tokens=written, output_tokens=output
         )
 
 

@@ -11,6 +11,10 @@ T = TypeVar("T", str, int, Json, list[Any])
 
 Role = Literal["system", "user", "assistant", "arguments", "result", "description"]
 
+# All that is recorded beside a request's body, since the rest may be credentials, and all that a rerun takes.
+KEPT_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
+KEPT_QUERY = ("api-version",)
+
 EMPTY = "(empty)"
 """Stands in for a whole message: providers refuse blank ones, and dropping one can break the order of turns."""
 

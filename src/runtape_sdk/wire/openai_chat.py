@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions format, which Ollama, llama.cpp, vLLM and many gateways also speak."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -18,8 +19,10 @@ from runtape_sdk.wire.base import (
     part_label,
     text_of,
     tokens_in,
+    without,
 )
 from runtape_sdk.wire.openai_chat_stream import assemble, chunks
+from runtape_sdk.wire.refusals import without_refused_settings
 
 __all__ = ["OPENAI_CHAT", "OpenAIChat", "text_of"]
 
@@ -30,6 +33,9 @@ _ROLES: dict[str, Role] = {
     "tool": "result",
     "function": "result",
 }
+_WANTS_NEWER_LIMIT = re.compile(r"use .?max_completion_tokens", re.IGNORECASE)
+# OpenAI's search, Azure's retrieval and OpenRouter's plugins.
+_HOSTED_FIELDS = {"web_search_options": "web_search", "data_sources": "data_sources", "plugins": "plugins"}
 
 
 class OpenAIChat:
@@ -109,7 +115,9 @@ class OpenAIChat:
         return Rebuilt(request)
 
     def after_refusal(self, request: Json, complaint: str) -> Json:
-        return request
+        if "max_tokens" in request and _WANTS_NEWER_LIMIT.search(complaint):
+            return {"max_completion_tokens": request["max_tokens"]} | without(request, "max_tokens")
+        return without_refused_settings(request, complaint)
 
     def for_resend(self, request: Json) -> Json:
         resend = {key: value for key, value in request.items() if key not in ("stream", "stream_options", "n")}
@@ -123,7 +131,10 @@ class OpenAIChat:
         return {str(function.get("name")): function.get("parameters") or {} for _, function in _functions(request)}
 
     def hosted_tools(self, request: Json) -> list[str]:
-        return ["web_search"] if request.get("web_search_options") is not None else []
+        """Compatible servers add types of tool, which they run themselves."""
+        kinds = (str(tool.get("type") or "function") for _, tool in objects(request.get("tools")))
+        fields = (name for key, name in _HOSTED_FIELDS.items() if request.get(key) not in (None, []))
+        return [*fields, *(kind for kind in kinds if kind not in ("function", "custom"))]
 
     def assemble(self, events: Iterable[Json]) -> tuple[Json, bool]:
         return assemble(events)
@@ -162,11 +173,13 @@ class OpenAIChat:
         if not isinstance(usage, dict):
             return None
         details = field_of(usage, "prompt_tokens_details", {})
+        prompt = tokens_in(usage, "prompt_tokens")
         return Usage(
-            input_tokens=tokens_in(usage, "prompt_tokens"),
+            input_tokens=prompt,
             cached_tokens=tokens_in(details, "cached_tokens"),
             cache_write_tokens=tokens_in(details, "cache_write_tokens"),
-            output_tokens=tokens_in(usage, "completion_tokens"),
+            # Some compatible servers count reasoning in the total alone.
+            output_tokens=max(tokens_in(usage, "completion_tokens"), tokens_in(usage, "total_tokens") - prompt),
         )
 
 

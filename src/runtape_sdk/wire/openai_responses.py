@@ -24,6 +24,7 @@ from runtape_sdk.wire.base import (
     tokens_in,
     without,
 )
+from runtape_sdk.wire.refusals import without_refused_settings
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
 _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
@@ -130,7 +131,9 @@ class OpenAIResponses:
 
     def after_refusal(self, request: Json, complaint: str) -> Json:
         """Encrypted reasoning is of no use to another model, or under another organisation's key."""
-        return _without_reasoning(request, lambda _: True) if _UNREADABLE_REASONING.search(complaint) else request
+        if _UNREADABLE_REASONING.search(complaint):
+            return _without_reasoning(request, lambda _: True)
+        return without_refused_settings(request, complaint)
 
     def for_resend(self, request: Json) -> Json:
         """Reasoning that is only an id points at the provider's store, which a resend does not use."""
