@@ -72,4 +72,6 @@ def test_a_colleagues_run_file_comes_with_its_attachments(cli, tmp_path, monkeyp
 
     monkeypatch.setenv("RUNTAPE_DIR", str(tmp_path / "mine"))
     cli("import", theirs.path)
-    assert runtape.load().steps == theirs.steps and runtape.load().steps[0].arguments == {"photo": image}
+    (mine,), (original,) = runtape.load().steps, theirs.steps
+    assert mine.attributes.pop("runtape.imported_from") == theirs.path.name
+    assert mine == original and mine.arguments == {"photo": image}

@@ -188,7 +188,7 @@ def test_nothing_that_a_file_names_is_imported_or_called(tmp_path, monkeypatch):
     assert (type(again := replayed(agent)).__name__, again.code) == ("Thing", 2)
     for name, message in [
         ("stranger:Thing", "not loaded"),
-        ("subprocess:Popen", "does not fit"),
+        ("subprocess:Popen", "would run code of its library"),
         ("os:system", "not loaded"),
     ]:
         agent = recorded(lambda: ORDER.lines[0])[1]

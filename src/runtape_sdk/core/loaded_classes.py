@@ -1,10 +1,15 @@
 """Finds a class that a run file names, among those that this process has already. Nothing is ever imported."""
 
+import inspect
 import sys
+import sysconfig
 from collections.abc import Iterable, Iterator
 
 NAMESAKE = "__runtape_namesake__"
 """Marks a class that a replay made to stand for another."""
+_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_HOOKS = ("model_post_init", "__del__")
+OURS = ("runtape_sdk", "runtape_integrations")
 
 
 class LoadedClasses:
@@ -19,6 +24,13 @@ class LoadedClasses:
                 return None
             self._found[name, base] = found
         return self._found[name, base]
+
+    def is_safe_to_build(self, kind: type) -> bool:
+        """A file must not pick a library's class for the sake of what it does when it is built or collected."""
+        if kind in self._preferred or is_users(kind.__module__, ""):
+            return True
+        hooks = [vars(base)[name] for base in kind.__mro__ for name in _HOOKS if name in vars(base)]
+        return all(str(getattr(inspect.unwrap(hook), "__module__", "")).startswith("pydantic.") for hook in hooks)
 
     def _search(self, name: str, base: type) -> type | None:
         module, _, qualname = name.partition(":")
@@ -39,6 +51,15 @@ class LoadedClasses:
         matches = [kind for kind in _subclasses(base) if fits(kind)]
         matches = [kind for kind in matches if kind.__module__ == module] or matches
         return matches[-1] if len({kind.__module__ for kind in matches}) == 1 else None
+
+
+def is_users(module: object, own: str) -> bool:
+    """Whether a module is the user's code and no library. `own` is a package that counts as theirs in any case."""
+    package = str(module).partition(".")[0]
+    if package in OURS or package in sys.stdlib_module_names:
+        return package == own
+    file = getattr(sys.modules.get(str(module)), "__dict__", {}).get("__file__") or ""
+    return package == own or not (file.startswith(_LIBRARIES) or "site-packages" in file)
 
 
 def _subclasses(base: type) -> Iterator[type]:

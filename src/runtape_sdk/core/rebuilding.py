@@ -1,7 +1,8 @@
 """Builds a stored value again from its shape (core/shapes.py).
 
 A run file can come from a stranger. So a class is used only if it is loaded already and is of the kind that the
-shape says, and its `__init__` and validators do not run.
+shape says, and its `__init__` and validators do not run. A library's class with other hooks is used only if the
+agent's code names it.
 """
 
 import base64
@@ -107,9 +108,14 @@ class Rebuilder:
         return dict(zip(keys, self._parts(stored.values(), shape), strict=True))
 
     def _class(self, shape: Json, base: type) -> Any:
+        name = shape["class"].replace(":", ".")
         if (found := self._classes.find(shape["class"], base)) is None:
-            name = shape["class"].replace(":", ".")
             raise CannotReplay(f"its class {name} is not loaded, and a replay imports nothing. Import it first")
+        if not self._classes.is_safe_to_build(found):
+            raise CannotReplay(
+                f"building a {name} would run code of its library, and the agent's code does not name that class. "
+                "If you expect it, name it there, as in the tool's return annotation"
+            )
         return found
 
     def _stand_in(self, name: str) -> object:
@@ -137,7 +143,7 @@ class Rebuilder:
         module, _, qualname = described["classes"][0].partition(":")
         inner = [self._error(each, None) for each in described.get("group", ())]
         for position, name in enumerate([*described["classes"], "builtins:Exception"]):
-            if (kind := self._classes.find(name, BaseException)) is None:
+            if (kind := self._classes.find(name, BaseException)) is None or not self._classes.is_safe_to_build(kind):
                 continue
             with suppress(TypeError):  # a class written in C may allow neither an empty instance nor a subclass
                 if position == 0 and _says(error := _exception(kind, held, inner), text):

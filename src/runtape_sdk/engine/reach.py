@@ -3,7 +3,6 @@
 import functools
 import inspect
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,11 +10,10 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from runtape_sdk.capture.decorators import TOOL_MARK, tool
+from runtape_sdk.core.loaded_classes import OURS, is_users
 
 _MOST_OBJECTS = 20_000
 _MOST_ITEMS = 500
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_OURS = ("runtape_sdk", "runtape_integrations")
 
 
 @dataclass
@@ -33,7 +31,7 @@ def reach_of(agent: Any, others: Iterable[Any] = ()) -> Reach:
     reach, seen, waiting = Reach(), dict[int, Any](), deque([agent, *others])
     # The agent's own package is the user's code, even where it is installed like a library.
     own = str(getattr(agent, "__module__", None) or "").partition(".")[0]
-    own = own if own not in (*_OURS, "functools") and inspect.isroutine(agent) else ""
+    own = own if own not in (*OURS, "functools") and inspect.isroutine(agent) else ""
     tool_bodies: set[int] = set()
     while waiting and len(seen) < _MOST_OBJECTS:
         item = waiting.popleft()
@@ -41,11 +39,11 @@ def reach_of(agent: Any, others: Iterable[Any] = ()) -> Reach:
             continue
         seen[id(item)] = item
         if type(item) is FunctionType:
-            reach.decorates |= _applies_tool(item) and _is_users(item.__module__, own)
+            reach.decorates |= _applies_tool(item) and is_users(item.__module__, own)
             if isinstance(name := vars(item).get(TOOL_MARK), str):
                 reach.decorated.add(name)
                 tool_bodies.add(id(inspect.unwrap(item)))
-            elif id(item) not in tool_bodies and "__wrapped__" not in vars(item) and _is_users(item.__module__, own):
+            elif id(item) not in tool_bodies and "__wrapped__" not in vars(item) and is_users(item.__module__, own):
                 reach.bare.setdefault(item.__name__, f"{item.__code__.co_filename}:{item.__code__.co_firstlineno}")
         elif issubclass(type(item), type):
             reach.classes.append(item)
@@ -58,7 +56,7 @@ def _referred_to(item: Any, own: str) -> list[Any]:
     if kind is FunctionType:
         if "__wrapped__" in vars(item):
             return [item.__wrapped__]
-        if not _is_users(item.__module__, own):
+        if not is_users(item.__module__, own):
             return []
         cells = (cell for cell in item.__closure__ or () if not repr(cell).endswith(": empty>"))
         mentioned = set(_names(item.__code__))
@@ -82,10 +80,10 @@ def _referred_to(item: Any, own: str) -> list[Any]:
     if kind in (list, tuple, set, frozenset):
         return list(item)[:_MOST_ITEMS]
     if issubclass(kind, ModuleType):
-        return list(vars(item).values()) if _is_users(vars(item).get("__name__"), own) else []
+        return list(vars(item).values()) if is_users(vars(item).get("__name__"), own) else []
     if issubclass(kind, type):
-        return [*vars(item).values(), *item.__bases__] if _is_users(item.__module__, own) else []
-    if kind.__module__ != "types" and not _is_users(kind.__module__, own):
+        return [*vars(item).values(), *item.__bases__] if is_users(item.__module__, own) else []
+    if kind.__module__ != "types" and not is_users(kind.__module__, own):
         return []
     try:
         return [kind, *object.__getattribute__(item, "__dict__").values()]
@@ -108,11 +106,3 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
-
-
-def _is_users(module: object, own: str) -> bool:
-    package = str(module).partition(".")[0]
-    if package in _OURS or package in sys.stdlib_module_names:
-        return package == own
-    file = getattr(sys.modules.get(str(module)), "__dict__", {}).get("__file__") or ""
-    return package == own or not (file.startswith(_LIBRARIES) or "site-packages" in file)

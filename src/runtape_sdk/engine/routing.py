@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from runtape_sdk.capture.clients import recall_client
 from runtape_sdk.capture.integrations import Connection, Connector, integrations
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.redaction import add_credential
 from runtape_sdk.core.run import Endpoint
+from runtape_sdk.wire.base import KEPT_HEADERS, KEPT_QUERY
 
 
 class Route(NamedTuple):
@@ -24,8 +25,8 @@ def route(endpoint: Endpoint, base_url: str | None = None, platform: str | None 
     """A run file can come from a stranger, so the key in the environment goes only where the user has said it may."""
     if base_url is not None and _origin(base_url) is None:
         raise BadOption(f"base_url must be an http or https address, such as http://localhost:11434/v1: {base_url!r}.")
-    connector = _connector(endpoint.format)
-    if cloud := connector.platforms.get(platform or ""):
+    connector, endpoint = _connector(endpoint.format), _without_extras(endpoint)
+    if cloud := connector.platforms.get(str(platform)):
         if base_url is None or _serves(cloud, base_url, endpoint):
             connector = cloud
         else:
@@ -36,14 +37,15 @@ def route(endpoint: Endpoint, base_url: str | None = None, platform: str | None 
         return Route(url, partial(connector.through_client, client, endpoint))
 
     origin = _origin(url)
-    if origin is None:
+    if origin is None or (url not in _bare(base_url, configured) and not _has_plain_path(url)):
         raise CannotReplay(f"The run's endpoint {url!r} is not a plain http or https address. Pass base_url=.")
     on_platform = _is_on_platform(connector, url)
-    allowed = origin in {_origin(known) for known in (connector.default_url, configured, base_url) if known}
+    known = _bare(connector.default_url, configured, base_url)
+    allowed = any(_is_address(url, each, or_below=connector is cloud) for each in known)
     allowed = allowed or (on_platform and not connector.hosts_are_shared)
     if not allowed and not _is_loopback(origin[1]):
         raise CannotReplay(
-            f"This call went to {origin[1]}, which you have not configured, so your key will not be sent there. "
+            f"This call went to {url}, which you have not configured, so your key will not be sent there. "
             f"If you trust it, pass base_url={url!r} (--base-url on the command line) or set {connector.url_variable}."
         )
     keys = map(os.environ.get, (connector.key_variable, *connector.other_key_variables))
@@ -57,6 +59,34 @@ def route(endpoint: Endpoint, base_url: str | None = None, platform: str | None 
         return connector.with_key(key, endpoint.model_copy(update={"base_url": url}))
 
     return Route(url, connect)
+
+
+def _without_extras(endpoint: Endpoint) -> Endpoint:
+    """A header such as Host, or one that a gateway obeys, would take the key past a trusted address to another."""
+    headers = {name: value for name, value in endpoint.headers.items() if name.lower() in KEPT_HEADERS}
+    query = {name: value for name, value in endpoint.query.items() if name in KEPT_QUERY}
+    if not all(value.isascii() and value.isprintable() for value in headers.values()):
+        raise CannotReplay("The run's endpoint has a header that cannot be sent. Its file is damaged.")
+    return endpoint.model_copy(update={"headers": headers, "query": query})
+
+
+def _bare(*urls: str | None) -> list[str]:
+    return [url.rstrip("/") for url in urls if url]
+
+
+def _has_plain_path(url: str) -> bool:
+    """Otherwise the API's route would not be the end of the path, and the request could go to any other."""
+    return not set(url) & set("?#;") and not {".", ".."} & set(unquote(urlsplit(url).path).split("/"))
+
+
+def _is_address(url: str, known: str, *, or_below: bool) -> bool:
+    """Gateways share a host among customers, so the path counts. A platform's client adds to the one it is given."""
+    if _origin(url) != _origin(known):
+        return False
+    path, known_path = urlsplit(url).path, urlsplit(known).path
+    return path.removesuffix("/v1") == known_path.removesuffix("/v1") or (
+        or_below and path.startswith(f"{known_path}/")
+    )
 
 
 def _serves(cloud: Connector, url: str, recorded: Endpoint) -> bool:

@@ -8,6 +8,7 @@ from runtape_sdk.core.errors import UnknownReference, UnreadableFile
 from runtape_sdk.repro.auditor import AuditReport
 from runtape_sdk.repro.cases import Case, pack
 from runtape_sdk.repro.records import by_prefix, read_record, write_record
+from runtape_sdk.repro.scorers import Scorer
 from runtape_sdk.repro.standalone.shapes import unpack
 from runtape_sdk.store.catalog import Source, is_path
 from runtape_sdk.store.folder import make_private_folder, store_root
@@ -43,6 +44,10 @@ def read_audit(reference: Source | None) -> tuple[AuditReport, list[Case]]:
     record = read_record(path, AUDIT_VERSION, "audit")
     try:
         cases = [Case(**case | {"subject": unpack(case["subject"], record["shared"])}) for case in record["cases"]]
-        return AuditReport.model_validate(record["audit"]), cases
+        report = AuditReport.model_validate(record["audit"])
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise UnreadableFile(f"{path} is a damaged audit ({type(error).__name__}). Run the audit again.") from error
+    if path.resolve().parent != (store_root() / "audits").resolve():
+        # Someone else's file must not choose the code that a script carries and runs.
+        report = report.model_copy(update={"grader": Scorer(kind="grader", name=report.grader.name)})
+    return report, cases

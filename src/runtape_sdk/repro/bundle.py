@@ -44,6 +44,11 @@ class Bundle:
         bundle._grader_module = scorer.module
         if scorer.recipe:
             bundle._add_sdk()
+        elif not scorer.module and ":" in scorer.name:
+            raise BadOption(
+                f"This audit is not from your store, so it cannot choose the code to run. It names {scorer.name}. "
+                "Say which grader you mean with --grader."
+            )
         elif not (scorer.module and scorer.attribute):
             raise BadOption(
                 f"A script cannot carry the {scorer.kind} {scorer.name}, since no file defines it by name. "

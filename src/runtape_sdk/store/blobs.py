@@ -35,4 +35,4 @@ def load_blob(run_file: Path, digest: str) -> str | None:
         data = path.read_bytes() if path.is_file() else b""
     except OSError:
         return None
-    return data.decode() if hashlib.sha256(data).hexdigest() == digest else None
+    return data.decode(errors="replace") if hashlib.sha256(data).hexdigest() == digest else None

@@ -99,7 +99,7 @@ def _copy(run: Run, path: Path) -> None:
     for _, value in lines_of(scan(run.path)[0]):
         try:
             if is_native(value) and any(span["traceId"] == run.id for span in spans_in(value)):
-                lines.append(compact(value) + "\n")
+                lines.append(compact(_marked(value, run.path.name)) + "\n")
         except MALFORMED:
             continue  # reported when the run was read
     text = "".join(lines)
@@ -108,6 +108,16 @@ def _copy(run: Run, path: Path) -> None:
     for name in set(blobs.REFERENCE.findall(text)):
         if blob := blobs.load_blob(run.path, name):
             blobs.store_blob(path, blob)
+
+
+def _marked(document: Json, source: str) -> Json:
+    """It must not pass for a run of the user's own, which a recovery would carry on with real tools."""
+    mark = {"key": IMPORTED_FROM, "value": {"stringValue": source}}
+    for batch in document["resourceSpans"]:
+        for scope in batch.get("scopeSpans", []):
+            for span in scope.get("spans", []):
+                span["attributes"] = [*span.get("attributes", []), mark]
+    return document
 
 
 def _write(run: Run, path: Path) -> None:
