@@ -148,7 +148,8 @@ def test_an_interrupted_search_reports_and_puts_the_environment_back(log):
 def test_a_dry_run_runs_no_tool(log):
     environment = PythonEnvironment({}, {"fine": lambda **_: pytest.fail("a tool ran")})
     report = runtape.replay(log(FINE, FINE)).patch(environment, like(FINE), dry_run=True, budget=70, ask_model=5)
-    assert (report.verdict, report.bill.replays, report.bill.samples, report.suspects[0].index) == ("dry_run", 70, 5, 1)
+    assert (report.verdict, report.dry_run, report.result_id) == ("inconclusive", True, None)
+    assert (report.bill.replays, report.bill.samples, report.suspects[0].index) == (70, 5, 1)
 
 
 @pytest.mark.parametrize(

@@ -121,9 +121,9 @@ def test_an_edited_script_is_not_overwritten_silently(cli, write, log):
 
     code, _, errors = cli(*command, "--run")
     assert (code, script.read_text()) == (2, edited)
-    assert "--force" in errors
+    assert "--overwrite" in errors
     assert "0 of 1 case" in cli("repro", "--script", script)[1]
-    assert cli(*command, "--force")[0] == 0
+    assert cli(*command, "--overwrite")[0] == 0
     assert script.read_text() != edited
     assert cli(*command, "--output", "g.py")[0] == 2
 

@@ -1,15 +1,12 @@
 """`audit`, and the handle that it returns."""
 
-from collections.abc import Collection, Iterable, Sequence
-from os import PathLike
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
+from runtape_sdk.api import loading
 from runtape_sdk.api.arguments import require_count
 from runtape_sdk.api.handle import Result
-from runtape_sdk.api.loading import load
-from runtape_sdk.api.loading import runs as runs_in
-from runtape_sdk.capture.decorators import LiveRun
+from runtape_sdk.api.run_lists import Runs, runs_in
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run
 from runtape_sdk.engine.awaiting import awaitable
@@ -19,14 +16,11 @@ from runtape_sdk.repro.auditor import Auditor, AuditReport
 from runtape_sdk.repro.audits import read_audit, save_audit
 from runtape_sdk.repro.cases import Case, Probes, selectors
 from runtape_sdk.repro.scorers import ScorerLike, find_scorer
-from runtape_sdk.store.catalog import Source, is_path
+from runtape_sdk.store.catalog import Source
 from runtape_sdk.store.folder import store_root
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
-
-Runs = Run | LiveRun | Source | Iterable[Run | LiveRun | Source] | None
-"""Runs, their ids, or files and folders of them. None stands for the store."""
 
 
 class Audit(Result[AuditReport]):
@@ -45,7 +39,7 @@ class Audit(Result[AuditReport]):
 
 
 def audit(
-    runs: Runs = None,
+    runs: Runs | None = None,
     *,
     grader: ScorerLike,
     probe: Probes = None,
@@ -80,17 +74,10 @@ def load_audit(reference: Source | None = None) -> Audit:
     return Audit(*read_audit(reference))
 
 
-def gather_runs(given: Runs) -> list[Run]:
-    found: list[Run] = []
-    for each in [given] if isinstance(given, Run | LiveRun | str | PathLike | None) else given:
-        if isinstance(each, Run | LiveRun):
-            found.append(each if isinstance(each, Run) else each.load())
-        elif not isinstance(each, str | PathLike | None):
-            raise BadOption(f"Expected runs, their ids or their paths, not {each!r}.")
-        elif each is None or is_path(each) or Path(each).exists():
-            found += runs_in(each)
-        else:
-            found.append(load(each))
-    if not found:
-        raise BadOption(f"There is no run in {store_root() if given is None else given}.")
-    return found
+def gather_runs(given: Runs | None) -> list[Run]:
+    """None stands for the store."""
+    if given is not None:
+        return runs_in(given, "runs")
+    if not (stored := loading.runs()):
+        raise BadOption(f"There is no run in {store_root()}.")
+    return stored

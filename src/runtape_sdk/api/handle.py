@@ -72,8 +72,7 @@ class Result(Generic[D]):
 def keep(result: R, *runs: Run) -> R:
     """Keep a result in the store, beside the runs that it is about, and hand it back. A dry run is not kept."""
     result._about, data = runs, result.data
-    dry = getattr(data, "dry_run", False) or getattr(data, "verdict", None) == "dry_run"
-    if (kind := kind_of(data)) and keeping_is_on() and not dry:
+    if (kind := kind_of(data)) and keeping_is_on() and not getattr(data, "dry_run", False):
         try:
             result.result_id = write_result(*kind.prepared(data, runs))
         except Exception as error:  # it has been paid for, so nothing that goes wrong here may lose it

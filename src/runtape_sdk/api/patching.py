@@ -106,7 +106,7 @@ def _search(inquiry: Investigation, asking: Asking, alpha: float) -> Findings:
         replays = limit.replays or 0
         samples = asking.samples + (replays * most_samples(inquiry.run) if inquiry.live else 0)
         most = Bill(replays=replays, samples=samples if limit.samples is None else min(samples, limit.samples))
-        return inquiry.findings("dry_run", bill=most)
+        return inquiry.findings("inconclusive", bill=most)
     if verdict := inquiry.reproduce():
         return inquiry.findings(verdict)
     inquiry.propose(asking)

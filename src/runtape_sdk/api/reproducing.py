@@ -6,9 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runtape_sdk.api.auditing import Audit, Runs, gather_runs, load_audit
+from runtape_sdk.api.auditing import Audit, gather_runs, load_audit
 from runtape_sdk.api.handle import Result
 from runtape_sdk.api.replays import Replay, replay
+from runtape_sdk.api.run_lists import Runs
 from runtape_sdk.core.checks import CheckLike, as_check
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.reply import Reply
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT = 600.0
 
 
-class Verified(Result[Verification]):
+class VerifyReport(Result[Verification]):
     """What two runs of a script in fresh virtualenvs gave."""
 
     @property
@@ -50,7 +51,7 @@ class Verified(Result[Verification]):
 class Reproduction(Result[Script]):
     """A script that has been written."""
 
-    def verify(self, **options: Any) -> Verified:
+    def verify(self, **options: Any) -> VerifyReport:
         """Run it twice, each time in a fresh virtualenv. The options are those of the function `verify`."""
         return verify(self.data.path, **options)
 
@@ -61,7 +62,7 @@ class Reproduction(Result[Script]):
 
 
 def reproduce(
-    subject: Audit | Replay | Step | Runs = None,
+    subject: Audit | Replay | Step | Runs | None = None,
     *,
     grader: ScorerLike | None = None,
     check: CheckLike | None = None,
@@ -72,7 +73,7 @@ def reproduce(
     output: Source | None = None,
     workdir: Source | None = None,
     include: Sequence[Source] = (),
-    force: bool = False,
+    overwrite: bool = False,
 ) -> Reproduction:
     """Write a script that scores the failing cases again, and needs no runtape-sdk. Nothing is sent to a model.
 
@@ -107,7 +108,7 @@ def reproduce(
     name = slug(" ".join(["repro", scorer.attribute or cases[0].name, *probes]))
     path = Path(workdir or ".").expanduser() / Path(output or f"{name}.py").expanduser()
     files = [Path(each).expanduser() for each in ([include] if isinstance(include, str) else include)]
-    return Reproduction(write_script(path, scorer, only(cases, probes), files, notes, force=force))
+    return Reproduction(write_script(path, scorer, only(cases, probes), files, notes, overwrite=overwrite))
 
 
 def _names_an_audit(subject: object, grader: object) -> bool:
@@ -138,13 +139,13 @@ def verify(
     workdir: Source | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     progress: Progress | None = None,
-) -> Verified:
+) -> VerifyReport:
     """Run a script twice, each time in a fresh virtualenv, and compare the outputs.
 
     `source` is a patched copy of the grader, as a file or a folder. `workdir` takes the outputs, which otherwise lie
     beside the script, and the virtualenvs while they last. `timeout` is in seconds, for each run.
     """
-    return Verified(
+    return VerifyReport(
         verify_script(
             Path(script).expanduser(),
             probes=selectors(probe),

@@ -8,6 +8,7 @@ import typer
 from runtape_sdk.api.fixing import DEFAULT_CHANCE
 from runtape_sdk.api.run_lists import runs_in
 from runtape_sdk.cli.ablation import DiagnosisFlags, with_diagnosis_flags
+from runtape_sdk.cli.options import Many, flag
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.errors import BadOption
@@ -15,30 +16,28 @@ from runtape_sdk.core.importing import import_object
 from runtape_sdk.fixes.keeping import check_chances, check_destination
 from runtape_sdk.report.terminal import safe
 
-
-def _fixes(flag: str, metavar: str, text: str) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel="Fixes")
-
-
-def _test(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel="Regression test")
+_FIXES, _TEST = "Fixes", "Regression test"
 
 
 @with_diagnosis_flags
 def fix(
     flags: DiagnosisFlags,
-    rule: Annotated[list[str] | None, _fixes("--rule", "TEXT", "Also try this rule in the system prompt.")] = None,
-    edit: Annotated[list[str] | None, _fixes("--edit", "MODULE:FUNCTION", "Also try this edit of the request.")] = None,
-    try_model: Annotated[list[str] | None, _fixes("--try-model", "NAME", "Also try this model.")] = None,
-    only: Annotated[list[str] | None, _fixes("--only", "NAME", "Of the built-in fixes, try only this one.")] = None,
-    only_mine: Annotated[bool, _fixes("--only-mine", "", "Try no built-in fix.")] = False,
-    done: Annotated[str | None, _fixes("--done", "MODULE:FUNCTION", "True of a reply that does the job.")] = None,
-    good: Annotated[list[str] | None, _fixes("--good", "RUN", "A run, file or folder that must keep working.")] = None,
-    write_test: Annotated[Path | None, _test("--write-test", "FILE", "Write a pytest file for the best fix.")] = None,
-    agent: Annotated[str | None, _test("--agent", "MODULE:FUNCTION", "Test the request that this builds.")] = None,
-    miss: Annotated[float, _test("--miss", "P", "The accepted chance of missing the bug.")] = DEFAULT_CHANCE,
-    false_alarm: Annotated[float, _test("--false-alarm", "P", "The accepted chance of one.")] = DEFAULT_CHANCE,
-    overwrite: Annotated[bool, _test("--overwrite", None, "Replace a test that was edited.")] = False,
+    rule: Annotated[Many, flag("--rule", "Also try this rule in the system prompt.", "TEXT", _FIXES)] = None,
+    edit: Annotated[Many, flag("--edit", "Also try this edit of the request.", "MODULE:FUNCTION", _FIXES)] = None,
+    try_model: Annotated[Many, flag("--try-model", "Also try this model.", "NAME", _FIXES)] = None,
+    only: Annotated[Many, flag("--only", "Of the built-in fixes, try only this one.", "NAME", _FIXES)] = None,
+    only_mine: Annotated[bool, flag("--only-mine", "Try no built-in fix.", None, _FIXES)] = False,
+    done: Annotated[str | None, flag("--done", "True of a reply that does the job.", "MODULE:FUNCTION", _FIXES)] = None,
+    good: Annotated[Many, flag("--good", "A run, file or folder that must keep working.", "RUN", _FIXES)] = None,
+    write_test: Annotated[
+        Path | None, flag("--write-test", "Write a pytest file for the best fix.", "FILE", _TEST)
+    ] = None,
+    agent: Annotated[
+        str | None, flag("--agent", "Test the request that this builds.", "MODULE:FUNCTION", _TEST)
+    ] = None,
+    miss: Annotated[float, flag("--miss", "The accepted chance of missing the bug.", "P", _TEST)] = DEFAULT_CHANCE,
+    false_alarm: Annotated[float, flag("--false-alarm", "The accepted chance of one.", "P", _TEST)] = DEFAULT_CHANCE,
+    overwrite: Annotated[bool, flag("--overwrite", "Replace a test that was edited.", None, _TEST)] = False,
 ) -> None:
     """Diagnose a call, then try fixes and grade each by counting. Exits with 1 if all were graded and none holds."""
     # Whatever can be wrong with the flags is found before anything is paid for.

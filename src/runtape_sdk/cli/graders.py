@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from runtape_sdk.cli import options
-from runtape_sdk.cli.options import AsJson
+from runtape_sdk.cli.options import AsJson, flag
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.graders import audit, reproduce, verify
@@ -20,12 +20,8 @@ from runtape_sdk.repro.verification import check_inputs
 _WRITING, _RUNNING, _STEP = "Writing the script", "Running it (each implies --run)", "Finding a step and its samples"
 
 
-def _option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)
-
-
-_GRADER = _option("--grader", "Your function of a run, true when it passed.", "MODULE:FUNCTION")
-Probe = Annotated[list[str] | None, _option("--probe", "Only this probe. Can be repeated.", "CODE[/variant]")]
+_GRADER = flag("--grader", "Your function of a run, true when it passed.", "MODULE:FUNCTION")
+Probe = Annotated[list[str] | None, flag("--probe", "Only this probe. Can be repeated.", "CODE[/variant]")]
 
 
 def audit_grader(
@@ -34,12 +30,12 @@ def audit_grader(
         list[str] | None, typer.Argument(metavar="[RUNS]...", help="Files, folders or run ids; else the store.")
     ] = None,
     probe: Probe = None,
-    skip: Annotated[list[str] | None, _option("--skip", "Leave this probe out.", "CODE[/variant]")] = None,
+    skip: Annotated[list[str] | None, flag("--skip", "Leave this probe out.", "CODE[/variant]")] = None,
     action: Annotated[
-        list[str] | None, _option("--action", "A tool that changes something. Others count as lookups.", "TOOL")
+        list[str] | None, flag("--action", "A tool that changes something. Others count as lookups.", "TOOL")
     ] = None,
-    limit: Annotated[int | None, _option("--limit", "Change at most this many passing runs.", "N")] = None,
-    background: Annotated[bool, _option("--background", "Return a job at once.")] = False,
+    limit: Annotated[int | None, flag("--limit", "Change at most this many passing runs.", "N")] = None,
+    background: Annotated[bool, flag("--background", "Return a job at once.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Test a grader on changed copies of passing runs. Exits with 1 if it gets one wrong."""
@@ -61,20 +57,18 @@ def write_reproduction(
     ] = None,
     grader: Annotated[str | None, _GRADER] = None,
     probe: Probe = None,
-    run: Annotated[bool, _option("--run", "Run the script twice, each time in a fresh virtualenv.")] = False,
-    workdir: Annotated[Path | None, _option("--workdir", "The folder for the script and outputs.", "DIR")] = None,
-    output: Annotated[Path | None, _option("--output", "The script's name.", "FILE", _WRITING)] = None,
+    run: Annotated[bool, flag("--run", "Run the script twice, each time in a fresh virtualenv.")] = False,
+    workdir: Annotated[Path | None, flag("--workdir", "The folder for the script and outputs.", "DIR")] = None,
+    output: Annotated[Path | None, flag("--output", "The script's name.", "FILE", _WRITING)] = None,
     include: Annotated[
-        list[Path] | None, _option("--include", "Also carry this file or folder.", "PATH", _WRITING)
+        list[Path] | None, flag("--include", "Also carry this file or folder.", "PATH", _WRITING)
     ] = None,
-    force: Annotated[bool, _option("--force", "Overwrite a script that was edited.", None, _WRITING)] = False,
-    script: Annotated[Path | None, _option("--script", "Run this script, and write none.", "FILE", _RUNNING)] = None,
-    source: Annotated[
-        Path | None, _option("--source", "Use this patched copy of the grader.", "PATH", _RUNNING)
-    ] = None,
-    offline: Annotated[bool, _option("--offline", "Install from local caches only.", None, _RUNNING)] = False,
-    background: Annotated[bool, _option("--background", "Return a job at once.", None, _RUNNING)] = False,
-    timeout: Annotated[float, _option("--timeout", "The most seconds for each run of it.", "SECONDS")] = 600,
+    overwrite: Annotated[bool, flag("--overwrite", "Overwrite a script that was edited.", None, _WRITING)] = False,
+    script: Annotated[Path | None, flag("--script", "Run this script, and write none.", "FILE", _RUNNING)] = None,
+    source: Annotated[Path | None, flag("--source", "Use this patched copy of the grader.", "PATH", _RUNNING)] = None,
+    offline: Annotated[bool, flag("--offline", "Install from local caches only.", None, _RUNNING)] = False,
+    background: Annotated[bool, flag("--background", "Return a job at once.", None, _RUNNING)] = False,
+    timeout: Annotated[float, flag("--timeout", "The most seconds for each run of it.", "SECONDS")] = 600,
     called: options.Called = None,
     where: options.Where = None,
     never_called: options.NeverCalled = None,
@@ -82,8 +76,8 @@ def write_reproduction(
     check: options.CheckFunction = None,
     within: options.From = None,
     tools: options.ToolsFile = None,
-    model: Annotated[str | None, _option("--model", "The model that was sampled.", "NAME", _STEP)] = None,
-    base_url: Annotated[str | None, _option("--base-url", "The endpoint that was sampled.", "URL", _STEP)] = None,
+    model: Annotated[str | None, flag("--model", "The model that was sampled.", "NAME", _STEP)] = None,
+    base_url: Annotated[str | None, flag("--base-url", "The endpoint that was sampled.", "URL", _STEP)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a script that scores the failing cases again, with no need of runtape-sdk. No model is called."""
@@ -106,7 +100,7 @@ def write_reproduction(
                 output=output,
                 workdir=workdir,
                 include=include or (),
-                force=force,
+                overwrite=overwrite,
             )
         if not (run or source or offline or background):
             return show_json(written.data) if as_json else show(written)
@@ -114,7 +108,7 @@ def write_reproduction(
         if not as_json:
             show(render_script(written.data, advise=False))
             print()
-    elif subjects or grader or output or include or force or called or never_called or says or check:
+    elif subjects or grader or output or include or overwrite or called or never_called or says or check:
         raise BadOption("--script runs a script as it is, so leave out what says how to write one.")
 
     check_inputs(script, source, timeout)
@@ -130,8 +124,8 @@ def write_reproduction(
 
 def show_status(
     reference: Annotated[str | None, typer.Argument(metavar="[JOB]", help="A job's id; else list the jobs.")] = None,
-    wait: Annotated[float, _option("--wait", "Wait this long at most for it to end.", "SECONDS")] = 0,
-    cancel: Annotated[bool, _option("--cancel", "Stop it. What it has paid for is kept.")] = False,
+    wait: Annotated[float, flag("--wait", "Wait this long at most for it to end.", "SECONDS")] = 0,
+    cancel: Annotated[bool, flag("--cancel", "Stop it. What it has paid for is kept.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Follow a background job. Exits with the job's own code, or with 3 if it runs, died or was cancelled."""

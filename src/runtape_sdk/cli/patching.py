@@ -35,8 +35,6 @@ from runtape_sdk.core.errors import BadOption, RuntapeError
 from runtape_sdk.patches.options import DEFAULT_AGENT_REPLAYS, DEFAULT_REPLAYS, MOST_EDITS
 from runtape_sdk.store.documents import read_documents
 
-_EXITS = {"inconclusive": Exit.COULD_NOT_TELL, "not_reproduced": Exit.COULD_NOT_TELL}
-
 
 def patch(
     reference: Reference,
@@ -120,7 +118,8 @@ def patch(
         if retries:
             print()
             show(retries)
-    raise typer.Exit(_EXITS.get(report.verdict, Exit.DONE))
+    if report.verdict in ("inconclusive", "not_reproduced") and not dry_run:
+        raise typer.Exit(Exit.COULD_NOT_TELL)
 
 
 def environment_from(target: str) -> Any:

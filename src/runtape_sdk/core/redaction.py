@@ -1,12 +1,12 @@
 """Secrets are replaced by stable placeholders: the same secret always gets the same one."""
 
 import hashlib
-import os
 import re
 from collections.abc import Callable
 from typing import Any
 
 from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.switches import switch
 
 Rule = Callable[[str], str]
 
@@ -108,7 +108,7 @@ def redact_value(value: Any, text: Rule = redact_text) -> Any:
 
 
 def _shapes_wanted() -> bool:
-    return os.environ.get("RUNTAPE_REDACT") != "0"
+    return switch("RUNTAPE_REDACT", default=True)
 
 
 def _replace(kind: str, pattern: re.Pattern[str], text: str) -> str:

@@ -46,7 +46,7 @@ _GUARDS: dict[str, Guard | None] = {
     **_named("model temperature concurrency cache redact requests_per_minute", None),
     **_named("rule try_model only only_mine miss false_alarm overwrite", None),
     **_named("key coverage predicted max_edits exact ask_model continuation baselines", None),
-    **_named("probe skip action force offline timeout", None),
+    **_named("probe skip action offline timeout", None),
     **_named("sweep update_baseline cost_margin latency_margin text regex ignore_case", None),
 }
 

@@ -11,7 +11,7 @@ from runtape_sdk.patches.edits import Kind
 from runtape_sdk.patches.state_changes import Change, changes_between
 
 Continuation = Literal["strict", "agent", "oracle"]
-Verdict = Literal["patched", "no_patch", "inconclusive", "not_reproduced", "already_passes", "dry_run"]
+Verdict = Literal["patched", "no_patch", "inconclusive", "not_reproduced", "already_passes"]
 
 
 class CallEdit(Frozen):
@@ -121,6 +121,7 @@ class Findings(Frozen):
     mismatches: tuple[Mismatch, ...] = ()
     stopped: StopReason | None = None
     notes: tuple[str, ...] = ()
+    dry_run: bool = False
     work: Work = Work()
     bill: Bill
 

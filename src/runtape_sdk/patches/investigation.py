@@ -152,6 +152,7 @@ class Investigation:
             mismatches=tuple(self._mismatches),
             stopped=self.engine.stopped,
             notes=tuple(notes),
+            dry_run=self.options.dry_run,
             work=Work(
                 proposals=len(self.proposals),
                 tried=self.tried + replayer.tried,

@@ -35,7 +35,7 @@ def render_findings(found: Findings, step: Step | None) -> RenderableType:
             if work.proposals
             else None,
         ),
-        ("Dry run, at most" if found.verdict == "dry_run" else "Bill", bill_text(found.bill)),
+        ("Dry run, at most" if found.dry_run else "Bill", bill_text(found.bill)),
         ("Next", next_step(found, step)),
     )
 
@@ -54,6 +54,8 @@ def render_retries(retries: Retries) -> RenderableType:
 
 
 def meaning(found: Findings) -> str:
+    if found.dry_run:
+        return "this is a dry run, so no tool was run"
     if found.patch:
         edits = counted(len(found.patch.edits), "edit")
         return f"the run passes with {edits}" + (
@@ -67,7 +69,6 @@ def meaning(found: Findings) -> str:
         "no_patch": "none of the patches that the families propose makes the run pass",
         "not_reproduced": "the unpatched calls do not give the recorded results",
         "already_passes": "the grader passes the unpatched run",
-        "dry_run": "no tool was run",
     }[found.verdict]
 
 
@@ -107,7 +108,7 @@ def next_step(found: Findings, step: Step | None) -> str | None:
             "hand over the environment in the state that the run began in, or pass snapshot=. "
             "If results hold fresh ids or times, pass exact=False (--no-exact)."
         )
-    if found.verdict in ("no_patch", "inconclusive"):
+    if found.verdict in ("no_patch", "inconclusive") and not found.dry_run:
         more = "raise the budget, or " if found.stopped is StopReason.BUDGET else ""
         return f"{more}give a passing run (good=) or ask a model (ask_model=). The fault may also lie in what was said."
     return None

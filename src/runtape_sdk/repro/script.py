@@ -52,17 +52,17 @@ class Script(Frozen):
 
 
 def write_script(
-    path: Path, scorer: Scorer, cases: Sequence[Case], include: Sequence[Path], notes: Sequence[str], *, force: bool
+    path: Path, scorer: Scorer, cases: Sequence[Case], include: Sequence[Path], notes: Sequence[str], *, overwrite: bool
 ) -> Script:
     bundle = Bundle.of(scorer, include)
     pins = bundle.pins()
     text = _text(scorer, cases, bundle, pins)
     if path.is_dir():
         raise BadOption(f"{path} is a folder. Give the script's own name.")
-    if path.exists() and not force and not is_as_written(read_script(path)):
+    if path.exists() and not overwrite and not is_as_written(read_script(path)):
         raise BadOption(
             f"{path} has been edited, or is not a reproduction, and is left as it is. Run it with --script, "
-            "write to another file with --output, or overwrite it with --force."
+            "write to another file with --output, or replace it with --overwrite."
         )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

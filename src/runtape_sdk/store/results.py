@@ -6,7 +6,6 @@ A file has two lines of JSON: a summary, which is all that a listing reads, and 
 import hashlib
 import json
 import logging
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,6 +18,7 @@ from runtape_sdk.core.data import Frozen, shorten
 from runtape_sdk.core.errors import UnknownReference, UnreadableFile
 from runtape_sdk.core.redaction import redact_text, redact_value
 from runtape_sdk.core.run import Run
+from runtape_sdk.core.switches import switch
 from runtape_sdk.core.values import plain
 from runtape_sdk.store.catalog import Source, bullets, is_path
 from runtape_sdk.store.folder import make_private_folder, replace_private, runs_folder, store_root
@@ -46,7 +46,7 @@ class ResultSummary(Frozen):
 
 
 def keeping_is_on() -> bool:
-    return os.environ.get("RUNTAPE_KEEP_RESULTS") != "0"
+    return switch("RUNTAPE_KEEP_RESULTS", default=True)
 
 
 def results_folder(root: Path | None = None) -> Path:
