@@ -4,6 +4,7 @@ import socket
 import pytest
 from hypothesis import settings
 
+from runtape_sdk.api import loading
 from runtape_sdk.engine import backoff
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
@@ -23,6 +24,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.setattr(backoff, "FIRST_WAIT", 0.002)
     monkeypatch.chdir(tmp_path)
+    loading._opened.clear()  # runs from earlier tests that the garbage collector has not yet reached
     resolve = socket.getaddrinfo
 
     def loopback_only(host, *args, **kwargs):
