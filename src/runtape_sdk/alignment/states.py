@@ -8,6 +8,7 @@ from runtape_sdk.alignment.moves import UNKNOWN, Move, Track
 from runtape_sdk.alignment.observations import Code, code_of
 from runtape_sdk.capture.scope import Within
 from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.failures import Failure
 from runtape_sdk.core.state_hash import STATE_AFTER, STATE_BEFORE, state_hash
 from runtape_sdk.patches.calls import Call, perform
 from runtape_sdk.patches.environment import Environment, fingerprint_of, state_of
@@ -78,6 +79,8 @@ def _borrowed(environment: Environment) -> Iterator[None]:
 
 
 def _call(environment: Environment, move: Move) -> Code:
+    if move.step.failure is Failure.BLOCKED:  # what a policy kept from happening must not happen now
+        return move.code
     return code_of(*perform(environment, Call(move.tool, move.call.arguments)))
 
 

@@ -17,6 +17,7 @@ from runtape_sdk.patches.environment import Environment, fingerprint_of
 from runtape_sdk.patches.following import Flows, followed
 from runtape_sdk.patches.graders import GraderFailed, Judge
 from runtape_sdk.patches.patched_runs import Played, RunBuilder
+from runtape_sdk.patches.refusals import Refusals
 
 _Mode = Literal["keep", "afresh", "ungraded", "recall", "shortcut"]
 
@@ -47,6 +48,7 @@ class Replayer:
         steps = tool_steps(run)
         self.calls = [call_of(step) for step in steps]
         self.build_run = RunBuilder(run, steps)
+        self._refusals = Refusals(run)
         self.replays = self.tool_calls = self.grades = self.tried = self.skipped = 0
         self.grader_errors: list[GraderFailed] = []
         self.start = environment.snapshot()
@@ -150,12 +152,16 @@ class Replayer:
         if origin is not None:
             self.rewind(origin)
         for call in owed:
-            self.tool_calls += 1
-            perform(self.environment, call)
+            self._answer(call)
+
+    def _answer(self, call: Call) -> Answer:
+        if refusal := self._refusals.of(call):
+            return refusal
+        self.tool_calls += 1
+        return perform(self.environment, call)
 
     def _perform(self, state: Hashable, call: Call, keep: bool) -> _Effect:
-        self.tool_calls += 1
-        answer = perform(self.environment, call)
+        answer = self._answer(call)
         after = self._fingerprint()
         if keep and after not in self._snapshots:
             self._snapshots[after] = self.environment.snapshot()

@@ -22,7 +22,10 @@ class Toolbox:
         self._tools = dict(tools) if isinstance(tools, Mapping) else {_name_of(tool): tool for tool in tools}
         for name, tool in self._tools.items():
             if not callable(tool):
-                raise BadOption(f"The tool {name} must be a function, not {tool!r:.80}.")
+                raise BadOption(
+                    f"The tool {name} must be a function, not a {type(tool).__name__}. "
+                    "For a framework's tool, give the function that it was made from."
+                )
         self._resource = resource
         self._handles = {name: first for name, tool in self._tools.items() if (first := _first(tool)) in handles}
 
@@ -38,7 +41,11 @@ class Toolbox:
 
 def _name_of(tool: Any) -> str:
     function = getattr(tool, "func", tool)
-    return str(getattr(function, TOOL_MARK, None) or getattr(function, "__name__", repr(tool)))
+    return str(getattr(function, TOOL_MARK, None) or getattr(function, "__name__", None) or _label(tool))
+
+
+def _label(tool: Any) -> str:
+    return str(getattr(tool, "name", None) or f"{tool!r:.80}")
 
 
 def _first(tool: Tool) -> str | None:
