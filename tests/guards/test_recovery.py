@@ -321,6 +321,14 @@ def test_a_replay_and_another_agent_are_refused(shop):
         recover(killed_after(shop.run, 2), runtape.trace(lambda task: None))
 
 
+def test_a_function_that_never_calls_the_agent_leaves_the_run_to_be_recovered(shop):
+    run = killed_at(shop.run, "execute_tool price")
+    with pytest.raises(runtape.RuntapeError, match="It is still unfinished"):
+        recover(run, lambda task: "the wrong function")
+
+    assert recover(run, lambda task: shop.agent(task)).value == shop.run.steps[0].result
+
+
 def test_the_command_lists_reports_a_doubt_and_recovers(shop, cli, monkeypatch):
     monkeypatch.setattr("runtape_sdk.cli.options.import_object", lambda name: shop.agent)
     run = killed_at(shop.run, "started pay")

@@ -85,7 +85,7 @@ class Recovery:
         root = self._reopen(run)
         root.recording.recognise = player.recognise
         value, raised = play_agent(self._agent, arguments, root, player, script)
-        if failure := player.failure or player.provider_error:
+        if failure := player.failure or player.provider_error or self._another_function(run, root, left):
             del root.attributes[names.PROCESS]  # the run stays unfinished, and is free for another try
             root.write_start()
             return Played(read_file(self._path)[0], None, None, failure, tuple(player.notes.values()))
@@ -95,6 +95,14 @@ class Recovery:
         root.finish(value, raised)
         notes = (*player.notes.values(), *_notes(left))
         return Played(read_file(self._path)[0], None if value is NO_RESULT else value, raised, None, notes)
+
+    def _another_function(self, run: Run, root: Root, left: Aftermath) -> BadOption | None:
+        """A wrapper cannot be told from a wrong function until it has run. The latter must not end the run."""
+        recorded = run.steps[0].attributes.get(names.FUNCTION)
+        if not (recorded and root.vacant) or any(map(left.tape.is_used, left.tape.steps)) or not left.tape.unplayed():
+            return None
+        name = getattr(self._agent, "__qualname__", "this function")
+        return BadOption(f"Run {run.id} is a call of {recorded}, which {name} did not call. It is still unfinished.")
 
     def _reopen(self, run: Run) -> Root:
         first = run.steps[0]
