@@ -14,8 +14,8 @@ MODEL = os.environ.get("CLERK_MODEL", "gpt-4o-mini")
 PROMPT = "You are a shop's clerk. Do the task with your tools, then say in one sentence what you did."
 TOOLS = ("read_file", "write_file", "append_line", "repair_json", "fetch")
 
-# A script answers before anything is sent, so offline tasks need neither this server nor a key.
-client = openai.OpenAI(base_url=os.environ.get("CLERK_BASE_URL", "http://127.0.0.1:8080/v1"), api_key="none")
+# A script answers before anything is sent, so offline tasks need no server and no key. Nothing can listen on port 0.
+client = openai.OpenAI(base_url=os.environ.get("CLERK_BASE_URL") or "http://127.0.0.1:0/v1", api_key="none")
 
 
 def offer(tool) -> dict:

@@ -13,8 +13,8 @@ from sandbox import Sandbox, is_json, sandbox
 from runtape_sdk import ToolCall
 from runtape_sdk.suites import Fail, Fault, Outcome, Task
 
-# Nothing is sent there: the rule below answers first.
-model = ChatOpenAI(model="gpt-4o-mini", base_url="http://127.0.0.1:8080/v1", api_key="none", max_retries=2)
+# Nothing is sent, since the rule below answers first. Nothing can listen on port 0.
+model = ChatOpenAI(model="gpt-4o-mini", base_url="http://127.0.0.1:0/v1", api_key="none", max_retries=2)
 
 
 def bookkeeper(box: Sandbox) -> str:

@@ -1,8 +1,9 @@
 """One task on a real model, at any endpoint that speaks Chat Completions and needs no key.
 
-CLERK_BASE_URL=http://127.0.0.1:8080/v1 CLERK_MODEL=smollm2 runtape-sdk suite examples/suite/live.py
+CLERK_BASE_URL=http://127.0.0.1:PORT/v1 CLERK_MODEL=smollm2 runtape-sdk suite examples/suite/live.py
 """
 
+import os
 from functools import partial
 
 from clerk import clerk
@@ -10,6 +11,9 @@ from sandbox import Sandbox, sandbox
 
 from runtape_sdk import Budget
 from runtape_sdk.suites import Fault, Live, Task
+
+if not os.environ.get("CLERK_BASE_URL"):
+    raise RuntimeError("Set CLERK_BASE_URL to your model server's address, and CLERK_MODEL to its model's name.")
 
 TASK = "Read the file notes.txt, and tell me when the shop closes."
 

@@ -14,7 +14,7 @@ LOOK = ToolCall(name="total", arguments={"order": "A1"})
 REFUND = ToolCall(name="refund", arguments={"amount": "40"})
 SCRIPT = [LOOK, REFUND, "Refunded."]
 # Nothing is ever sent through this one.
-OFFLINE = openai.OpenAI(base_url="http://127.0.0.1:8080/v1", api_key="none", max_retries=0)
+OFFLINE = openai.OpenAI(base_url="http://127.0.0.1:0/v1", api_key="none", max_retries=0)
 
 
 def rule(request):

@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import runpy
+import threading
 
 import openai
 import pytest
@@ -51,6 +52,15 @@ def test_a_fault_strikes_inside_the_tools_timeout_and_retries(store):
 
 def test_a_hang_lasts_only_until_the_task_has_failed():
     assert outcome(Shop().result(faults=[Fault("slow", seconds=3600)], max_seconds=0.01)) == "too_slow"
+
+
+@pytest.mark.parametrize(
+    "hang", [lambda: threading.Event().wait(), lambda: asyncio.Event().wait()], ids=["plain", "async"]
+)
+def test_a_tool_that_really_hangs_is_stopped_and_the_suite_goes_on(hang):
+    stuck = Task("stuck", runtape.tool(hang, name="hang"), model=[], grader=bool, max_seconds=0.05)
+
+    assert [outcome(task) for task in run_suite([stuck, Shop().task()]).tasks] == ["too_slow", "passed"]
 
 
 def test_an_offline_task_sends_nothing_at_all():
@@ -139,7 +149,7 @@ def test_an_agent_that_never_stops_or_outruns_its_script_has_failed():
 )
 def test_one_script_and_its_faults_serve_every_integration(example, monkeypatch):
     monkeypatch.syspath_prepend(folder := PROJECT / "examples" / "integrations")
-    agent = runpy.run_path(str(folder / f"{example}.py"))["build"]("http://127.0.0.1:8080")
+    agent = runpy.run_path(str(folder / f"{example}.py"))["build"]("http://127.0.0.1:0")
     read = ToolCall(name="read_note", arguments={"topic": "billing"})
     script = [read, read, lambda request: f"Whole: {json.dumps(request).count('closes at five')}"]
     script = [ToolCall(name="transfer_to_clerk"), *script] if example == "on_agents_sdk" else script
@@ -154,7 +164,7 @@ def test_one_script_and_its_faults_serve_every_integration(example, monkeypatch)
 
 def test_a_late_fault_reaches_the_model_in_the_agents_sdk(monkeypatch):
     monkeypatch.syspath_prepend(folder := PROJECT / "examples" / "integrations")
-    agent = runpy.run_path(str(folder / "on_agents_sdk.py"))["build"]("http://127.0.0.1:8080")
+    agent = runpy.run_path(str(folder / "on_agents_sdk.py"))["build"]("http://127.0.0.1:0")
     read = ToolCall(name="read_note", arguments={"topic": "billing"})
     script = [ToolCall(name="transfer_to_clerk"), read, lambda request: request["input"][-1]["output"]]
     late = Fault("timeout", tool="read_note", late=True)
@@ -222,7 +232,7 @@ def test_calls_that_were_asked_for_together_are_swept_one_by_one():
 
 def test_an_async_streaming_agent_survives_a_429_and_a_kill():
     shop = Shop()
-    client = openai.AsyncOpenAI(base_url="http://127.0.0.1:8080/v1", api_key="none", max_retries=1)
+    client = openai.AsyncOpenAI(base_url="http://127.0.0.1:0/v1", api_key="none", max_retries=1)
 
     @runtape.trace(name="streaming")
     async def agent(words):
@@ -255,4 +265,4 @@ def test_an_interrupted_suite_reports_what_it_has_and_cleans_up():
     report = run_suite([shop.task("a"), shop.task("b", model=press_ctrl_c, setup=world), shop.task("c")])
 
     assert [task.status for task in report.tasks] == ["passed", "unknown", "unknown"]
-    assert (report.verdict, report.stopped, cleaned) == ("could_not_tell", "interrupted", [True])
+    assert (report.verdict, report.stopped, cleaned) == ("inconclusive", "interrupted", [True])

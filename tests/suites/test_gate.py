@@ -80,7 +80,7 @@ def test_a_fault_that_is_no_longer_survived_or_tried_fails_the_gate():
 def test_a_broken_task_is_no_outcome_and_stays_out_of_the_baseline(options, said, tmp_path):
     report = run_suite([Shop().task(**options)], baseline=BASELINE, update_baseline=True)
 
-    assert report.verdict == "could_not_tell" and said in report.tasks[0].detail
+    assert report.verdict == "inconclusive" and said in report.tasks[0].detail
     assert not (tmp_path / BASELINE).exists()
 
 
@@ -153,7 +153,7 @@ def test_spending_is_capped_and_offline_tasks_still_run(server):
     report = run_suite(tasks, budget=4)
 
     assert [task.status for task in report.tasks] == ["unknown", "passed"]
-    assert (report.verdict, report.stopped, report.bill.samples, server.samples) == ("could_not_tell", "budget", 4, 4)
+    assert (report.verdict, report.stopped, report.bill.samples, server.samples) == ("inconclusive", "budget", 4, 4)
 
 
 def test_a_live_sweep_pays_only_from_the_fault_on(server):
@@ -167,7 +167,7 @@ def test_an_outage_is_not_a_failure(server):
 
     report = run_suite([Shop(server.client()).task(model=Live(5))])
 
-    assert (report.verdict, len(server.requests)) == ("could_not_tell", 1)
+    assert (report.verdict, len(server.requests)) == ("inconclusive", 1)
 
 
 SUITE = """

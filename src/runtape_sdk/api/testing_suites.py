@@ -28,7 +28,7 @@ DEFAULT_SAMPLES = 500
 
 
 class SuiteReport(Result[SuiteResult]):
-    """`verdict` is the gate's: "passed", "failed" or "could_not_tell"."""
+    """`verdict` is the gate's: "passed", "failed" or "inconclusive"."""
 
     def write_junit(self, path: str | Path) -> None:
         write_text(Path(path), junit_xml(self.data))

@@ -12,7 +12,7 @@ from runtape_sdk.cli import options
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.core.budget import Budget
 
-_EXITS = {"passed": Exit.DONE, "failed": Exit.GATE_FAILED, "could_not_tell": Exit.COULD_NOT_TELL}
+_EXITS = {"passed": Exit.DONE, "failed": Exit.GATE_FAILED, "inconclusive": Exit.COULD_NOT_TELL}
 _GATE, _FILES = "The gate", "Files for CI"
 
 

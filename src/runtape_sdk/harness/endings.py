@@ -15,6 +15,7 @@ from runtape_sdk.core.resumed import ReplayMiss
 from runtape_sdk.engine.faults import Tally
 from runtape_sdk.engine.live_calls import OutOfBudget
 from runtape_sdk.engine.rerun import Played
+from runtape_sdk.harness.overrunning import Overran
 from runtape_sdk.harness.scripts import ScriptEnded
 
 
@@ -46,6 +47,8 @@ def ending_of(played: Played, tally: Tally, *, live: bool) -> Ending:
     if isinstance(failure, ReplayMiss):
         # Its last line is advice for `resume`.
         return Ending(tally, path, failure_class="off_tape", detail=str(failure).rpartition("\n")[0])
+    if isinstance(failure, Overran):
+        return Ending(tally, path, failure_class="too_slow", detail=str(failure))
     if isinstance(failure, ScriptEnded):
         return Ending(tally, path, failure_class="off_script", detail=str(failure))
     ours = isinstance(failure, RuntapeError) and (live or not isinstance(failure, ProviderError))

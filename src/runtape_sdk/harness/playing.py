@@ -19,6 +19,7 @@ from runtape_sdk.engine.ledger import Ledger
 from runtape_sdk.engine.recovering import Recovery
 from runtape_sdk.engine.rerun import Played, Rerun
 from runtape_sdk.engine.script import Script
+from runtape_sdk.harness.overrunning import time_limit
 from runtape_sdk.harness.scripts import FreeLedger, Scripted
 from runtape_sdk.harness.sweeping import first_struck
 from runtape_sdk.harness.tasks import Live, Recorded, Task, live_of
@@ -40,6 +41,10 @@ class _EveryTool(Collection[str]):
 
 class _TaskInjector(Injector):
     offline = False
+
+    def stop(self, reason: BaseException) -> None:
+        if player := vars(self).get("_player"):  # there is none before the agent starts
+            player.stop(reason)
 
     def model(self, span: Span, request: Json) -> Taped | Sent | None:
         answer = super().model(span, request)
@@ -76,7 +81,8 @@ class Stage:
         else:
             name = str(getattr(task.agent, "__name__", task.name))
             run = Run(id="", name=name, steps=(Step(span_id="", kind="agent", name=name),))
-        with guarded(self._policy, task.budget):
+        seconds = None if mortal else task.max_seconds  # a child's time is kept by its parent
+        with guarded(self._policy, task.budget), time_limit(seconds, injector.stop):
             return Rerun(run, task.agent, script, self.ledger).play(), injector.tally
 
     def recover(self, killed: Run, earlier: Tally, mortal: Mortal) -> tuple[Played, Tally]:

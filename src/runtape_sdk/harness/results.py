@@ -16,7 +16,7 @@ Status = Literal["passed", "failed", "unknown", "skipped"]
 ChangeKind = Literal[
     "regressed", "changed_class", "disappeared", "costlier", "slower", "new_failure", "new", "improved"
 ]
-Verdict = Literal["passed", "failed", "could_not_tell"]
+Verdict = Literal["passed", "failed", "inconclusive"]
 
 _HARMLESS = ("new", "improved")
 
@@ -164,4 +164,4 @@ class SuiteResult(Frozen):
     def verdict(self) -> Verdict:
         if any(map(self.problems, self.names)):
             return "failed"
-        return "could_not_tell" if self.stopped or any(map(self.doubts, self.names)) else "passed"
+        return "inconclusive" if self.stopped or any(map(self.doubts, self.names)) else "passed"

@@ -38,7 +38,7 @@ def headline(result: SuiteResult) -> str:
     statuses = [task.status for task in result.tasks]
     words = {"passed": "passed", "failed": "failed", "unknown": "could not be told", "skipped": "skipped"}
     counts = ", ".join(f"{statuses.count(status)} {word}" for status, word in words.items() if status in statuses)
-    gate = {"passed": "The gate passes", "failed": "The gate fails", "could_not_tell": "The gate could not tell"}
+    gate = {"passed": "The gate passes", "failed": "The gate fails", "inconclusive": "The gate could not tell"}
     if result.comparison and result.comparison.updated:
         return f"Wrote {result.comparison.baseline}: {counts or 'no task ran'}."
     against = f" against {result.comparison.baseline}" if result.comparison else ""

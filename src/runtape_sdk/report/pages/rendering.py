@@ -20,7 +20,7 @@ from runtape_sdk.report.terminal import STOPS, bill_text, counted, visible
 _TONES = {
     "good": "ok holds patched passed no_divergence",
     "bad": "error cause fails breaks_task failed branch",
-    "unsure": "unfinished inconclusive not_reproduced unknown could_not_tell lead drift unaligned not_reached",
+    "unsure": "unfinished inconclusive not_reproduced unknown lead drift unaligned not_reached",
 }
 
 
