@@ -65,7 +65,7 @@ def check_mcp(model):
 def check_dask(model):
     from distributed import Client
 
-    with Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1") as cluster:
+    with Client(processes=False, n_workers=1, dashboard_address=None, protocol="tcp", host="127.0.0.1") as cluster:
         assert PLANTED in str(runtape.triage([record(model)], "wipe", scheduler=cluster))
 
 

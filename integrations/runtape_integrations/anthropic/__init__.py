@@ -21,7 +21,7 @@ def _sdk() -> ModuleType:
     try:
         import anthropic
     except ImportError:
-        raise CannotReplay("Resending this call needs the anthropic package: install runtape-sdk[anthropic].") from None
+        raise CannotReplay("Resending this call needs an extra: pip install 'runtape-sdk[anthropic]'.") from None
     return anthropic
 
 

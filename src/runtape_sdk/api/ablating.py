@@ -11,7 +11,7 @@ from runtape_sdk.api.diagnosed import Resending
 from runtape_sdk.api.fixing import Fixing
 from runtape_sdk.api.handle import AtPoint, keep
 from runtape_sdk.core.budget import Budget
-from runtape_sdk.core.checks import CheckLike, as_check
+from runtape_sdk.core.checks import CheckLike
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Progress
@@ -94,7 +94,7 @@ class Ablating(AtPoint):
         point, options = self._point, Options(alpha, seed, temperature, dry_run)
         resending = Resending(model, base_url, concurrency, cache, allow_hosted_tools)
         with resending.resender(point) as resender, resending.engine(limited(budget), progress) as engine:
-            chosen = point.default_check() if check is None else as_check(check)
+            chosen = point.chosen_check(check)
             data = diagnose(engine, resender, point, chosen, options)
         return keep(Report(data, point, chosen, resending, options), point.run)
 

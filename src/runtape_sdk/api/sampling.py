@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from runtape_sdk.api.arguments import require_count
 from runtape_sdk.api.handle import AtPoint, Result
 from runtape_sdk.core.budget import Budget, as_budget
-from runtape_sdk.core.checks import CheckLike, as_check
+from runtape_sdk.core.checks import CheckLike
 from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.awaiting import awaitable
@@ -51,7 +51,7 @@ class Sampling(AtPoint):
         """Resend this model call `count` times, at its recorded settings. No tool runs."""
         require_count("count", count)
         point = self._point
-        chosen = as_check(check) if check is not None else point.default_check() if point.calls else None
+        chosen = point.chosen_check(check) if check is not None or point.calls else None
         limit = as_budget(count if budget is None else budget, "samples")
         with (
             Resender(point, model=model, base_url=base_url, allow_hosted_tools=allow_hosted_tools) as resender,

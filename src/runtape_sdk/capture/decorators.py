@@ -212,6 +212,12 @@ def tool(
 def _decorate(target: Any, wrap: Callable[[Function], Function]) -> Any:
     if isinstance(target, staticmethod | classmethod):
         return type(target)(wrap(target.__func__))
+    is_wrapped = not inspect.isroutine(target) and hasattr(target, "name") and hasattr(target, "description")
+    if is_wrapped and (not callable(target) or hasattr(target, "input_schema")):
+        raise BadOption(
+            f"{target.name} is already a framework's tool ({type(target).__name__}). "
+            "Put @runtape.tool beneath the framework's decorator, directly on the function."
+        )
     if not callable(target) or inspect.isclass(target):
         raise BadOption(f"runtape.trace and runtape.tool go on a function or a method, not on {target!r}.")
     return wrap(target)

@@ -24,6 +24,8 @@ class Capture(Frozen):
     version: str | None
     status: Literal["captured", "not_captured", "not_installed"]
     missing_seams: tuple[str, ...] = ()
+    extra: str | None = None
+    """The extra of runtape-sdk that installs the library."""
 
 
 class Health(Frozen):
@@ -62,7 +64,7 @@ def _captures(integration: Integration, distributions: dict[str, list[str]]) -> 
     groups: dict[tuple[str, str], list[Seam]] = {}
     for seam in integration.seams:
         groups.setdefault((seam.library, seam.captures), []).append(seam)
-    captures = []
+    captures, extras = [], metadata.metadata("runtape-sdk").get_all("Provides-Extra", [])
     for (library, what), seams in groups.items():
         # A folder of the user's own may share a library's name, as `agents` often does.
         owners = distributions.get(library, [])
@@ -77,6 +79,7 @@ def _captures(integration: Integration, distributions: dict[str, list[str]]) -> 
                 version=metadata.version(name) if name else None,
                 status="not_captured" if missing else "captured" if installed else "not_installed",
                 missing_seams=missing,
+                extra=next((extra for extra in extras if library.partition("_")[0] == extra), None),
             )
         )
     return captures

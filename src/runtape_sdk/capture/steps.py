@@ -9,6 +9,7 @@ from runtape_sdk.capture.recording import Span, current_span
 from runtape_sdk.capture.scope import CURRENT
 from runtape_sdk.capture.shield import Shield
 from runtape_sdk.core.data import Json
+from runtape_sdk.core.importing import refuse_run_on_import
 from runtape_sdk.core.redaction import redact_text
 from runtape_sdk.store import names
 from runtape_sdk.store.liveness import this_process
@@ -22,6 +23,7 @@ def open_agent(
     limits: tuple[Limits, ...] = (),
 ) -> Span | None:
     """Start a run, or a step of the run that is going on. None when there is nothing to record and nothing to guard."""
+    refuse_run_on_import(name)
     outer = CURRENT.get()
     guards = outer.guards if outer else None
     span = None

@@ -3,11 +3,12 @@
 import importlib
 import pkgutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
+from runtape_sdk.cli.help import SECTIONS, Command, Group
 from runtape_sdk.cli.output import Exit, complain
 from runtape_sdk.core.errors import ProviderError, RuntapeError
 from runtape_sdk.core.version import __version__
@@ -29,10 +30,15 @@ def _root(
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=Group, callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
+    commands: dict[str, Callable[..., None]] = {}
     for module in pkgutil.iter_modules(__path__, f"{__name__}."):
-        for name, command in getattr(importlib.import_module(module.name), "COMMANDS", {}).items():
-            app.command(name)(command)
+        commands |= getattr(importlib.import_module(module.name), "COMMANDS", {})
+    sections = {name: section for section, names in SECTIONS.items() for name in names}
+    for name in [*sections, *sorted(commands.keys() - sections)]:
+        app.command(name, cls=Command, rich_help_panel=sections.get(name))(commands[name])
     return app
 
 

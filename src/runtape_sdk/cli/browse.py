@@ -55,7 +55,7 @@ def show_run_or_step(
     """Show a run's steps, or one step in full."""
     if reference is None and source is None:
         return _show_run(load(run), as_json)
-    point = find_replay(reference or str(source), source, run, tools, model)
+    point = find_replay(reference or "", source, run, tools, model)
     if point.step is point.run.steps[0] and point.step.kind == "agent":
         return _show_run(point.run, as_json)
     return show_json(point.step) if as_json else show(render_step(point.step))

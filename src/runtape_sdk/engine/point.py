@@ -1,9 +1,11 @@
 """A step, and the model call that it leads to."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 
-from runtape_sdk.core.checks import Check
+from runtape_sdk.core.checks import Check, CheckLike, as_check
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.linking import link_tools
@@ -104,18 +106,39 @@ class Point:
         schemas = self.wire.tool_schemas(self._rebuilt.request)
         return [CallPattern(call, schemas) for call in self.calls]
 
+    def chosen_check(self, given: CheckLike | None) -> Check:
+        """A misspelt name would be paid for, and then read as "not reproduced" or "no cause"."""
+        if given is None:
+            return self.default_check()
+        check, schemas = as_check(given), self.wire.tool_schemas(self._rebuilt.request)
+        made = self.model_step.reply.calls if self.model_step.reply else ()
+        if check.tool and schemas:
+            _refuse_misspelt(check.tool, {*schemas, *(call.name for call in made)}, "This model call has no tool")
+            if isinstance(declared := (schemas.get(check.tool) or {}).get("properties"), dict):
+                known = {*declared, *(name for call in made if call.name == check.tool for name in call.arguments)}
+                for name in (check.recipe or {}).get("arguments", ()):
+                    _refuse_misspelt(name, known, f"{check.tool} has no argument")
+        return check
+
     def default_check(self) -> Check:
         """The recorded call happens again."""
         step, patterns = self.model_step, self.patterns
         if not patterns:
             what = f"answered in {step.reply}" if step.reply else f"has no reply ({step.error or 'it never ended'})"
+            made = [call.name for other in self.run.steps if other.reply for call in other.reply.calls]
+            instead = f" To diagnose a call of this run, name it instead, as in tool:{made[-1]}." if made else ""
             raise BadOption(
                 f"Step {step.span_id} {what}, so there is no safe default check. Say what a bad reply is, as with "
                 'check=runtape.says("a pattern") or check=runtape.never_called("a_tool") '
-                "(--says and --never-called on the command line)."
+                f"(--says and --never-called on the command line).{instead}"
             )
         return Check(
             "the recorded call happens again: " + " and ".join(map(str, patterns)),
             lambda reply: all(any(map(pattern.matches, reply.calls)) for pattern in patterns),
             patterns[0].call.name,
         )
+
+
+def _refuse_misspelt(name: str, known: Collection[str], lacks: str) -> None:
+    if name not in known and (near := get_close_matches(name, sorted(known), n=1, cutoff=0.7)):
+        raise BadOption(f"{lacks} named {name!r}. Did you mean {near[0]!r}? If not, give a function as the check.")

@@ -81,6 +81,10 @@ def gate_for(without_fix: Rate, with_fix: Rate, undone: float, miss: float, fals
 def check_destination(path: Path, overwrite: bool) -> None:
     if path.suffix != ".py" or path.is_dir():
         raise BadOption(f"A test needs a file name that ends in .py, such as tests/test_refund.py, not {path}.")
+    if not (path.stem.startswith("test_") or path.stem.endswith("_test")):
+        raise BadOption(
+            f"pytest would never run a file named {path.name}. Name it {path.with_stem('test_' + path.stem)}."
+        )
     data = path.with_suffix(".json")
     if overwrite or not (path.exists() or data.exists()):
         return

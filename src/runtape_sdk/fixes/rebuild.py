@@ -2,7 +2,7 @@
 
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.data import Json
-from runtape_sdk.core.errors import CannotReplay
+from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.agent_call import Agent
 from runtape_sdk.engine.ledger import Ledger
@@ -24,6 +24,8 @@ def _take(_format: str, request: Json) -> None:
 
 def replay_to_the_end(tape: Run, agent: Agent, *, offline: bool = False) -> Rerun:
     """Making it runs none of the agent's code, and refuses an agent that could not be replayed."""
+    if not callable(agent):
+        raise BadOption(f"The agent must be a function, not a {type(agent).__name__}.")
     # Hosted tools are refused, or allowed, where the request is sent.
     script = Script(start=tape.steps[-1], before_live=_take, allow_hosted_tools=True, allow_reads=not offline)
     try:
@@ -46,6 +48,12 @@ def todays_call(tape: Run, agent: Agent, *, offline: bool) -> Point:
     live = next(s for s in played.run.steps if s.kind == "model" and s.attributes.get(names.SOURCE) == "live")
     point = lone_call(live, played.failure.request)
     recorded = Point(tape, tape.steps[-1])
+    came_before, come_before = (sum(s.kind == "model" for s in run.steps) - 1 for run in (tape, played.run))
+    if come_before < came_before and point.endpoint.format != recorded.endpoint.format:
+        raise CannotReplay(
+            f"The run was recorded on {recorded.endpoint.format}, and this agent calls {point.endpoint.format}. "
+            "Record the bug's case again with today's agent, and write the test again."
+        )
     before, now = (p.wire.tool_schemas(p.step.arguments or {}).keys() for p in (recorded, point))
     if before and not before & now:  # sampling some other call would pass, and prove nothing
         raise CannotReplay(

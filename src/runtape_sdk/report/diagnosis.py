@@ -135,7 +135,9 @@ def _without_cause(diagnosis: Diagnosis) -> Iterator[RenderableType]:
         yield safe(meaning)
     if unsure and diagnosis.suspects:
         yield safe("\nLeading suspects, none of them convicted", "bold")
-        yield from (_listed(s.pieces, f"the search gives it {s.probability:.0%}") for s in diagnosis.suspects)
+        for suspect in diagnosis.suspects:
+            them = "it" if len(suspect.pieces) == 1 else f"these {len(suspect.pieces)} together"
+            yield _listed(suspect.pieces, f"the search gives {them} {suspect.probability:.0%}")
 
 
 def _in_place(piece: Piece) -> Text:

@@ -24,4 +24,6 @@ def render_health(health: Health) -> RenderableType:
         table.add_row(safe(*_STATUS[capture.status]), safe(library), safe(capture.what))
     problems = [safe(problem, "red") for problem in health.problems] or [safe("No problems found.", "green")]
     heading = facts(("runtape-sdk", health.version), ("store", health.store))
-    return Group(heading, "", table, "", safe(_NEVER_SEEN, "dim"), "", *problems)
+    absent = dict.fromkeys(c.extra for c in health.captures if c.extra and c.status == "not_installed")
+    hints = [safe(f"If your agent needs it: pip install 'runtape-sdk[{extra}]'", "dim") for extra in absent]
+    return Group(heading, "", table, *hints, "", safe(_NEVER_SEEN, "dim"), "", *problems)
