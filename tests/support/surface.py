@@ -1,0 +1,247 @@
+"""Describes all that a release promises, as text that is the same on every version of Python."""
+
+import ast
+import enum
+import functools
+import importlib
+import inspect
+import pkgutil
+import textwrap
+from types import SimpleNamespace
+from typing import Literal, get_args, get_origin
+
+import typer.main
+from pydantic import BaseModel
+
+import runtape_sdk
+from runtape_sdk import Budget, pytest_plugin
+from runtape_sdk.api.handle import AtPoint, Result
+from runtape_sdk.cli import build_app
+from runtape_sdk.cli.mcp_serving import all_commands
+from runtape_sdk.mcp_server.calls import Calls
+from runtape_sdk.mcp_server.permissions import Permissions
+from runtape_sdk.mcp_server.workspace import Workspace
+
+HOW_TO_UPDATE = """\
+# What a release promises. A line may be added, or gain an optional argument or a word. Nothing may go or change.
+# After adding to it on purpose, describe the addition in docs/api.md or docs/cli.md, and run:
+#     python -m tests.support.surface > tests/data/public_surface.txt"""
+
+# Members that the SDK's own modules share. docs/api.md lists them as not promised.
+NOT_PROMISED = {
+    "Audit": ["cases"],
+    "Budget": ["after"],
+    "Case": [
+        *("actions", "acts", "builder", "chooser", "closes", "end", "flows", "reads_matter", "related", "seen"),
+        *("start", "suspicions", "writes"),
+    ],
+    "Check": ["recipe"],
+    "Edit": ["clashes", "key"],
+    "Seam": ["apply", "exists", "library", "missing", "undo"],
+    "Step": ["given"],
+}
+# Classes that a user is handed, and never makes.
+HANDED_OVER = {"Case", "Edit", "LiveRun", "Page"}
+
+
+def public_modules():
+    """The package, and each module directly in it that has an `__all__`."""
+    names = [found.name for found in pkgutil.iter_modules(runtape_sdk.__path__) if not found.ispkg]
+    modules = [importlib.import_module(f"runtape_sdk.{name}") for name in sorted(names) if not name.startswith("_")]
+    return [runtape_sdk, *(module for module in modules if hasattr(module, "__all__"))]
+
+
+def exported(module):
+    return {name: getattr(module, name) for name in sorted(module.__all__)}
+
+
+def signature(function):
+    """Names, kinds and defaults."""
+    given = inspect.signature(function).parameters.values()
+    bare = [p.replace(annotation=p.empty, default=_default(p.default)) for p in given if p.name not in ("self", "cls")]
+    return str(inspect.Signature(bare))
+
+
+def constructor(cls):
+    """The signature of a class that users make, if it has one of its own."""
+    kinds = (Result, AtPoint, BaseModel, BaseException, enum.Enum)
+    if issubclass(cls, kinds) or cls.__name__ in HANDED_OVER or getattr(cls, "_is_protocol", False):
+        return ""
+    return signature(cls)
+
+
+def members(cls):
+    """By name, each public method, and None for each attribute. A model's fields are apart."""
+    found = {}
+    for base in reversed(cls.__mro__):
+        if not base.__module__.startswith("runtape_sdk"):
+            continue
+        found |= dict.fromkeys(_set_by_constructor(base))
+        found |= dict.fromkeys(getattr(base, "__dataclass_fields__", ()))
+        for name, member in vars(base).items():
+            function = member.__func__ if isinstance(member, classmethod | staticmethod) else member
+            found[name] = function if inspect.isfunction(function) else None
+    protocols = ("__aenter__", "__call__", "__enter__", "__getitem__", "__iter__", "__len__")
+    return {
+        name: found[name]
+        for name in sorted(found)
+        if (name in protocols or not name.startswith(("_", "model_config", "model_post_init")))
+        and name not in NOT_PROMISED.get(cls.__name__, ())
+    }
+
+
+def commands():
+    return dict(sorted(typer.main.get_command(build_app()).commands.items()))
+
+
+def describe():
+    return "\n".join([HOW_TO_UPDATE, *_Python().lines(), *_command_line(), *_pytest_options(), *_mcp_tools(), ""])
+
+
+class _Python:
+    def __init__(self):
+        self._names = {}
+        for module in public_modules():
+            for name, value in exported(module).items():
+                if inspect.isclass(value):
+                    self._names.setdefault(value, name)
+        self._nameless = []
+
+    def lines(self):
+        described = set()
+        for module in public_modules():
+            yield f"\nmodule {module.__name__}"
+            for name, value in exported(module).items():
+                if not inspect.isclass(value):
+                    yield f"  {_function(name, value) if callable(value) else name}"
+                elif value in described:
+                    yield f"  class {name}, as above"
+                else:
+                    described.add(value)
+                    yield f"  class {name}{constructor(value)}{self._bases(value)}"
+                    yield from self._body(value)
+        yield "\ndata that results hold, whose classes have no public name"
+        for model in self._nameless:
+            yield f"  {self._names[model]}"
+            yield from self._body(model)
+
+    def _bases(self, cls):
+        bases = [b for b in cls.__mro__[1:] if b.__module__ == "builtins" or b in self._names]
+        names = [base.__name__ for base in bases if base not in (object, BaseException, Exception)]
+        return f": {', '.join(names)}" if names else ""
+
+    def _body(self, cls):
+        owner = self._names[cls]
+        if issubclass(cls, enum.Enum):
+            yield from (f"    {each.name} = {each.value!r}" for each in cls)
+            return
+        inherited = {name for base in cls.__mro__[1:] if base in self._names for name in _all_names(base)}
+        fields = _fields(cls)
+        for name, field in fields.items():
+            if name not in inherited and name not in NOT_PROMISED.get(cls.__name__, ()):
+                default = (
+                    "" if field.is_required() else f" = {_default(field.get_default(call_default_factory=True))!r}"
+                )
+                yield f"    {name}{default}{self._holds(field.annotation, f'{owner}.{name}')}"
+        for name, function in members(cls).items():
+            if name == "data" and issubclass(cls, Result):
+                yield f"    data{self._holds(_data_of(cls), f'{owner}.data')}"
+            elif name not in inherited and name not in fields:
+                yield f"    {_function(name, function) if function else name}"
+
+    def _holds(self, annotation, place):
+        """The words that a field may hold, and the data in it."""
+        found = list(dict.fromkeys(self._parts(annotation, place)))
+        return f" -> {' | '.join(found)}" if found else ""
+
+    def _parts(self, annotation, place):
+        if get_origin(annotation) is Literal:
+            yield from sorted(map(repr, get_args(annotation)))
+        elif get_origin(annotation):
+            for inner in get_args(annotation):
+                yield from self._parts(inner, place)
+        elif inspect.isclass(annotation) and issubclass(annotation, BaseModel | enum.Enum):
+            if annotation not in self._names:
+                self._names[annotation] = place
+                self._nameless.append(annotation)
+            yield self._names[annotation]
+
+
+def _data_of(handle):
+    return next(base for cls in handle.__mro__ for base in vars(cls).get("__orig_bases__", ()) if get_args(base))
+
+
+def _fields(cls):
+    if not issubclass(cls, BaseModel):
+        return {}
+    cls.model_rebuild()
+    return dict(sorted(cls.model_fields.items()))
+
+
+def _all_names(cls):
+    return {*_fields(cls), *members(cls)}
+
+
+def _function(name, function):
+    return f"{'async ' if inspect.iscoroutinefunction(function) else ''}{name}{signature(function)}"
+
+
+class _Shown(str):
+    __repr__ = str.__str__
+
+
+def _default(value):
+    if value is inspect.Parameter.empty:
+        return value
+    if inspect.isclass(value):
+        return _Shown(value.__name__)
+    if isinstance(value, BaseModel):
+        return _Shown(f"{type(value).__name__}()")
+    return _Shown("...") if callable(value) or repr(value).startswith("<") else value
+
+
+@functools.cache
+def _set_by_constructor(cls):
+    """Those that dataclasses and named tuples generate have no source."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(vars(cls)["__init__"])))
+    except (KeyError, OSError, TypeError):
+        return []
+    stored = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    return [node.attr for node in stored if getattr(node.value, "id", None) == "self"]
+
+
+def _command_line():
+    for name, command in commands().items():
+        yield f"\ncommand {name}"
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        for each in [*arguments, *sorted(set(command.params) - set(arguments), key=lambda flag: flag.opts)]:
+            words = ["/".join([*each.opts, *each.secondary_opts])]
+            words += ["VALUE"] if each not in arguments and not each.is_flag else []
+            words += ["..."] if each.multiple or each.nargs < 0 else []
+            words += ["required"] if each.required else []
+            words += [] if each.default is None or each.default is False else [f"= {each.default}"]
+            yield f"  {' '.join(words)}"
+
+
+def _pytest_options():
+    found = []
+    group = SimpleNamespace(addoption=lambda flag, **options: found.append(flag + " VALUE" * ("metavar" in options)))
+    pytest_plugin.pytest_addoption(SimpleNamespace(getgroup=lambda *_: group))
+    yield "\npytest plugin"
+    yield from (f"  {flag}" for flag in sorted(found))
+
+
+def _mcp_tools():
+    calls = Calls(all_commands(), Permissions(Workspace()), Budget(samples=1))
+    for name, tool in sorted(calls.tools.items()):
+        yield f"\nMCP tool {name}"
+        schema = calls.schema(tool)
+        for argument, form in sorted(schema["properties"].items()):
+            required = " required" if argument in schema["required"] else ""
+            default = f" = {form['default']}" if "default" in form else ""
+            yield f"  {argument} {form['type']}{required}{default}"
+
+
+if __name__ == "__main__":
+    print(describe(), end="")
