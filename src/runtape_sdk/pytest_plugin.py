@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from runtape_sdk.fixes.suite import Suite
+    from runtape_sdk.fixes.session import Session
 
 _OPTIONS = ("budget", "max_money", "offline", "reuse", "base_url")
 
@@ -40,39 +40,39 @@ class _Spending:
     def __init__(self, options: dict[str, Any], workers: int) -> None:
         self._options, self._workers = options, workers
         self._asked_for = any(value is not None for value in options.values())
-        self._suite: Suite | None = None
+        self._session: Session | None = None
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         if not self._asked_for and item.get_closest_marker("runtape") is None:
             yield
             return
-        from runtape_sdk.fixes.suite import activated
+        from runtape_sdk.fixes.session import activated
 
-        self._suite = self._suite or self._new_suite()
-        with activated(self._suite):
+        self._session = self._session or self._new_session()
+        with activated(self._session):
             yield
 
-    def _new_suite(self) -> Suite:
+    def _new_session(self) -> Session:
         from runtape_sdk.core.budget import Budget
-        from runtape_sdk.fixes.suite import Suite
+        from runtape_sdk.fixes.session import Session
 
         # The workers of pytest-xdist share no memory, so each gets an equal part of the budget.
         samples, money, offline, reuse, base_url = (self._options[name] for name in _OPTIONS)
         budget = Budget(samples=samples and samples // self._workers, money=money and money / self._workers)
-        return Suite(budget, bool(offline), bool(reuse), base_url)
+        return Session(budget, bool(offline), bool(reuse), base_url)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         outcome = yield
-        if self._suite is None or outcome.excinfo:
+        if self._session is None or outcome.excinfo:
             return
         from runtape_sdk.regression import CouldNotTell
 
         # On the report, these reach the summary from another process too.
         report = outcome.get_result()
-        report.runtape_bills = [bill.model_dump() for bill in self._suite.bills]
-        self._suite.bills.clear()
+        report.runtape_bills = [bill.model_dump() for bill in self._session.bills]
+        self._session.bills.clear()
         if call.excinfo and call.excinfo.errisinstance(CouldNotTell):
             report.runtape_untold = True
             if report.failed and call.excinfo.value.__cause__ is None:  # the traceback of the user's own code stays

@@ -11,7 +11,7 @@ from runtape_sdk.core.importing import import_object
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY
 from runtape_sdk.fixes.case import read_case
 from runtape_sdk.fixes.retest import CouldNotTell, Offline, Reruns, Retest, request_point
-from runtape_sdk.fixes.suite import current_suite
+from runtape_sdk.fixes.session import current_session
 from runtape_sdk.report.terminal import visible
 
 __all__ = ["CouldNotTell", "Reruns", "rerun"]
@@ -39,17 +39,17 @@ def rerun(
     """
     __tracebackhide__ = True
     require_count("count", count)
-    suite, case = current_suite(), read_case(Path(data))
+    session, case = current_session(), read_case(Path(data))
     for folder in (str((Path(data).parent / path).resolve()) for path in paths):
         if folder not in sys.path:
             sys.path.insert(0, folder)
     try:
-        if suite.offline and not suite.reuse:
+        if session.offline and not session.reuse:
             raise Offline
         named = (agent, check, done, model_function)
         run, is_bad, is_done, model = (None if name is None else import_object(name) for name in named)
-        retest = Retest(case, suite, is_bad, is_done, model, suite.base_url or base_url, allow_hosted_tools)
-        point = request_point(case, run, offline=suite.offline)
+        retest = Retest(case, session, is_bad, is_done, model, session.base_url or base_url, allow_hosted_tools)
+        point = request_point(case, run, offline=session.offline)
         found = retest.sample(point, count, stop_above, concurrency, from_agent=agent is not None)
     except Offline:
         import pytest  # only its plugin can have asked for this

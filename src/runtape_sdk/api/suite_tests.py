@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from runtape_sdk.api.testing_suites import run_suite
-from runtape_sdk.fixes.suite import current_suite
+from runtape_sdk.fixes.session import current_session
 from runtape_sdk.harness.loading import SuiteSource, load_suite
 from runtape_sdk.harness.stored import read_baseline
 from runtape_sdk.harness.tasks import live_of
@@ -28,7 +28,7 @@ def as_tests(
 
     def test_task(task: str) -> None:
         __tracebackhide__ = True
-        session = current_suite()
+        session = current_session()
         report = run_suite(
             suite,
             baseline=path,

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
-from urllib.parse import quote
 
 from runtape_sdk.capture.integrations import Reader
 from runtape_sdk.core.data import Json, compact
@@ -14,11 +13,9 @@ from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store import blobs
 from runtape_sdk.store.folder import run_files, run_id_in, store_root
 from runtape_sdk.store.importers import read_file
-from runtape_sdk.wire.base import Rebuilt, WireFormat, objects
+from runtape_sdk.wire.base import Rebuilt, WireFormat
 from runtape_sdk.wire.history import added_before, turns
-from runtape_sdk.wire.openai_responses_history import items_before
-
-_PAGE, _MOST_PAGES = 100, 100
+from runtape_sdk.wire.openai_responses_history import items_before, listed_items
 
 
 def rebuild(wire: WireFormat, request: Json, run: Run, step: Step) -> Rebuilt:
@@ -69,16 +66,5 @@ def read_start(connection: object, conversation: str, request: Json, step: Step)
     """What a conversation held before recording began, or None if the provider does not say."""
     if isinstance(connection, Reader):
         with suppress(ProviderError):
-            return items_before(_listing(connection, conversation), request, step.result or {})
+            return items_before(listed_items(connection.read, conversation), request, step.result or {})
     return None
-
-
-def _listing(reader: Reader, conversation: str) -> Iterator[Json]:
-    query: Json = {"order": "asc", "limit": _PAGE}
-    for _ in range(_MOST_PAGES):
-        page = reader.read(f"/conversations/{quote(conversation, safe='')}/items", query)
-        items = [item for _, item in objects(page.get("data"))]
-        yield from items
-        if not (items and page.get("has_more")):
-            return
-        query["after"] = items[-1].get("id")

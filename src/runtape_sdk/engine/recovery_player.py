@@ -22,7 +22,7 @@ from runtape_sdk.engine.player import Player, raise_or_return, tools_above
 from runtape_sdk.engine.script import Script
 from runtape_sdk.engine.tape import as_stored, is_real_tool
 from runtape_sdk.store import names
-from runtape_sdk.wire.anthropic_threads import previous_message
+from runtape_sdk.wire.anthropic_threads import in_new_thread, previous_message
 
 
 class RecoveryPlayer(Player):
@@ -149,4 +149,4 @@ class RecoveryPlayer(Player):
         def keep_as_asked(_response: Json) -> None:
             span.request = request  # which is what the agent will ask again, in a replay or another recovery
 
-        return None if whole.missing else Live(whole.request | {"thread": {"type": "create"}}, keep_as_asked)
+        return None if whole.missing else Live(in_new_thread(whole.request), keep_as_asked)

@@ -19,7 +19,7 @@ from runtape_sdk.fixes.changes import as_edits, without
 from runtape_sdk.fixes.job import Job
 from runtape_sdk.fixes.manner import is_garbled
 from runtape_sdk.fixes.rebuild import todays_call
-from runtape_sdk.fixes.suite import Suite
+from runtape_sdk.fixes.session import Session
 
 _ROUND = 16
 
@@ -55,7 +55,7 @@ def request_point(case: Case, agent: Callable[..., Any] | None, *, offline: bool
 @dataclass(frozen=True)
 class Retest:
     case: Case
-    suite: Suite
+    session: Session
     check: Any
     done: Any
     model: Any
@@ -63,16 +63,16 @@ class Retest:
     allow_hosted_tools: bool
 
     def sample(self, point: Point, count: int, stop_above: int | None, concurrency: int, *, from_agent: bool) -> Reruns:
-        case, suite = self.case, self.suite
-        if not suite.reuse and suite.left.samples is not None and suite.left.samples < count:
-            raise CouldNotTell(f"It needs {count} samples, and --runtape-budget has {suite.left.samples} left.")
+        case, session = self.case, self.session
+        if not session.reuse and session.left.samples is not None and session.left.samples < count:
+            raise CouldNotTell(f"It needs {count} samples, and --runtape-budget has {session.left.samples} left.")
         base_url = self.base_url if self.model is None else None
         with (
             Resender(
                 point, model=self.model, base_url=base_url, allow_hosted_tools=self.allow_hosted_tools
             ) as resender,
             Engine(
-                Budget(samples=0) if suite.offline else suite.left, concurrency=concurrency, cache=suite.reuse
+                Budget(samples=0) if session.offline else session.left, concurrency=concurrency, cache=session.reuse
             ) as engine,
         ):
             context = resender.context
@@ -87,7 +87,7 @@ class Retest:
             try:
                 replies = self._draw(engine, resender, trial, check, count, stop_above)
             finally:
-                suite.pay(engine.bill)
+                session.pay(engine.bill)
         job = Job(case.examples, context) if self.done is None else as_check(self.done)
         bad = list(filter(check, replies))
         undone = [reply for reply in replies if not check(reply) and not job(reply)]
@@ -128,6 +128,8 @@ class Retest:
 
     def _unfinished(self, engine: Engine, resender: Resender, got: int, count: int) -> Exception:
         if engine.stopped is StopReason.BUDGET:
-            return Offline() if self.suite.offline else CouldNotTell(f"The budget ran out at {got} of {count} samples.")
+            return (
+                Offline() if self.session.offline else CouldNotTell(f"The budget ran out at {got} of {count} samples.")
+            )
         raise_if_refused(engine, resender)
         return CouldNotTell(f"The provider stopped answering at {got} of {count} samples. {engine.last_error}")

@@ -16,6 +16,10 @@ def previous_message(request: Json) -> str | None:
     return str(thread["previous_message_id"]) if isinstance(thread, dict) and "previous_message_id" in thread else None
 
 
+def in_new_thread(request: Json) -> Json:
+    return request | {"thread": {"type": "create"}}
+
+
 def rebuild(request: Json, earlier: Sequence[Turn]) -> Rebuilt:
     links, lost = follow(request, earlier, previous_message)
     if lost is not None:

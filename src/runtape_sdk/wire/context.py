@@ -11,12 +11,10 @@ from typing import Any
 from runtape_sdk.core.data import Json, JsonPath, get_at, path_text, with_changes
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.interventions import AddRule, Piece, Remove, Replace, RequestEdit, SetOption
-from runtape_sdk.wire.base import Exchange, Slot, WireFormat
+from runtape_sdk.wire.base import EMPTY, Exchange, Slot, WireFormat
 from runtape_sdk.wire.content import escape, split_content
 from runtape_sdk.wire.node import MARKUP, Node, rewrite
 
-EMPTY = "(empty)"
-"""Stands in for a whole message: providers refuse blank ones, and dropping one can break the order of turns."""
 _SURROUNDINGS = 160
 
 

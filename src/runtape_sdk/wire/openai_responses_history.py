@@ -1,13 +1,15 @@
 """History that the Responses API holds: behind `previous_response_id`, in a conversation, or as a referenced item."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from urllib.parse import quote
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.wire.base import Rebuilt, Turn, objects, without, without_nulls
 from runtape_sdk.wire.chains import follow
 from runtape_sdk.wire.openai_responses_stream import UNFINISHED
 
+_PAGE, _MOST_PAGES = 100, 100
 _UNSEEN = "which the provider holds and no recorded call shows"
 
 
@@ -53,6 +55,18 @@ def rebuild(request: Json, earlier: Sequence[Turn], added: Json | None) -> Rebui
         missing.append(f"the start of conversation {name}, {_UNSEEN}")
     whole = without(request, "previous_response_id", "conversation") | {"input": _once_each(items)}
     return Rebuilt(whole, tuple(missing), None if created else name)
+
+
+def listed_items(read: Callable[[str, Json], Json], conversation: str) -> Iterator[Json]:
+    """Oldest first. `read` gets a route and a query."""
+    query: Json = {"order": "asc", "limit": _PAGE}
+    for _ in range(_MOST_PAGES):
+        page = read(f"/conversations/{quote(conversation, safe='')}/items", query)
+        items = [item for _, item in objects(page.get("data"))]
+        yield from items
+        if not (items and page.get("has_more")):
+            return
+        query["after"] = items[-1].get("id")
 
 
 def items_before(listed: Iterable[Json], request: Json, response: Json) -> list[Json] | None:

@@ -8,7 +8,7 @@ from runtape_sdk.core.budget import Bill, Budget
 
 
 @dataclass
-class Suite:
+class Session:
     left: Budget = field(default_factory=Budget)
     offline: bool = False
     reuse: bool = False
@@ -20,16 +20,16 @@ class Suite:
         self.bills.append(bill)
 
 
-_active: list[Suite] = []
+_active: list[Session] = []
 
 
-def current_suite() -> Suite:
-    return _active[-1] if _active else Suite()
+def current_session() -> Session:
+    return _active[-1] if _active else Session()
 
 
 @contextmanager
-def activated(suite: Suite) -> Iterator[None]:
-    _active.append(suite)
+def activated(session: Session) -> Iterator[None]:
+    _active.append(session)
     try:
         yield
     finally:
