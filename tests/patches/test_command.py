@@ -36,6 +36,10 @@ def test_the_oracle_and_a_passing_run_come_from_files(cli, log, tmp_path):
     bad = log(call("fine", member_id="M-202", euros=77)).path
     (tmp_path / "truth.json").write_text(json.dumps([{"name": FINE[0], "arguments": FINE[1]}]))
     assert "[truth]" in cli("patch", bad, *WORLD, "--continuation", "oracle", "--truth", "truth.json")[1]
+    for text, said in (('[{"name": "fin", "arguments": {}}]', "A call in truth fails"), ("", "is empty")):
+        (tmp_path / "truth.json").write_text(text)
+        printed = cli("patch", bad, *WORLD, "--continuation", "oracle", "--truth", "truth.json", "--budget", 5)
+        assert said in printed[1] + printed[2]
     assert "[good_run]" in cli("patch", bad, *WORLD, "--good", log(FINE).path)[1]
     assert cli("patch", bad, *WORLD, "--budget", 5)[0] == 3
 

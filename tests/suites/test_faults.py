@@ -50,6 +50,15 @@ def test_a_fault_strikes_inside_the_tools_timeout_and_retries(store):
     assert outcome(Shop(timeout=0.01).result(faults=[Fault("slow", tool="total", seconds=60)])) == "timeout"
 
 
+def test_a_tasks_run_shows_its_faults_its_retries_and_that_a_script_answered(cli, store):
+    result = Shop(retries=1, backoff=0).result(faults=[Fault("error", tool="total", error=KeyError("A1"))])
+    tape = store / result.executions[0].tape
+
+    shown, page = cli("show", tape)[1], runtape.view(runtape.load(tape)).html
+    assert 'total(order="A1") -> 40  [fault: error, retried]' in shown and shown.count("[script]") == 3
+    assert "A fault was injected: error." in page and "It was tried again, after: KeyError" in page
+
+
 def test_a_hang_lasts_only_until_the_task_has_failed():
     assert outcome(Shop().result(faults=[Fault("slow", seconds=3600)], max_seconds=0.01)) == "too_slow"
 

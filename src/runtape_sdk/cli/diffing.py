@@ -53,7 +53,7 @@ def diff_command(
     else:
         outside = source is not None or any(map(is_path, bad.split(",")))
         commands = _next_commands(result.data.named_pair, bads, outside, tools, environment)
-        show(render_diff(result.data, commands, everything))
+        show(render_diff(result.data, commands, everything), result.result_id)
     if result.data.verdict == "unaligned":
         raise typer.Exit(Exit.COULD_NOT_TELL)
 

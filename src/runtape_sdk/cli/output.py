@@ -23,11 +23,11 @@ class Exit(IntEnum):
     COULD_NOT_TELL = 3
 
 
-def show(renderable: RenderableType) -> None:
+def show(renderable: RenderableType, result_id: str | None = None) -> None:
     if sys.stdout.isatty():
         console = Console(markup=False, highlight=False)
-        console.print(renderable)
-        if result_id := getattr(renderable, "result_id", None):
+        console.print(renderable, crop=False)
+        if result_id := result_id or getattr(renderable, "result_id", None):
             console.print(f"\nTo see it in a browser: runtape-sdk view {result_id[:12]}", style="dim")
     else:
         encoding = sys.stdout.encoding or "utf-8"

@@ -139,7 +139,8 @@ def _truth(path: Path) -> Any:
     documents, problems = read_documents(path)
     if problems:
         raise BadOption(f"Cannot read the right calls in {path}: {problems[0]}.")
-    values = [document.value for document in documents]
+    if not (values := [document.value for document in documents]):
+        raise BadOption(f"{path} is empty. If the right thing is to make no call, write [] in it.")
     return values[0] if len(values) == 1 and isinstance(values[0], list) else values
 
 

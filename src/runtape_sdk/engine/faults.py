@@ -25,9 +25,6 @@ from runtape_sdk.engine.garbling import cut_short, emptied, once_awaited
 from runtape_sdk.store import names
 from runtape_sdk.wire.formats import wire_format
 
-FAULTS = "runtape.faults"
-"""The attribute of a step that lists the kinds of fault that struck it."""
-
 _SLOW_SECONDS = 0.1
 _CUT_OFF = '{"'
 
@@ -171,7 +168,7 @@ class Injector:
                 draw = (fault.seed, self._repeat, position, call, self._draws[position, call])
                 if random.Random(str(draw)).random() < fault.chance:
                     self.tally.struck[position] += 1
-                    span.attributes[FAULTS] = [*span.attributes.get(FAULTS, ()), fault.kind]
+                    span.attributes[names.FAULTS] = [*span.attributes.get(names.FAULTS, ()), fault.kind]
                     return fault
         return None
 

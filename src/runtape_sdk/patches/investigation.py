@@ -88,6 +88,7 @@ class Investigation:
     def _open_case(self, played: list[Played], play: Callable[[list[Call]], list[Played]]) -> None:
         references = [[call_of(step) for step in tool_steps(good)] for good in self.options.good]
         references += [] if self.options.truth is None else [list(self.options.truth)]
+        tried = [play(calls) for calls in references]
         self.case = Case(
             played,
             self._said,
@@ -95,9 +96,13 @@ class Investigation:
             self.replayer.flows,
             declared={step.name: step.mutates for step in self.steps if step.mutates is not None},
             reads_matter=self.replayer.judge.reads_run or self.continuation == "agent",
-            references=[play(calls) for calls in references],
+            references=tried,
             start=self.options.start,
         )
+        if self.options.truth and (failed := next((each for each in tried[-1] if each.complaint), None)):
+            self.notes.append(
+                f"A call in truth fails, so this may be no upper bound: {failed.call.public()} gave {failed.complaint}"
+            )
 
     def _played(self, calls: list[Call]) -> list[Played]:
         """Another run's calls are replayed here, to learn which of them change the state."""

@@ -9,7 +9,7 @@ from rich.padding import Padding
 
 from runtape_sdk.alignment.result import Call, Comparison, DiffData, Difference, Divergence, Healed
 from runtape_sdk.alignment.verdicts import FEWEST_PAIRS
-from runtape_sdk.report.terminal import counted, facts, safe
+from runtape_sdk.report.terminal import counted, facts, safe, unbroken
 
 _MOST_LINES = 6
 _STATE_FROM = {"environment": "state from the environment", "hook": "state from the state= hook", None: "no state"}
@@ -54,7 +54,7 @@ def render_diff(data: DiffData, next_steps: tuple[str, ...] = (), everything: bo
         parts += ["", facts(*(("warning", warning) for warning in data.warnings))]
     parts += ["", safe(advice(data))]
     if data.divergence:
-        parts += [safe(f"  {line}") for line in next_steps]
+        parts += [unbroken(f"  {line}") for line in next_steps]
     return Group(*parts)
 
 

@@ -11,6 +11,7 @@ from rich.table import Table
 from runtape_sdk.core.data import compact, get_at, shorten
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, RunSummary, Step
+from runtape_sdk.report.events import events_of
 from runtape_sdk.report.terminal import facts, safe
 from runtape_sdk.store.results import ResultSummary
 from runtape_sdk.wire.formats import FORMATS
@@ -40,7 +41,10 @@ def render_run(run: Run) -> RenderableType:
     depths: dict[str | None, int] = {}
     for step in run.steps:
         depth = depths[step.span_id] = depths.get(step.parent_id, -1) + 1
-        table.add_row(safe(step.span_id), safe("  " * depth + step.kind, _KIND_STYLES[step.kind]), safe(_line(step)))
+        line = safe(_line(step))
+        if events := events_of(step):
+            line.append(safe(f"  [{', '.join(event.mark for event in events)}]", "yellow"))
+        table.add_row(safe(step.span_id), safe("  " * depth + step.kind, _KIND_STYLES[step.kind]), line)
     heading = facts(
         ("Run", f"{run.id}  {run.name}"),
         ("Started", _when(run.steps[0].started_ns)),
@@ -72,6 +76,7 @@ def render_step(step: Step) -> RenderableType:
         ("Error", step.error),
         ("Note", None if step.finished else "This step started, and its end is not on record."),
         ("Note", "Secrets in this step were replaced by placeholders." if step.redacted else None),
+        *(("Note", event.sentence) for event in events_of(step)),
         *(("Note", note) for note in step.notes),
         *(("Lacks", lack) for lack in step.missing),
     )
@@ -101,7 +106,7 @@ def _line(step: Step) -> str:
         called, outcome = step.name, str(step.reply or "no reply")
     else:
         called = str(ToolCall.parse(step.name, step.arguments))
-        outcome = shorten(" ".join(_in_full(step.result).split()), 60)
+        outcome = shorten(" ".join((step.result if isinstance(step.result, str) else compact(step.result)).split()), 60)
     return f"{called} -> {shorten(step.error, 120) if step.error else outcome if step.finished else 'never ended'}"
 
 

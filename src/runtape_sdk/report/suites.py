@@ -5,7 +5,7 @@ from rich.table import Table
 
 from runtape_sdk.core.data import shorten
 from runtape_sdk.harness.results import Execution, SuiteResult, SweepTable, TaskResult
-from runtape_sdk.report.terminal import bill_text, counted, facts, safe
+from runtape_sdk.report.terminal import bill_text, counted, facts, safe, unbroken
 from runtape_sdk.store.folder import store_root
 
 COLUMNS = ("Task", "Model", "Result", "Tokens", "Cost", "Trips", "Time")
@@ -76,10 +76,11 @@ def render_suite(result: SuiteResult) -> RenderableType:
     )
     lines = [
         *remarks(result),
-        *(("Tape", store_root() / tape) for tape in tapes if tape),
         *([("Bill", bill_text(result.bill))] if result.bill.samples or result.bill.errors else []),
     ]
     parts += ["", facts(*lines)] if lines else []
+    if paths := [unbroken(f"  {store_root() / tape}") for tape in tapes if tape]:
+        parts += ["", safe("Tapes", "dim"), *paths]
     return Group(*parts, "", safe(headline(result), "bold"))
 
 

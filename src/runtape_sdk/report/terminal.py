@@ -29,6 +29,11 @@ def safe(text: object, style: str = "") -> Text:
     return Text(visible(text), style=style, overflow="fold")
 
 
+def unbroken(text: object) -> Text:
+    """A line to be copied, such as a command or a path. It must not stand in a table."""
+    return Text(visible(text), no_wrap=True, overflow="ignore")
+
+
 def facts(*rows: tuple[str, object]) -> Table:
     """Labelled lines. A row whose value is None is left out."""
     table = Table.grid(padding=(0, 2))
@@ -42,7 +47,7 @@ def facts(*rows: tuple[str, object]) -> Table:
 
 def plain_text(renderable: RenderableType) -> str:
     buffer = io.StringIO()
-    Console(file=buffer, width=_PLAIN_WIDTH, color_system=None, force_jupyter=False).print(renderable)
+    Console(file=buffer, width=_PLAIN_WIDTH, color_system=None, force_jupyter=False).print(renderable, crop=False)
     return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 
 

@@ -11,6 +11,7 @@ from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.point import Point
+from runtape_sdk.report.events import Event, events_of
 from runtape_sdk.report.pages.links import Links
 from runtape_sdk.report.pages.rendering import render
 from runtape_sdk.store.listing import summarise
@@ -41,6 +42,7 @@ class Row(NamedTuple):
     context: Context | None
     asked_by: Step | None
     results: list[ResultSummary]
+    events: list[Event]
 
 
 def run_view(run: Run, results: Sequence[ResultSummary], links: Links, chosen: Step | None = None) -> Markup:
@@ -51,7 +53,7 @@ def run_view(run: Run, results: Sequence[ResultSummary], links: Links, chosen: S
         context = _context(run, step, pool) if step.kind == "model" else None
         asker = asked[step.span_id].step if step.span_id in asked else None
         about = [result for result in results if result.span_id in (step.span_id, asker.span_id if asker else "")]
-        rows.append(Row(step, min(depth, _DEEPEST), _gist(step), context, asker, about))
+        rows.append(Row(step, min(depth, _DEEPEST), _gist(step), context, asker, about, events_of(step)))
     tokens = sum(step.usage.tokens for step in run.steps if step.usage)
     values = {"summary": summarise(run), "rows": rows, "messages": pool.messages, "tokens": tokens}
     return render("run", run=run, results=results, links=links, chosen=chosen or run.steps[0], **values)
