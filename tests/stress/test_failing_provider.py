@@ -60,7 +60,8 @@ def test_through_faults_of_every_kind_the_cause_is_found_and_the_bill_is_right()
     with FailingServer(stories.rule(), lambda _: next(plan)) as server:
         report = replay_on(server).ablate(budget=120)
     assert stories.named(report) == [stories.PLANTED]
-    assert report.bill.errors >= len(FAULTS) - 1 and report.bill.samples <= server.samples <= 120
+    assert report.bill.errors >= len(FAULTS) - 1
+    assert server.samples <= report.bill.samples <= 120  # an answer that was lost on the way is charged too
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -51,6 +51,7 @@ def _with_vertex_key(key: str | None, endpoint: Endpoint) -> Connection:
 
 def _connect(client: Any, key: str | None, endpoint: Endpoint) -> Connection:
     with client:
+        client._client.follow_redirects = False  # the engine has vouched for this address and no other
         if key is None:
             client._custom_headers = {}
         return ClientConnection(_sdk(), client, endpoint)

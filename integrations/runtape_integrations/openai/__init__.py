@@ -41,6 +41,7 @@ def _connect(client: Any, key: str | None, endpoint: Endpoint) -> Connection:
     import openai
 
     with client:
+        client._client.follow_redirects = False  # the engine has vouched for this address and no other
         if key is None:
             client.organization = client.project = None
             client._custom_headers = {}

@@ -5,10 +5,7 @@ import inspect
 import json
 import re
 import sys
-import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +15,10 @@ from runtape_sdk.core.data import Json, shorten
 from runtape_sdk.core.errors import BadOption, ProviderError
 from runtape_sdk.core.redaction import add_credential, redact_text
 from runtape_sdk.core.run import Endpoint
+from runtape_sdk.engine.trial import Lost
+from runtape_sdk.wire.base import field_of
 from runtape_sdk.wire.formats import wire_format
+from runtape_sdk.wire.refusals import provider_error
 
 # Headers that belong to one call. An idempotency key would make every rerun a copy of the first.
 _ONE_CALL = re.compile(
@@ -26,6 +26,7 @@ _ONE_CALL = re.compile(
 )
 # Anthropic may drop a connection that stays silent for as long as a larger answer can take.
 _LARGEST_UNSTREAMED = 21_000
+_CHARGED = "The provider may have billed it, so it counts against the budget."
 
 
 class Caller:
@@ -52,7 +53,9 @@ class ClientConnection:
         self._loop = BackgroundLoop() if inspect.iscoroutinefunction(type(client).post) else None
 
     def send(self, request: Json) -> Json:
-        is_long = self._wire.provider == "anthropic" and (request.get("max_tokens") or 0) > _LARGEST_UNSTREAMED
+        by_model = getattr(self._sdk._constants, "MODEL_NONSTREAMING_TOKENS", {})
+        largest = by_model.get(str(request.get("model")), _LARGEST_UNSTREAMED)
+        is_long = self._wire.provider == "anthropic" and field_of(request, "max_tokens", 0) > largest
         return self._checked(lambda: self._send_streamed(request) if is_long else self._post(request))
 
     def read(self, path: str, query: Json) -> Json:
@@ -65,9 +68,13 @@ class ClientConnection:
         except self._sdk.APIStatusError as error:
             message = f"HTTP {error.status_code}: {_message(error.body) or error.message}"
             status = error.status_code if error.status_code >= 300 else None  # else it came in mid-stream
-            raise ProviderError(_safe(message), status, _retry_after(error.response.headers)) from None
+            if place := error.response.is_redirect and error.response.headers.get("location"):
+                message = f"HTTP {status}: a redirect to {place} was not followed. If you trust it, pass its base_url."
+            raise provider_error(_safe(message), status, error.response.headers, error.body) from None
         except self._sdk.APIError as error:
-            raise ProviderError(_safe(f"{error.message} {error.__cause__ or ''}".strip())) from None
+            raise _unanswered(f"{error.message} {error.__cause__ or ''}".strip(), error.__cause__) from None
+        except _transport_errors() as error:  # while a stream is read, the client does not wrap these
+            raise _unanswered(f"{type(error).__name__}: {error}", error) from None
         except json.JSONDecodeError:
             response = None
         if not isinstance(response, dict):
@@ -79,7 +86,7 @@ class ClientConnection:
         stream = self._post(request | {"stream": True}, stream=True, stream_cls=kind[object])
         response, complete = self._wire.assemble(self._loop.wait(_all_of(stream)) if self._loop else stream)
         if not complete:
-            raise ProviderError("The response was cut short.")
+            raise Lost(f"The response was cut short. {_CHARGED}")
         return response
 
     def _post(self, request: Json, **streaming: Any) -> Any:
@@ -142,6 +149,16 @@ def _with_own_pools(http: Any) -> tuple[Any, list[Any]]:
     return twin, pools
 
 
+def _transport_errors() -> tuple[type[Exception], ...]:
+    return tuple(sys.modules[name].TransportError for name in ("httpx2", "httpx") if name in sys.modules)
+
+
+def _unanswered(message: str, cause: BaseException | None) -> ProviderError:
+    """A request that was being answered costs money though the answer never came. One that did not get in is free."""
+    was_under_way = type(cause).__name__ == "ReadTimeout" or "complete message body" in str(cause)
+    return Lost(f"{_safe(message)} {_CHARGED}") if was_under_way else ProviderError(_safe(message))
+
+
 def _message(body: Any) -> str:
     while isinstance(body, dict) and ("error" in body or "message" in body):
         body = body.get("error") or body.get("message")
@@ -150,13 +167,3 @@ def _message(body: Any) -> str:
 
 def _safe(message: str) -> str:
     return shorten(redact_text(message), 400)
-
-
-def _retry_after(headers: Any) -> float | None:
-    with suppress(TypeError, ValueError):
-        return float(headers.get("retry-after-ms")) / 1000
-    with suppress(TypeError, ValueError):
-        return float(headers.get("retry-after"))
-    with suppress(TypeError, ValueError):
-        return float(parsedate_to_datetime(headers.get("retry-after")).timestamp() - time.time())
-    return None

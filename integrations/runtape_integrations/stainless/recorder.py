@@ -18,13 +18,11 @@ from runtape_sdk.capture.shield import Shield
 from runtape_sdk.core.errors import ProviderError
 from runtape_sdk.core.redaction import add_credential, redact_text
 from runtape_sdk.core.run import Endpoint
+from runtape_sdk.wire.base import KEPT_HEADERS, KEPT_QUERY
 
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
-# Allow-lists: any other header or query parameter may be a credential.
-_KEPT_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
-_KEPT_QUERY = ("api-version",)
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 _KEY_ATTRIBUTES = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")
 
@@ -63,8 +61,8 @@ class _Exchange:
             add_credential(request.headers.get(name, "").removeprefix("Bearer "))
         self._caller.note_headers(options.headers)
         changes: dict[str, Any] = {
-            "headers": {name: request.headers[name] for name in _KEPT_HEADERS if name in request.headers},
-            "query": {name: request.url.params[name] for name in _KEPT_QUERY if name in request.url.params},
+            "headers": {name: request.headers[name] for name in KEPT_HEADERS if name in request.headers},
+            "query": {name: request.url.params[name] for name in KEPT_QUERY if name in request.url.params},
         }
         if self._platform == VERTEX:
             changes["base_url"] = f"{self._endpoint.base_url}{place_of(request)}"
