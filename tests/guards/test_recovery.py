@@ -204,12 +204,13 @@ def test_a_call_that_the_tape_missed_does_not_pass_for_a_new_one(shop, clerk):
     assert shop.done == ["pay"]
 
 
-def test_a_stored_sample_of_a_run_that_was_killed_twice_is_recovered(tmp_path):
+def test_a_stored_sample_of_a_run_that_was_killed_twice_is_recovered(store):
     @runtape.trace("billing")
     def agent():
         return [runtape.tool("pay", mutates=True)(lambda order: f"paid {order} today")(order) for order in (1, 2, 3)]
 
-    run = runtape.load(shutil.copy(PROJECT / "tests/data/killed-twice.jsonl", tmp_path))
+    (store / "runs").mkdir(parents=True)
+    run = runtape.load(shutil.copy(PROJECT / "tests/data/killed-twice.jsonl", store / "runs"))
     assert [(step.recovery, step.failure) for step in tools_of(run)] == [(0, None), (1, None), (1, "in_doubt")]
     assert recover(run, agent, rerun=[run.steps[-1].span_id]).value == ["paid 1", "paid 2", "paid 3 today"]
 

@@ -20,7 +20,7 @@ from runtape_sdk.engine.script import Script
 from runtape_sdk.report.recovered import render_recovered
 from runtape_sdk.report.terminal import plain_text
 from runtape_sdk.store.catalog import Source
-from runtape_sdk.store.folder import run_files, store_root
+from runtape_sdk.store.folder import run_files, runs_folder, store_root
 from runtape_sdk.store.listing import summarise_file
 from runtape_sdk.store.native import IMPORTED_FROM
 
@@ -73,6 +73,11 @@ def recover(
     run = run if isinstance(run, Run) else load(run)
     if is_replay(run):
         raise CannotReplay(f"Run {run.id} is a replay, and a recovery would give it real tools. Resume it instead.")
+    if run.path and run.path.parent.resolve() != runs_folder(store_root()).resolve():
+        raise CannotReplay(
+            f"{run.path} is not in your store, and a recovery really runs the tools that the file asks for. "
+            "If the run is your own, set RUNTAPE_DIR to the store that holds it."
+        )
     script = Script(strict=strict, args=args or {}, live_tools=checked_names("live_tools", live_tools))
     played = Recovery(run, agent, script, Ledger(Budget()), results, checked_names("rerun", rerun)).play()
     if isinstance(played.failure, ReplayMiss):

@@ -90,7 +90,8 @@ def read_summary(path: Path) -> ResultSummary:
                 f"{path} is in result format {version!r}, and this runtape-sdk reads format {VERSION}. "
                 "Upgrade runtape-sdk to open it."
             )
-        return ResultSummary(**head, path=path)
+        is_own = path.resolve().parent == results_folder().resolve()  # someone else's must not point at your files
+        return ResultSummary(**head | ({} if is_own else {"sources": {}}), path=path)
 
 
 def read_data(summary: ResultSummary) -> Any:
