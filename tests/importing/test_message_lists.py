@@ -83,3 +83,11 @@ def test_real_benchmark_runs_keep_their_other_keys():
         {key: value for key, value in record.items() if key != "traj"} for record in json.loads(path.read_text())
     ]
     assert sum(step.kind == "tool" for run in runs for step in run.steps) == 577
+
+
+def test_a_reply_under_an_unknown_role_is_not_lost_in_silence(tmp_path):
+    said = [("user", "Hello."), (" Assistant ", "Yes?"), ("user", "Well?"), ("asistant", "No.")]
+    run = runtape.load(save(tmp_path, [{"role": role, "content": text} for role, text in said]))
+
+    assert [step.reply.text for step in models(run)] == ["Yes?"]
+    assert "unknown role 'asistant'" in run.problems[0]

@@ -36,6 +36,7 @@ from runtape_sdk.wire.openai_chat import OPENAI_CHAT, text_of
 __all__ = ["NO_MODEL", "NO_TOOLS", "read_conversations"]
 
 _MESSAGE_LISTS = ("messages", "traj", "trajectory", "conversation", "history", "input")
+_KNOWN_ROLES = (None, "system", "developer", "user", "assistant", "tool", "function")
 _ITEM_FIELDS = ("role", "content", "type", "id", "status", "phase")
 
 
@@ -138,6 +139,9 @@ class _Log:
         for number, entry in enumerate(entries, 1):
             if message := as_message(entry):
                 count += 1
+                if message.get("role") not in _KNOWN_ROLES:
+                    role = f"{message['role']!r:.40}"
+                    self.problems.append(f"entry {number} of {self.name} has the unknown role {role}, and is no step")
                 yield message
                 continue
             if type(entry) is not Damaged:

@@ -26,7 +26,7 @@ def as_message(entry: Any) -> Json | None:
     if not isinstance(entry, dict):
         return None
     if isinstance(role := entry.get("role"), str):
-        role = _ROLES.get(role.lower(), role.lower())
+        role = _ROLES.get(role.strip().lower(), role.strip().lower())
         return entry if role == entry["role"] else entry | {"role": role}
     kind = str(entry.get("type"))
     if kind == "reasoning" or (kind.endswith(("_call", "_call_output")) and ("call_id" in entry or "status" in entry)):
