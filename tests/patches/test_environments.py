@@ -155,3 +155,17 @@ def test_a_folder_that_holds_the_users_home_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     with pytest.raises(runtape.RuntapeError, match="holds your home"):
         FolderEnvironment(tmp_path, [])
+
+
+def test_an_environment_that_the_run_has_already_changed_is_refused():
+    marks = []
+    mark = runtape.tool(lambda: marks.append("x"), name="mark")
+    with runtape.trace("marker", state=lambda: marks) as run:
+        mark()
+        mark()
+    point, environment = runtape.replay(run), PythonEnvironment(marks, [mark])
+
+    with pytest.raises(runtape.RuntapeError, match="the state that the run ended in"):
+        point.patch(environment, lambda state: state == ["x"])
+    marks.clear()
+    assert point.patch(environment, lambda state: state == ["x"]).verdict == "patched"

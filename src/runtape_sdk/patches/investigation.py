@@ -7,13 +7,14 @@ from typing import Any
 from runtape_sdk.core.budget import Bill
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.state_hash import STATE_AFTER, STATE_BEFORE, state_hash
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.patches.asking import Asking, ask
 from runtape_sdk.patches.calls import Answer, Call, call_of, tool_steps
 from runtape_sdk.patches.case import Case, sounds_active
 from runtape_sdk.patches.describing import suspects_of
 from runtape_sdk.patches.edits import Edit, Planned, Proposal, plan
-from runtape_sdk.patches.environment import Environment
+from runtape_sdk.patches.environment import Environment, state_of
 from runtape_sdk.patches.families import FAMILIES
 from runtape_sdk.patches.findings import Continuation, Findings, Mismatch, Patch, Verdict, Work
 from runtape_sdk.patches.following import Flows
@@ -54,6 +55,11 @@ class Investigation:
     def reproduce(self) -> Verdict | None:
         """A verdict, if there is nothing to search for."""
         self.engine.stage = "replaying the run as it was"
+        if self._was_handed_the_end():
+            raise BadOption(
+                "The environment is in the state that the run ended in. Hand it over in the state that the run "
+                "began in, or pass snapshot=."
+            )
         self.unpatched = self.replayer.unpatched()
         self._mismatches = [
             Mismatch(
@@ -80,6 +86,19 @@ class Investigation:
             ]
         self._open_case(played, self._played)
         return None
+
+    def _was_handed_the_end(self) -> bool:
+        """Tools whose results do not show the state would reproduce the run all the same, and no patch would pass."""
+        began = next(
+            (step.attributes[STATE_BEFORE] for step in self.run.steps if STATE_BEFORE in step.attributes), None
+        )
+        ended = self.steps[-1].attributes.get(STATE_AFTER) if self.steps else None
+        if began is None or ended in (None, began):
+            return False
+        try:
+            return bool(state_hash(state_of(self.replayer.environment)) == ended)
+        except BadOption:  # it is no plain data, so it is not what the run's hook saw
+            return False
 
     def preview(self) -> None:
         """For a dry run, in which no tool runs: the record stands in for a replay."""

@@ -110,5 +110,8 @@ def next_step(found: Findings, step: Step | None) -> str | None:
         )
     if found.verdict in ("no_patch", "inconclusive") and not found.dry_run:
         more = "raise the budget, or " if found.stopped is StopReason.BUDGET else ""
-        return f"{more}give a passing run (good=) or ask a model (ask_model=). The fault may also lie in what was said."
+        return (
+            f"{more}give a passing run (good=) or ask a model (ask_model=). The fault may also lie in what was said, "
+            "or the environment may not be in the state that the run began in."
+        )
     return None
