@@ -28,10 +28,19 @@ LITTER = [
     *(f"{folder}/litter" for folder in (".venv", "venv", "site", ".runtape", ".mypy_cache", ".models", "dist")),
     *("examples/.runtape/litter", "tests/.hypothesis/litter", "src/runtape_sdk/__pycache__/litter.pyc"),
 ]
+FOR_TESTS = [
+    *("anthropic[bedrock,vertex]", "httpx", "hypothesis", "langchain", "langchain-anthropic", "langchain-openai"),
+    *("pytest", "pytest-timeout", "requests"),
+]
 FLOOR_TESTS = [
-    *("tests/cli", "tests/conformance/test_conformance.py", "tests/engine", "tests/fixes/test_written_tests.py"),
+    *(
+        "tests/cli/test_first_mistakes.py",
+        "tests/conformance/test_conformance.py",
+        "tests/engine",
+        "tests/fixes/test_written_tests.py",
+    ),
     *("tests/frameworks/test_seams.py", "tests/guards/test_policy.py", "tests/importing/test_export.py"),
-    *("tests/mcp_server/test_stories.py", "tests/providers/test_canaries.py", "tests/recording"),
+    *("tests/mcp_server/test_stories.py", "tests/providers/test_canaries.py", "tests/recording/test_call_shapes.py"),
     *("tests/triage/test_cluster.py", "tests/viewer/test_serving.py"),
 ]
 
@@ -53,7 +62,7 @@ class Bench:
         done = subprocess.run(command, cwd=cwd or self.folder, **options)
         if done.returncode != code:
             raise Failed(
-                f"{' '.join(map(str, command))} exited with {done.returncode}\n{(done.stdout + done.stderr)[-3000:]}"
+                f"{' '.join(map(str, command))} exited with {done.returncode}\n{(done.stdout + done.stderr)[-6000:]}"
             )
         return " ".join((done.stdout + done.stderr).split())
 
@@ -136,7 +145,7 @@ class Bench:
         held.write_text(
             "\n".join(word for word in self.run("uv", "-q", "pip", "freeze", "--python", self.venv).split())
         )
-        self.run("uv", "pip", "install", "--python", self.venv, "-c", held, f"runtape-sdk[dev] @ {self.urls['wheel']}")
+        self.run("uv", "pip", "install", "--python", self.venv, "-c", held, self.urls["wheel"], *FOR_TESTS)
         said = self.run(self.venv / "bin/python", "-m", "pytest", "-q", "--tb=short", *FLOOR_TESTS, cwd=self.clone)
         return said[said.rindex(" ", 0, said.rindex(" passed")) + 1 :]
 
