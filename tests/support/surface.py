@@ -147,7 +147,8 @@ class _Python:
             if name == "data" and issubclass(cls, Result):
                 yield f"    data{self._holds(_data_of(cls), f'{owner}.data')}"
             elif name not in inherited and name not in fields:
-                yield f"    {_function(name, function) if function else name}"
+                holds = self._holds(_type_of_property(cls, name), f"{owner}.{name}")
+                yield f"    {_function(name, function) if function else name + holds}"
 
     def _holds(self, annotation, place):
         """The words that a field may hold, and the data in it."""
@@ -169,6 +170,11 @@ class _Python:
 
 def _data_of(handle):
     return next(base for cls in handle.__mro__ for base in vars(cls).get("__orig_bases__", ()) if get_args(base))
+
+
+def _type_of_property(cls, name):
+    found = inspect.getattr_static(cls, name, None)
+    return found.fget.__annotations__.get("return") if isinstance(found, property) else None
 
 
 def _fields(cls):
