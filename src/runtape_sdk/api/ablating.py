@@ -15,8 +15,8 @@ from runtape_sdk.core.checks import CheckLike
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Progress
+from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.point import Point
-from runtape_sdk.engine.resend import ModelLike
 from runtape_sdk.report.diagnosis import render_diagnosis
 
 if TYPE_CHECKING:

@@ -8,8 +8,9 @@ from runtape_sdk.api.handle import Result
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.checks import Check
 from runtape_sdk.engine.engine import Engine, Progress
+from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.point import Point
-from runtape_sdk.engine.resend import ModelLike, Resender
+from runtape_sdk.engine.resend import Resender
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import Progress
-from runtape_sdk.engine.resend import ModelLike
+from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.fixes.results import Candidate, Grades
 from runtape_sdk.report.fixes import render_fixes
 

@@ -11,7 +11,8 @@ from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Engine, Progress
-from runtape_sdk.engine.resend import ModelLike, Resender
+from runtape_sdk.engine.models import ModelLike
+from runtape_sdk.engine.resend import Resender
 from runtape_sdk.engine.sampling import SampleSet, draw_samples
 from runtape_sdk.report.samples import render_samples
 

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from runtape_sdk.api.arguments import limited
 from runtape_sdk.api.handle import Result, keep
-from runtape_sdk.core.budget import Bill, Budget, as_budget
+from runtape_sdk.core.budget import Bill, Budget
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.engine import Progress
@@ -66,9 +67,7 @@ def run_suite(
         raise BadOption("Name the baseline to write, with --baseline FILE.")
     if update_baseline and sweep:
         raise BadOption("A sweep belongs in a baseline only if it is run every time. Give those tasks sweep=True.")
-    limit = as_budget(Budget() if budget is None else budget, "samples")
-    if limit.samples is None and limit.tokens is None and limit.money is None:
-        limit = limit.model_copy(update={"samples": DEFAULT_SAMPLES})
+    limit = limited(budget, otherwise=DEFAULT_SAMPLES)
     path = None if baseline is None else Path(baseline)
     old = read_baseline(path) if path and (path.exists() or not update_baseline) else Baseline(tasks={})
     suite = source if isinstance(source, Suite) else load_suite(source)

@@ -19,9 +19,10 @@ from runtape_sdk.core.run import Run, Step, run_of
 from runtape_sdk.engine.awaiting import awaitable
 from runtape_sdk.engine.branches import Trunk
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Progress
+from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.relay import Relay
-from runtape_sdk.engine.resend import ModelLike, Resender
+from runtape_sdk.engine.resend import Resender
 from runtape_sdk.fleet.cluster import Cluster
 from runtape_sdk.fleet.results import Group, Triaged, TriagedRun
 from runtape_sdk.report.triaged import render_triage

@@ -3,12 +3,13 @@
 import contextlib
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from runtape_sdk.api.testing_suites import run_suite
 from runtape_sdk.cli import options
+from runtape_sdk.cli.options import flag
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.core.budget import Budget
 
@@ -16,34 +17,30 @@ _EXITS = {"passed": Exit.DONE, "failed": Exit.GATE_FAILED, "inconclusive": Exit.
 _GATE, _FILES = "The gate", "Files for CI"
 
 
-def _flag(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)
-
-
 def suite(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python file with a list named TASKS.")],
-    baseline: Annotated[Path | None, _flag("--baseline", "Compare with this file.", "FILE", _GATE)] = None,
+    baseline: Annotated[Path | None, flag("--baseline", "Compare with this file.", "FILE", _GATE)] = None,
     update_baseline: Annotated[
-        bool, _flag("--update-baseline", "Write the baseline: by default baseline.json, beside FILE.", None, _GATE)
+        bool, flag("--update-baseline", "Write the baseline: by default baseline.json, beside FILE.", None, _GATE)
     ] = False,
     cost_margin: Annotated[
-        float, _flag("--cost-margin", "How much tokens and money may grow: 0.1 is 10%.", "SHARE", _GATE)
+        float, flag("--cost-margin", "How much tokens and money may grow: 0.1 is 10%.", "SHARE", _GATE)
     ] = 0.1,
     latency_margin: Annotated[
-        float | None, _flag("--latency-margin", "Gate round trips too, with this margin.", "SHARE", _GATE)
+        float | None, flag("--latency-margin", "Gate round trips too, with this margin.", "SHARE", _GATE)
     ] = None,
-    alpha: Annotated[float, _flag("--alpha", "The accepted chance of a false alarm in live tasks.", "P", _GATE)] = 0.05,
-    only: Annotated[list[str] | None, _flag("--only", "Run only this task. It can be repeated.", "TASK")] = None,
-    sweep: Annotated[bool, _flag("--sweep", "Try every fault at every step of each task.")] = False,
-    offline: Annotated[bool, _flag("--offline", "Skip the tasks that need a live model.")] = False,
+    alpha: Annotated[float, flag("--alpha", "The accepted chance of a false alarm in live tasks.", "P", _GATE)] = 0.05,
+    only: Annotated[list[str] | None, flag("--only", "Run only this task. It can be repeated.", "TASK")] = None,
+    sweep: Annotated[bool, flag("--sweep", "Try every fault at every step of each task.")] = False,
+    offline: Annotated[bool, flag("--offline", "Skip the tasks that need a live model.")] = False,
     budget: Annotated[
-        int | None, _flag("--budget", "The most live replies to pay for. With no other limit, 500.", "N", "Spending")
+        int | None, flag("--budget", "The most live replies to pay for. With no other limit, 500.", "N", "Spending")
     ] = None,
     max_tokens: options.MaxTokens = None,
     max_money: options.MaxMoney = None,
     dry_run: options.DryRun = False,
-    junit: Annotated[Path | None, _flag("--junit", "Write JUnit XML here.", "FILE", _FILES)] = None,
-    markdown: Annotated[Path | None, _flag("--markdown", "Write a Markdown summary here.", "FILE", _FILES)] = None,
+    junit: Annotated[Path | None, flag("--junit", "Write JUnit XML here.", "FILE", _FILES)] = None,
+    markdown: Annotated[Path | None, flag("--markdown", "Write a Markdown summary here.", "FILE", _FILES)] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Test an agent under faults, and gate on the result.

@@ -13,8 +13,8 @@ from runtape_sdk.engine.held import rebuild
 from runtape_sdk.engine.ledger import Amounts, Ledger, amounts
 from runtape_sdk.engine.live_edits import LiveEdits
 from runtape_sdk.engine.models import drive
-from runtape_sdk.engine.resend import _CHARACTERS_PER_TOKEN, _USUAL_REPLY_TOKENS, _size
 from runtape_sdk.engine.script import Script
+from runtape_sdk.engine.sizes import CHARACTERS_PER_TOKEN, USUAL_REPLY_TOKENS, size_of
 from runtape_sdk.engine.trial import Cost
 from runtape_sdk.wire.base import Rebuilt, WireFormat, without
 from runtape_sdk.wire.formats import wire_format
@@ -40,8 +40,8 @@ def cost_of(endpoint: Endpoint, request: Json, usage: Usage | None) -> Cost:
     """An estimate, where the usage is not known."""
     estimated = not (usage and usage.tokens)
     if usage is None or estimated:
-        tokens = _size(request, json.dumps(request)) // _CHARACTERS_PER_TOKEN
-        usage = Usage(input_tokens=tokens, output_tokens=_USUAL_REPLY_TOKENS)
+        tokens = size_of(request, json.dumps(request)) // CHARACTERS_PER_TOKEN
+        usage = Usage(input_tokens=tokens, output_tokens=USUAL_REPLY_TOKENS)
     prices = Prices(str(request.get("model")), endpoint.base_url or "", wire_format(endpoint.format).provider)
     return Cost(usage, prices.of(usage), estimated)
 

@@ -5,18 +5,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from pydantic import BaseModel
-
 from runtape_sdk.capture.integrations import DrivenModel, integrations
 from runtape_sdk.capture.loop import BackgroundLoop
 from runtape_sdk.core.data import Json, shorten
 from runtape_sdk.core.errors import BadOption, RuntapeError
 from runtape_sdk.core.redaction import redact_text
-from runtape_sdk.core.reply import Reply, ToolCall, Usage
-from runtape_sdk.wire.anthropic_messages import ANTHROPIC_MESSAGES
-from runtape_sdk.wire.base import WireFormat, objects
-from runtape_sdk.wire.openai_chat import OPENAI_CHAT
-from runtape_sdk.wire.openai_responses import OPENAI_RESPONSES
+from runtape_sdk.core.reply import Reply, ToolCall
+from runtape_sdk.wire.answers import recognise, usage_fields
+from runtape_sdk.wire.base import WireFormat
 from runtape_sdk.wire.refusals import provider_error
 
 ModelLike: TypeAlias = str | Callable[[Json], Any] | object
@@ -61,7 +57,7 @@ class OwnModel:
             answer = Reply(text=answer) if isinstance(answer, str) else Reply(calls=(answer,))
         if isinstance(answer, Reply):
             return self._wire.response_for(answer, self.name)
-        source, response = _recognise(_plain(answer))
+        source, response = recognise(answer)
         if source is self._wire and ("id" in response or "usage" in response or "error" in response):
             return response
         replies = source.replies(response) if source else []
@@ -87,45 +83,3 @@ def drive(model: object, wire: WireFormat) -> OwnModel:
     key = getattr(model, "cache_key", None)
     name = str(getattr(model, "__name__", type(model).__name__))
     return OwnModel(DrivenModel(name, model, f"function {key}" if isinstance(key, str) else None), wire)
-
-
-def _plain(answer: Any) -> Any:
-    if isinstance(answer, BaseModel):
-        return answer.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
-    return [_plain(item) for item in answer] if isinstance(answer, list) else answer
-
-
-def _recognise(answer: Any) -> tuple[WireFormat | None, Json]:
-    """The format that an answer is in, and the answer as a response of that format."""
-    if not isinstance(answer, dict):
-        return None, {}
-    if "choices" in answer:
-        return OPENAI_CHAT, answer
-    if "output" in answer:
-        return OPENAI_RESPONSES, answer | {"output": _plain(answer["output"])}
-    if "stop_reason" in answer:
-        return ANTHROPIC_MESSAGES, answer
-    content = _plain(answer.get("content"))
-    if any(block.get("type") == "tool_use" for _, block in objects(content)):
-        return ANTHROPIC_MESSAGES, {"content": content}
-    if answer.get("type") in ("function_call", "custom_tool_call"):
-        return OPENAI_RESPONSES, {"output": [answer]}
-    calls = _plain(answer.get("tool_calls")) or []
-    # Calls in some other shape would be read as nameless, and silently never match.
-    readable = all("function" in call or "custom" in call for _, call in objects(calls))
-    if readable and answer.keys() & {"content", "tool_calls", "function_call"}:
-        return OPENAI_CHAT, {"choices": [{"message": answer | {"content": content, "tool_calls": calls}}]}
-    return None, {}
-
-
-def usage_fields(usage: Usage, wire: WireFormat) -> Json:
-    if wire is OPENAI_CHAT:
-        return {
-            "prompt_tokens": usage.input_tokens,
-            "completion_tokens": usage.output_tokens,
-            "total_tokens": usage.tokens,
-        }
-    counts: Json = {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens}
-    if wire is OPENAI_RESPONSES:
-        counts["total_tokens"] = usage.tokens
-    return counts

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, Self
 
-from runtape_sdk.core.data import Json, map_strings, shorten
+from runtape_sdk.core.data import Json, shorten
 from runtape_sdk.core.errors import BadOption, CannotReplay, ProviderError
 from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.redaction import redact_text, redact_value
@@ -15,18 +15,12 @@ from runtape_sdk.engine.delivery import Delivery
 from runtape_sdk.engine.models import ModelLike
 from runtape_sdk.engine.point import Point
 from runtape_sdk.engine.relay import Relay
+from runtape_sdk.engine.sizes import CHARACTERS_PER_TOKEN, USUAL_REPLY_TOKENS, size_of
 from runtape_sdk.engine.trial import Attempt, Cost
-from runtape_sdk.store.blobs import is_blob
 from runtape_sdk.store.importers.conversations import NO_MODEL
 from runtape_sdk.wire.context import Context
 from runtape_sdk.wire.endings import is_cut_short
 from runtape_sdk.wire.prices import Prices
-
-__all__ = ["ModelLike", "Resend", "Resender"]
-
-_CHARACTERS_PER_TOKEN = 4
-_ATTACHMENT_TOKENS = 1000
-_USUAL_REPLY_TOKENS = 200
 
 
 class Resender:
@@ -64,10 +58,10 @@ class Resender:
 
         self._writes_cache = '"cache_control":' in json.dumps(request)
         recorded = step.usage
-        self._tokens_per_character = 1 / _CHARACTERS_PER_TOKEN
-        self._reply_tokens = recorded.output_tokens if recorded and recorded.output_tokens else _USUAL_REPLY_TOKENS
+        self._tokens_per_character = 1 / CHARACTERS_PER_TOKEN
+        self._reply_tokens = recorded.output_tokens if recorded and recorded.output_tokens else USUAL_REPLY_TOKENS
         if recorded and recorded.input_tokens:
-            self._tokens_per_character = recorded.input_tokens / _size(point.request, json.dumps(point.request))
+            self._tokens_per_character = recorded.input_tokens / size_of(point.request, json.dumps(point.request))
 
     def __enter__(self) -> Self:
         return self
@@ -129,7 +123,7 @@ class Resend:
     @cached_property
     def _key_and_size(self) -> tuple[str | None, int]:
         serialised = json.dumps(self.request)
-        return self._resender.key(serialised), _size(self.request, serialised)
+        return self._resender.key(serialised), size_of(self.request, serialised)
 
     @property
     def key(self) -> str | None:
@@ -150,11 +144,3 @@ class Resend:
 
     def load(self, stored: object) -> Reply:
         return Reply.model_validate(stored)
-
-
-def _size(request: Json, serialised: str) -> int:
-    """In characters of text. An image is billed by its pixels, not by the length of its base64."""
-    if "base64" not in serialised:
-        return len(serialised)
-    stand_in = " " * (_ATTACHMENT_TOKENS * _CHARACTERS_PER_TOKEN)
-    return len(json.dumps(map_strings(request, lambda text: stand_in if is_blob(text) else text)))

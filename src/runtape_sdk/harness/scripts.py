@@ -11,9 +11,9 @@ from runtape_sdk.core.errors import RuntapeError
 from runtape_sdk.core.reply import Usage
 from runtape_sdk.engine.ledger import Ledger
 from runtape_sdk.engine.live_calls import ask_own
-from runtape_sdk.engine.models import usage_fields
-from runtape_sdk.engine.resend import _CHARACTERS_PER_TOKEN, _size
+from runtape_sdk.engine.sizes import CHARACTERS_PER_TOKEN, size_of
 from runtape_sdk.harness.tasks import Rule
+from runtape_sdk.wire.answers import usage_fields
 from runtape_sdk.wire.base import WireFormat
 from runtape_sdk.wire.formats import wire_format
 
@@ -55,8 +55,8 @@ def sized(wire: WireFormat, request: Json, response: Json) -> Usage:
         len(reply.text) + sum(len(call.name) + len(json.dumps(call.arguments)) for call in reply.calls)
         for reply in wire.replies(response)
     )
-    asked = _size(request, json.dumps(request))
-    return Usage(input_tokens=asked // _CHARACTERS_PER_TOKEN, output_tokens=said // _CHARACTERS_PER_TOKEN)
+    asked = size_of(request, json.dumps(request))
+    return Usage(input_tokens=asked // CHARACTERS_PER_TOKEN, output_tokens=said // CHARACTERS_PER_TOKEN)
 
 
 class FreeLedger(Ledger):
