@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from runtape_sdk.api.testing_suites import run_suite
+from runtape_sdk.api.running_suites import run_suite
 from runtape_sdk.fixes.session import current_session
 from runtape_sdk.harness.loading import SuiteSource, load_suite
 from runtape_sdk.harness.stored import read_baseline
