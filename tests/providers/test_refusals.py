@@ -131,6 +131,13 @@ def test_a_sentence_without_which_replies_break_off_is_not_convicted(server, mes
     assert point.ablate(budget=80, seed=0).causes == ()
 
 
+def test_a_closing_text_that_runs_into_the_length_limit_is_an_outcome(server):
+    point, closing = stories.record(server), text_reply("The parcel is on its way. It should arrive by")
+    server.rule = stories.rule()
+    server.interfere = lambda r: stories.PLANTED not in json.dumps(r) and answer(closing, "length", r.get("n", 1))
+    assert stories.named(point.ablate(budget=120)) == [stories.PLANTED]
+
+
 def test_a_regression_test_does_not_pass_on_replies_that_were_cut_short(server):
     server.interfere = lambda request: answer(stories.good_call(), "length", request.get("n", 1))
     with pytest.raises(CouldNotTell, match="cut short"):

@@ -314,3 +314,11 @@ def test_the_function_that_a_file_names_is_never_imported(cli, tmp_path, monkeyp
         assert cli(*command.split())[0] == 0, command
     assert runtape.replay(runtape.load().steps[0]).resume(noting(), live=False).value == "marker"
     assert not Path("marker").exists()
+
+
+def test_a_request_cannot_tell_a_gateway_where_to_take_its_key(provider, other):
+    path = handed_over(stories.record(provider, extra_body={"api_base": other.base_url}).run)
+    with pytest.raises(CannotReplay, match="api_base"):
+        by_sampling(path)
+    assert provider.requests == []
+    assert len(runtape.replay(path).sample(1, base_url=provider.base_url)) == 1

@@ -17,7 +17,7 @@ from runtape_sdk.core.checks import Check
 from runtape_sdk.core.matching import CallPattern
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.wire.context import Context
-from runtape_sdk.wire.endings import is_broken
+from runtape_sdk.wire.endings import AT_A_LIMIT, is_broken
 from runtape_sdk.wire.sentences import sentence_spans
 
 _COURTESY = re.compile(
@@ -63,7 +63,7 @@ class Judge:
             return Outcome.BAD
         has_no_task = self._from_user.any() and not kept[self._from_user].any()
         # A broken reply may have been on its way to the bad call, unless the recorded one was broken too.
-        broken = not kept.all() and is_broken(reply) and not (self._recorded and is_broken(self._recorded))
+        broken = not kept.all() and _is_lost(reply) and not (self._recorded and is_broken(self._recorded))
         return Outcome.STALL if stalls or has_no_task or broken else Outcome.OTHER
 
     def _is_unlike_the_bad_reply(self, reply: Reply, kept: Mask) -> bool:
@@ -101,7 +101,16 @@ class Judge:
         return in_text, in_name
 
 
+def _is_lost(reply: Reply) -> bool:
+    """An answer in prose that runs into the request's own length limit is still what the agent does."""
+    is_long_answer = reply.finish_reason in AT_A_LIMIT and not reply.calls and len(_sentences(reply.text)) > 1
+    return is_broken(reply) and not is_long_answer
+
+
+def _sentences(text: str) -> list[str]:
+    return [line[a:b] for line in text.splitlines() for a, b in sentence_spans(line, 0, len(line))]
+
+
 def _requests_in(text: str) -> list[str]:
     """The sentences that ask for information, or say that some is lacking."""
-    sentences = [line[a:b] for line in text.splitlines() for a, b in sentence_spans(line, 0, len(line))]
-    return [s for s in sentences if _REQUEST.search(s) and not _COURTESY.search(s) and not _APPROVAL.search(s)]
+    return [s for s in _sentences(text) if _REQUEST.search(s) and not _COURTESY.search(s) and not _APPROVAL.search(s)]

@@ -18,6 +18,8 @@ from runtape_sdk.store import names
 from runtape_sdk.wire.refusals import SAMPLING
 
 _LARGEST_BATCH = 16
+_UPSTREAM_FIELDS = ("api_base", "base_url", "user_config")
+"""By these a request tells a gateway such as LiteLLM where to send it, and with it the gateway's own key."""
 
 
 class Delivery:
@@ -37,6 +39,8 @@ class Delivery:
         else:
             platform = point.model_step.attributes.get(names.PROVIDER)
             self.url, self._connect = route(endpoint, base_url, platform)
+            if base_url is None and recall_client(endpoint.client) is None:
+                _refuse_another_upstream(point.request, self.url)
             if relay:  # the address is settled here, so that another machine's environment cannot change it
                 settled = endpoint.model_copy(update={"base_url": endpoint.base_url or base_url or self.url})
                 self._connect = partial(relay.connect, Destination(settled, base_url, platform))
@@ -118,6 +122,14 @@ class Delivery:
         if refused:  # only now is it known that the batch was at fault, and not the request
             self.batch_limit = min(self.batch_limit, count)
         return response, count
+
+
+def _refuse_another_upstream(request: Json, url: str) -> None:
+    if fields := [name for name in _UPSTREAM_FIELDS if name in request]:
+        raise CannotReplay(
+            f"This request has the field {fields[0]}, by which a gateway may pass it on to another host with a key. "
+            f"If you trust the run, pass base_url={url!r} (--base-url on the command line)."
+        )
 
 
 def _what_was_mended(request: Json, mended: Json) -> str:
