@@ -45,7 +45,7 @@ class ClientConnection:
     def __init__(self, sdk: ModuleType, client: Any, endpoint: Endpoint, headers: Json | None = None) -> None:
         self._sdk, self._wire, self._query = sdk, wire_format(endpoint.format), endpoint.query
         self._client = copy.copy(client)
-        self._client._client, self._pools = _with_own_pools(client._client)
+        self._client._client, self._pools = with_own_pools(client._client)
         # The recorded request is what came out of the middleware, so it must not go through again.
         self._client._middleware, self._client._middleware_chain = (), None
         # The engine does the retrying, and the two would multiply.
@@ -124,7 +124,7 @@ async def _all_of(stream: Any) -> list[Json]:
     return [event async for event in stream]
 
 
-def _with_own_pools(http: Any) -> tuple[Any, list[Any]]:
+def with_own_pools(http: Any) -> tuple[Any, list[Any]]:
     """A copy of an HTTP client with its settings (proxies, certificates, hooks) and none of its connections.
 
     The original may have been closed, and an async one's connections belong to another event loop.

@@ -15,8 +15,8 @@ from runtape_sdk.wire.history import ADDED
 from runtape_sdk.wire.openai_responses_history import conversation_of
 from runtape_sdk.wire.openai_responses_stream import UNFINISHED
 
-_CONVERSATION = re.compile(r"/conversations(?:/(?P<id>[^/]+)/items(?:/(?P<item>[^/]+))?)?$")
-_POLL = re.compile(r"/responses/(?P<id>[^/]+)(?:/cancel)?$")
+CONVERSATION = re.compile(r"/conversations(?:/(?P<id>[^/]+)/items(?:/(?P<item>[^/]+))?)?$")
+POLL = re.compile(r"/responses/(?P<id>[^/]+)(?:/cancel)?$")
 _KEPT_CONVERSATIONS = 256
 
 _lock = threading.Lock()
@@ -27,9 +27,9 @@ _in_background: WeakValueDictionary[str, ModelCall] = WeakValueDictionary()
 
 def watcher(method: str, path: str) -> Callable[[Any], None] | None:
     """What to do with the successful HTTP response to this call, if anything."""
-    if (route := _CONVERSATION.search(path)) and method == ("delete" if route["item"] else "post"):
+    if (route := CONVERSATION.search(path)) and method == ("delete" if route["item"] else "post"):
         return partial(_conversation_changed, route["id"], route["item"])
-    if (route := _POLL.search(path)) and (call := _in_background.get(route["id"])):
+    if (route := POLL.search(path)) and (call := _in_background.get(route["id"])):
         return partial(_polled, call)
     return None
 

@@ -4,7 +4,7 @@ import json
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from runtape_integrations.stainless.held import _CONVERSATION, _POLL
+from runtape_integrations.stainless.held import CONVERSATION, POLL
 from runtape_sdk.capture.playback import Playback
 from runtape_sdk.core.data import Json
 from runtape_sdk.wire.history import added_before
@@ -15,10 +15,10 @@ _created: WeakKeyDictionary[Playback, list[str]] = WeakKeyDictionary()
 
 def local_answer(playback: Playback, request: Any) -> Json | None:
     """The response to a change in a conversation, or to a poll of a response that this replay has given."""
-    if route := _POLL.search(request.url.path):
+    if route := POLL.search(request.url.path):
         given = (step.result for step in playback.answered() if step.result.get("id") == route["id"])
         return next(given, None) if request.method != "DELETE" else None
-    route = _CONVERSATION.search(request.url.path)
+    route = CONVERSATION.search(request.url.path)
     if route is None or request.method != ("DELETE" if route["item"] else "POST"):
         return None
     body = json.loads(request.content or b"{}")

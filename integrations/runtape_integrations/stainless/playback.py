@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import quote
 
-from runtape_integrations.stainless.connection import _with_own_pools
+from runtape_integrations.stainless.connection import with_own_pools
 from runtape_integrations.stainless.held_playback import local_answer
 from runtape_integrations.stainless.platforms import logical_request
 from runtape_sdk.capture.confinement import check_url
@@ -128,7 +128,7 @@ async def _planned_async(plan: _Plan, send: Any, http: Any, request: Any) -> Any
         await asyncio.sleep(plan.answer.delay)
         return _from_tape(plan, plan.answer, request)
     # The client's connections belong to the loop in which the run was recorded, and ours would outlive this one.
-    twin, pools = _with_own_pools(http)
+    twin, pools = with_own_pools(http)
     try:
         response, content = await send(twin, request), bytearray()
         try:

@@ -11,6 +11,7 @@ from pydantic import computed_field
 from runtape_sdk.capture.integrations import GROUP, Integration
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.core.data import Frozen
+from runtape_sdk.core.switches import switch
 from runtape_sdk.core.version import __version__
 from runtape_sdk.store.folder import store_root
 
@@ -87,7 +88,7 @@ def _captures(integration: Integration, distributions: dict[str, list[str]]) -> 
 
 def _store_problems() -> list[str]:
     problems = []
-    if os.environ.get("RUNTAPE_DISABLED", "").lower() in ("1", "true", "yes"):
+    if switch("RUNTAPE_DISABLED", default=False):
         problems.append("RUNTAPE_DISABLED is set, so nothing is recorded. Unset it.")
     store = store_root().absolute()
     nearest = next(path for path in (store, *store.parents) if os.path.exists(path))  # noqa: PTH110 (never raises)

@@ -1,8 +1,9 @@
 """Keeps the recorder's own faults away from the agent."""
 
 import logging
-import os
 from types import TracebackType
+
+from runtape_sdk.core.switches import switch
 
 _LOG = logging.getLogger("runtape_sdk")
 _warned: set[object] = set()
@@ -30,7 +31,7 @@ class Shield:
             advice = "The agent goes on, but its steps are not being saved. Mend that, or set RUNTAPE_DIR."
             warn_once(self._store, f"cannot write to {self._store}: {reason}. {advice}")
             return True
-        if not isinstance(error, Exception) or os.environ.get("RUNTAPE_STRICT") == "1":
+        if not isinstance(error, Exception) or switch("RUNTAPE_STRICT", default=False):
             return False
         # The error's text is left out: it could quote content that has not been redacted.
         warn_once((self._doing, kind), f"{type(error).__name__} while {self._doing}. The record may be incomplete.")

@@ -1,6 +1,5 @@
 """Opens agent steps. The decorators and the frameworks' integrations both come through here."""
 
-import os
 from pathlib import Path
 
 from runtape_sdk.capture.guarding import IMPOSED, Limits, impose
@@ -11,6 +10,7 @@ from runtape_sdk.capture.shield import Shield
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.importing import refuse_run_on_import
 from runtape_sdk.core.redaction import redact_text
+from runtape_sdk.core.switches import switch
 from runtape_sdk.store import names
 from runtape_sdk.store.liveness import this_process
 
@@ -44,7 +44,7 @@ def _recorded(name: str, arguments: Json, metadata: Json | None, function: str |
     parent = current_span()
     if parent is not None and parent.recording.ended and not parent.recording.playback:
         parent = None  # a task that outlived the run that started it
-    if parent is None and os.environ.get("RUNTAPE_DISABLED", "").lower() in ("1", "true", "yes"):
+    if parent is None and switch("RUNTAPE_DISABLED", default=False):
         return None
     install()
     if parent is not None and parent.vacant and redact_text(name) == parent.name:
