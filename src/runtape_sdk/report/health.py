@@ -19,7 +19,8 @@ _NEVER_SEEN = (
 
 def render_health(health: Health) -> RenderableType:
     table = Table.grid(padding=(0, 2))
-    for capture in health.captures:
+    # Two integrations may hook the same library for the same purpose.
+    for capture in {(each.status, each.library, each.what): each for each in health.captures}.values():
         library = f"{capture.library} {capture.version or ''}".strip()
         table.add_row(safe(*_STATUS[capture.status]), safe(library), safe(capture.what))
     problems = [safe(problem, "red") for problem in health.problems] or [safe("No problems found.", "green")]

@@ -69,5 +69,5 @@ def _page(
 def framed(page: str) -> str:
     """For a notebook. A sandboxed frame keeps the page away from the notebook's style and data."""
     style = "width:100%;height:720px;border:1px solid #8884;border-radius:8px;resize:vertical;overflow:auto"
-    frame = Markup('<iframe title="runtape" sandbox="allow-scripts" style="{}" srcdoc="{}"></iframe>')
+    frame = Markup('<iframe title="runtape-sdk" sandbox="allow-scripts" style="{}" srcdoc="{}"></iframe>')
     return str(frame.format(style, page))
