@@ -102,7 +102,10 @@ class Bench:
             self.run(self.venv / "bin/pip", "install", "--no-compile", *requirements)
 
     def try_out(self, installer, python, source, extra):
-        self.install(installer, python, f"runtape-sdk{'' if extra == 'bare' else f'[{extra}]'} @ {self.urls[source]}")
+        url = self.urls[source]
+        if installer == "pip":  # pip 23, which Python 3.12 brings, refuses a git URL with no host after a name
+            url = url.replace("git+file:///", "git+file://localhost/")
+        self.install(installer, python, f"runtape-sdk{'' if extra == 'bare' else f'[{extra}]'} @ {url}")
         if extra == "bare":
             return self.demo()
         if extra in EXAMPLES:
