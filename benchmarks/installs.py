@@ -149,7 +149,8 @@ class Bench:
             "\n".join(word for word in self.run("uv", "-q", "pip", "freeze", "--python", self.venv).split())
         )
         self.run("uv", "pip", "install", "--python", self.venv, "-c", held, self.urls["wheel"], *FOR_TESTS)
-        said = self.run(self.venv / "bin/python", "-m", "pytest", "-q", "--tb=short", *FLOOR_TESTS, cwd=self.clone)
+        strict = ["-q", "--tb=short", "-o", "filterwarnings=error::DeprecationWarning:runtape_"]
+        said = self.run(self.venv / "bin/python", "-m", "pytest", *strict, *FLOOR_TESTS, cwd=self.clone)
         return said[said.rindex(" ", 0, said.rindex(" passed")) + 1 :]
 
 

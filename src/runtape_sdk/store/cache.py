@@ -67,7 +67,9 @@ class ResultCache:
             make_private_folder(self.path.parent)
             if not self.path.exists():  # closing a descriptor would drop the locks of this process's other connections
                 write_private(self.path, b"")
-            self._database = database = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
+            self._database = database = sqlite3.connect(
+                self.path, timeout=30, isolation_level=None, check_same_thread=False
+            )
             (version,) = database.execute("PRAGMA user_version").fetchone()
             if version > CACHE_VERSION:
                 raise sqlite3.DatabaseError(f"it is in cache format {version}, from a newer runtape-sdk")
