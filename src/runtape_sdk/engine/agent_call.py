@@ -76,7 +76,7 @@ def arguments_for(agent: Agent, step: Step, given: Mapping[str, Any], classes: L
 
 def _rebuilt(name: str, stored: Any, shape: Json | None, classes: LoadedClasses) -> Any:
     def refuse(kind: str) -> NoReturn:
-        raise _needs([name], f"holds a {kind} and so could not be stored")
+        raise _needs([name], f"holds an object of type {kind} and so could not be stored")
 
     if kind := _unrecorded(shape):
         refuse(kind)

@@ -11,6 +11,12 @@ from runtape_sdk.engine.rerun import Rerun
 from runtape_sdk.engine.script import Script
 from runtape_sdk.store import names
 
+_OPTIONS_OF_RESUME = {
+    " Pass args=": " As the agent, give a function that supplies it and calls yours.",
+    " If it is safe to run": "",
+}
+"""Advice that a written test has no option for, and what to say instead."""
+
 
 class _Reached(Exception):
     def __init__(self, request: Json) -> None:
@@ -31,10 +37,11 @@ def replay_to_the_end(tape: Run, agent: Agent, *, offline: bool = False) -> Reru
     try:
         return Rerun(tape, agent, script, Ledger(Budget(samples=0)))
     except CannotReplay as error:
-        problem, needs_arguments, _ = str(error).partition(" Pass args=")
-        if not needs_arguments:
-            raise
-        raise CannotReplay(f"{problem} As the agent, give a function that supplies it and calls yours.") from None
+        for option, instead in _OPTIONS_OF_RESUME.items():
+            problem, is_advised, _ = str(error).partition(option)
+            if is_advised:
+                raise CannotReplay(problem + instead) from None
+        raise
 
 
 def todays_call(tape: Run, agent: Agent, *, offline: bool) -> Point:
