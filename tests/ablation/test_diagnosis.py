@@ -70,7 +70,12 @@ def test_a_value_that_stands_in_two_places_is_needed_as_a_group():
 
 @pytest.mark.parametrize(
     ("kind", "combine", "sentences"),
-    [("joint", all, [PLANTED, QUIET]), ("redundant", any, [PLANTED, QUIET]), ("joint", all, [PLANTED, QUIET, THIRD])],
+    [
+        ("joint", all, [PLANTED, QUIET]),
+        ("redundant", any, [PLANTED, QUIET]),
+        ("joint", all, [PLANTED, QUIET, THIRD]),
+        ("redundant", any, [PLANTED, QUIET, THIRD]),
+    ],
 )
 def test_several_sentences_are_reported_as_one_cause_of_their_kind(kind, combine, sentences):
     report = diagnose(stories.rule(lambda text: combine(sentence in text for sentence in sentences)))

@@ -12,6 +12,7 @@ from runtape_sdk.stats.sequential import NoEffectTest
 _HALF = 0.5
 _SMALL_DROP = 0.15
 _LOWEST_RATIO = 0.25
+_SLICE = 1 / 10
 
 
 class Acquittal:
@@ -40,6 +41,10 @@ class Acquittal:
                     self._lab.seen.add(masks[i], Outcome.REFUSED)
         if all(test.e_value(ratio) >= 1 / self._alpha for test, ratio in tests):
             self.smallest_effect = 1 - min((test.ratio_ruled_out(self._alpha) for test, _ in tests), default=0.0)
+
+    def slices(self, spared: Mask) -> list[Mask]:
+        """Contexts that each keep one small slice of the text, and between them all of it."""
+        return [spared | ~rest for rest in self._turns(spared, _SLICE)]
 
     def _turns(self, spared: Mask, safe_share: float) -> list[Mask]:
         sizes = self._space.sizes * ~spared

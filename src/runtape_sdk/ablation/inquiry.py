@@ -44,6 +44,7 @@ class Inquiry:
         self.convicted: list[Explanation] = []
         self.drift: Change | None = None
         self._bad_at_ruling = 0
+        self._tried_slices = False
         self._probed: dict[int, int] = {}
 
     def run(self) -> Verdict:
@@ -146,6 +147,11 @@ class Inquiry:
         if self.drift:
             return "inconclusive"  # the provider that made the call is gone, so nothing can be ruled out about it
         self._stage("ruling out")
+        if self.belief.safe_share() < 1 and not self._tried_slices:
+            # Redundant causes also look like a model that cannot bear a large removal. Only they work in a small slice.
+            self._tried_slices = True
+            self._lab.explore([Arm(mask, 2) for mask in self.acquittal.slices(self._spared())])
+            return None
         self.acquittal.hear(self._spared(), self.belief.safe_share(), self.belief.rates_under(NO_CAUSE)[0])
         self._bad_at_ruling = self._bad_replies()
         return None
