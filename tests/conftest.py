@@ -7,6 +7,7 @@ from hypothesis import settings
 from runtape_sdk.api import loading
 from runtape_sdk.engine import backoff
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before numpy loads: its idle threads spin, and slow the other workers
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
@@ -21,7 +22,6 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("RUNTAPE_STRICT", "1")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
-    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     monkeypatch.setattr(backoff, "FIRST_WAIT", 0.002)
     monkeypatch.chdir(tmp_path)
     loading._opened.clear()  # runs from earlier tests that the garbage collector has not yet reached

@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import json
 import pickle
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, runtime_checkable
 
@@ -58,13 +59,26 @@ def fingerprint_of(environment: Environment, snapshot: Any = None) -> Any:
 
 def digest(value: Any) -> str | None:
     try:
-        data = json.dumps(value, sort_keys=True).encode()
-    except (TypeError, ValueError):
+        data = _canonical(value).encode()
+    except Exception:  # such as a cycle, or keys that JSON does not have
         try:
             data = pickle.dumps(value)
         except Exception:
             return None
     return hashlib.blake2b(data, digest_size=16).hexdigest()
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, default=_parts)
+
+
+def _parts(value: Any) -> Any:
+    """What pickle would store. Its own bytes depend on a set's order, and on which equal objects are the same one."""
+    if type(value) in (set, frozenset):
+        return {"a set": sorted(map(_canonical, value))}
+    if isinstance(value, bytes | type) or inspect.isroutine(value):
+        return {"pickled": pickle.dumps(value).hex()}
+    return {"reduced": [list(part) if isinstance(part, Iterator) else part for part in value.__reduce_ex__(4)]}
 
 
 def settled(value: Any) -> Any:
