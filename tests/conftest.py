@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -10,6 +11,10 @@ from runtape_sdk.engine import backoff
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # before numpy loads: its idle threads spin, and slow the other workers
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # otherwise each full collection walks all that the frameworks have imported
 
 
 @pytest.fixture(autouse=True)
