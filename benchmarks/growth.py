@@ -94,11 +94,12 @@ def worker(runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["steps", "results", "worker"])
-    what = parser.parse_args().what
-    if what == "worker":
+    parser.add_argument("--steps", type=int, nargs=2, default=[500, 5000], help="the two lengths of run")
+    args = parser.parse_args()
+    if args.what == "worker":
         worker(10_000)
-    elif what == "steps":
-        growth("500 and 5,000 steps", [(500, 1000), (5000, 1000)])
+    elif args.what == "steps":
+        growth("{:,} and {:,} steps".format(*args.steps), [(steps, 1000) for steps in args.steps])
     else:
         growth("results of 1 and 10 MB", [(4, 10**6), (4, 10**7)])
 

@@ -1,7 +1,7 @@
 """When two tool calls are the same call: equal in the arguments that matter, whatever their free text says."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -28,6 +28,15 @@ def same_value(one: Any, other: Any) -> bool:
     if isinstance(one, bool) != isinstance(other, bool):
         return False
     return bool(_normal(one) == _normal(other))
+
+
+def value_key(value: Any) -> Hashable:
+    """Equal for JSON values that are the same value."""
+    if isinstance(value, dict):
+        return frozenset((key, value_key(item)) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(value_key, value))
+    return isinstance(value, bool), _normal(value)
 
 
 def _normal(value: Any) -> Any:

@@ -12,12 +12,11 @@ from runtape_sdk.capture.recording import Span
 from runtape_sdk.core.data import Json, compact, shorten
 from runtape_sdk.core.errors import CannotReplay, ProviderError
 from runtape_sdk.core.loaded_classes import LoadedClasses
-from runtape_sdk.core.matching import same_value
 from runtape_sdk.core.redaction import redact_text
-from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Endpoint, Step
 from runtape_sdk.core.run_interventions import ReplaceResult
 from runtape_sdk.core.values import plain
+from runtape_sdk.engine.asked_calls import AskedCalls
 from runtape_sdk.engine.interception import Interception, refuse_missing_seams, refuse_placeholders
 from runtape_sdk.engine.live_calls import LiveCalls, ask_own
 from runtape_sdk.engine.misses import in_doubt, model_miss, tool_miss
@@ -41,7 +40,7 @@ class Player:
         self._script, self._tape, self._interception, self._live = script, tape, interception, live
         self._values = RecordedValues(classes, self.halt)
         self._taped: dict[str, Taped] = {}
-        self._asked_for: list[ToolCall] = []
+        self._asked_for = AskedCalls()
         self._lock = threading.RLock()
         self.failure: BaseException | None = None
         """Why the replay stopped."""
@@ -86,8 +85,7 @@ class Player:
     def tool(self, span: Span, arguments: Any, function: Callable[..., Any] | None) -> Substitute | None:
         with self._deciding():
             name, script, stored = span.name, self._script, as_stored(arguments)
-            if made := self._asking(name, stored):
-                self._asked_for.remove(made)
+            self._asked_for.holds(name, stored, take=True)
             step, awaited = self._claim(span, stored, function), name in self._tape.awaited
 
             def instead(source: str, produce: Callable[[], Any]) -> Substitute:
@@ -120,12 +118,7 @@ class Player:
 
     def expects(self, name: str, arguments: Any) -> bool:
         with self._lock:
-            return self._asking(name, as_stored(arguments)) is not None
-
-    def _asking(self, name: str, stored: Any) -> ToolCall | None:
-        given = stored if isinstance(stored, dict) else {}
-        named = (call for call in self._asked_for if call.name == name)
-        return next((c for c in named if same_value(c.arguments, {key: given.get(key) for key in c.arguments})), None)
+            return self._asked_for.holds(name, as_stored(arguments))
 
     def _claim(self, span: Span, stored: Any, function: Callable[..., Any] | None) -> Step | None:
         # A live model may look something up once more than the recorded one did. A write is never taken as repeated.
@@ -220,7 +213,7 @@ class Player:
         wire = wire_format(endpoint.format)
         calls = [call for reply in wire.replies(response) for call in reply.calls]
         self._interception.admit(who, calls, wire.tool_schemas(sent), span.recording.declared)
-        self._asked_for += calls
+        self._asked_for.add(calls)
         self._live.answer(span.id, response)
 
     def answered(self) -> list[Step]:

@@ -48,8 +48,7 @@ class RecoveryPlayer(Player):
     def tool(self, span: Span, arguments: Any, function: Callable[..., Any] | None) -> Substitute | None:
         with self._deciding():
             name, stored, left = span.name, as_stored(arguments), self._left
-            if made := self._asking(name, stored):
-                self._asked_for.remove(made)
+            self._asked_for.holds(name, stored, take=True)
             call_id = span.attributes.get(names.TOOL_CALL_ID)
             step = self._tape.same_call(name, stored, function, tools_above(span), call_id)
             if step is None:
@@ -104,7 +103,7 @@ class RecoveryPlayer(Player):
             raise changed_call(span.name, stored, self._tape.nearest_call(span.name, stored))
         for step in self._tape.unused(span.name, tools_above(span)):
             may_have_acted = step.mutates or (step.mutates is None and step.finished)
-            if may_have_acted and not self._asking(step.name, step.arguments):  # else it is a parallel call's
+            if may_have_acted and not self._asked_for.holds(step.name, step.arguments):  # else it is a parallel call's
                 raise changed_call(span.name, stored, self._tape.nearest_call(span.name, stored))
 
     def _refuse_what_is_not_real(self, span: Span, arguments: Any) -> None:
