@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from runtape_sdk.ablation.search.design import Arm
 from runtape_sdk.ablation.search.observations import Mask, Observations, Outcome
 from runtape_sdk.ablation.stalls import Judge
-from runtape_sdk.core.interventions import Remove, RequestEdit
+from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.engine.resend import Resend, Resender
@@ -23,13 +21,11 @@ class Lab:
     def __init__(self, engine: Engine, resender: Resender, judge: Judge, settings: Sequence[RequestEdit]) -> None:
         """`settings` are edits that every arm gets."""
         self.engine, self._resender, self._judge, self._settings = engine, resender, judge, settings
-        self._ids = [resender.context.id_of(leaf) for leaf in resender.context.leaves]
-        self.seen = Observations(len(self._ids))
+        self.seen = Observations(len(resender.context.leaves))
         self.stall_replies: dict[bytes, Reply] = {}
 
     def trial(self, kept: Mask, *, as_recorded: bool = False) -> Resend:
-        removal = Remove(pieces=tuple(self._ids[leaf] for leaf in np.flatnonzero(~kept).tolist()))
-        return self._resender.trial([removal, *(() if as_recorded else self._settings)])
+        return self._resender.trial(() if as_recorded else self._settings, (~kept).tolist())
 
     def explore(self, arms: Sequence[Arm]) -> None:
         """Batched samples. They guide the search, and never convict."""

@@ -73,8 +73,8 @@ class Resender:
     def batch_limit(self) -> int:
         return self._delivery.batch_limit
 
-    def trial(self, edits: Sequence[RequestEdit] = ()) -> "Resend":
-        return Resend(self, self.context.edit(edits))
+    def trial(self, edits: Sequence[RequestEdit] = (), gone: Sequence[bool] = ()) -> "Resend":
+        return Resend(self, self.context.edit(edits, gone))
 
     def key(self, serialised: str) -> str | None:
         identity = self._delivery.identity

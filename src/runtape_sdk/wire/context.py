@@ -124,9 +124,12 @@ class Context:
         last = bisect_left(self.leaves, node.end + reach, inside.start, inside.stop, key=attrgetter("end"))
         return self.leaves[first].start if first in inside else start, self.leaves[last].end if last in inside else end
 
-    def edit(self, edits: Sequence[RequestEdit]) -> Json:
-        """The request after the edits. It shares every unchanged part with the original, so it must not be changed."""
-        removed = [False] * len(self.leaves)
+    def edit(self, edits: Sequence[RequestEdit], gone: Sequence[bool] = ()) -> Json:
+        """The request after the edits. It shares every unchanged part with the original, so it must not be changed.
+
+        `gone` says of each leaf whether it is removed too, which is quicker than naming thousands of them.
+        """
+        removed = list(gone) or [False] * len(self.leaves)
         replaced: dict[Node, str] = {}
         for edit in edits:
             if isinstance(edit, Remove):
@@ -144,7 +147,7 @@ class Context:
                 request = request | {edit.name: edit.value}
                 if edit.value is None:
                     del request[edit.name]
-        return self.wire.tidy(request) if edits else request
+        return self.wire.tidy(request) if edits or gone else request
 
     def _rewritten(self, removed: list[bool], replaced: dict[Node, str]) -> Json:
         totals = [0, *accumulate(removed)]

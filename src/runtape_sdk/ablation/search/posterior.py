@@ -58,7 +58,8 @@ class Posterior:
     def by_setting(self, explanations: Explanations) -> Array:
         """By explanation and setting of the rates, the log of prior times likelihood."""
         activity = explanations.activity(self._presence).T
-        scores = (activity == 1).astype(np.float32) @ self._gain_on + self._base
+        scores = (activity == 1).astype(np.float32) @ self._gain_on
+        scores += self._base
         if (explanations.rules == Rule.SUM).any():
             scores += (activity == 0.5).astype(np.float32) @ self._gain_half
         return np.asarray(scores)
@@ -171,7 +172,9 @@ class Posterior:
 def _log_sum(scores: Array) -> Array:
     top = scores.max(axis=-1, keepdims=True)
     # Floored, because the arithmetic of numbers too small to be normal is very slow.
-    return np.asarray(np.log(np.exp(np.maximum(scores - top, -60)).sum(axis=-1)) + top[..., 0])
+    below = scores - top
+    np.exp(np.maximum(below, -60, out=below), out=below)
+    return np.asarray(np.log(below.sum(axis=-1)) + top[..., 0])
 
 
 def _priority_sample(scores: Array, most: int, rng: np.random.Generator) -> tuple[Array, Array]:
