@@ -68,12 +68,12 @@ class AnthropicMessages:
 
     def exchanges(self, request: Json) -> list[Exchange]:
         found = []
-        waiting: dict[Any, tuple[ToolCall, JsonPath]] = {}
+        waiting: dict[str, tuple[ToolCall, JsonPath]] = {}
         for path, block in _blocks(request):
             if block.get("type") == "tool_use":
-                waiting[block.get("id")] = (_tool_call(block), path)
-            elif block.get("type") == "tool_result" and block.get("tool_use_id") in waiting:
-                found.append(Exchange(*waiting.pop(block.get("tool_use_id")), path))
+                waiting[str(block.get("id"))] = (_tool_call(block), path)
+            elif block.get("type") == "tool_result" and str(block.get("tool_use_id")) in waiting:
+                found.append(Exchange(*waiting.pop(str(block.get("tool_use_id"))), path))
         return found
 
     def without_exchanges(self, request: Json, exchanges: Sequence[Exchange]) -> Json:
