@@ -105,7 +105,8 @@ class Design:
         losses = self._space.losses(masks)
         activity = self._explanations.activity(self._space.presence(masks))
         bad = rates.bad_rate(activity, rates.lostness(losses, self._settings), self._settings)
-        bad = 1 - (1 - bad) ** self._repeats
+        if self._repeats > 1:
+            bad = 1 - (1 - bad) ** self._repeats
         lacking = self._space.lacks(masks)[:, self._need_ids].astype(np.float32) @ self._real_needs > 0
         stall = np.where(lacking, 1 - COPES_ANYWAY, self._needs.leak(losses[:, 0])[:, None])
         return np.stack([bad * (1 - stall), (1 - bad) * (1 - stall), stall], dtype=np.float32)

@@ -57,15 +57,19 @@ class Posterior:
 
     def by_setting(self, explanations: Explanations) -> Array:
         """By explanation and setting of the rates, the log of prior times likelihood."""
-        activity = explanations.activity(self._presence).T
+        return self._fit(explanations.activity(self._presence).T)
+
+    def _fit(self, activity: Array) -> Array:
         scores = (activity == 1).astype(np.float32) @ self._gain_on
         scores += self._base
-        if (explanations.rules == Rule.SUM).any():
-            scores += (activity == 0.5).astype(np.float32) @ self._gain_half
+        if (is_half := activity == 0.5).any():
+            scores += is_half.astype(np.float32) @ self._gain_half
         return np.asarray(scores)
 
     def _weigh(self, explanations: Explanations, log_prior: Array) -> Array:
-        scores: Array = _log_sum(self.by_setting(explanations)).astype(float) + log_prior
+        # Most explanations are at work in the same requests as some other, and so fit just as well.
+        patterns, pattern_of = _distinct_rows(explanations.activity(self._presence).T)
+        scores: Array = _log_sum(self._fit(patterns)).astype(float)[pattern_of] + log_prior
         for veto in self._vetoes:
             scores[veto(explanations)] = -1e9
         self._batches.append(explanations)
@@ -167,6 +171,14 @@ class Posterior:
         scores = self.by_setting(drawn)
         totals = np.cumsum(np.exp(scores - scores.max(axis=1, keepdims=True)), axis=1)
         return drawn, (totals < self._rng.random((count, 1)) * totals[:, -1:]).sum(axis=1)
+
+
+def _distinct_rows(activity: Array) -> tuple[Array, Array]:
+    """The distinct rows, and for each row which of them it is."""
+    codes = np.zeros((len(activity), activity.shape[1] + 1), np.uint8)  # never of no width
+    codes[:, 1:] = 2 * (activity == 1) + (activity == 0.5)
+    _, first, inverse = np.unique(codes.view(f"V{codes.shape[1]}").ravel(), return_index=True, return_inverse=True)
+    return activity[first], inverse
 
 
 def _log_sum(scores: Array) -> Array:

@@ -37,7 +37,9 @@ _grid = np.array(
         for *coping, coping_prior in _COPING
     ]
 )
-WITH_CAUSE, WITHOUT_CAUSE, _DEPENDS_ON, _MIDDLE, _WIDTH, _LOST_RATE, PRIOR = _grid.T
+WITH_CAUSE, WITHOUT_CAUSE, *_, _LOST_RATE, PRIOR = _grid.T
+_DEPENDS_ON, _MIDDLE, _WIDTH = np.array(_COPING).T[:3]
+_COPING_OF = np.arange(len(_grid)) % len(_COPING)
 _NEVER_SURE = 0.002
 
 
@@ -45,9 +47,11 @@ def lostness(losses: Array, settings: Array | slice = slice(None)) -> Array:
     """By mask and setting, the chance that a reply no longer depends on the cause. It is 0 for the whole context."""
 
     def curve(share: Array | float) -> Array:
-        return np.asarray(0.5 + 0.5 * np.tanh((share - _MIDDLE[settings]) / (2 * _WIDTH[settings])))
+        return np.asarray(0.5 + 0.5 * np.tanh((share - _MIDDLE) / (2 * _WIDTH)))
 
-    return np.asarray(0.95 * (curve(losses[:, _DEPENDS_ON[settings].astype(int)]) - curve(0)) / (1 - curve(0)))
+    # The settings share a few curves, so each is worked out once.
+    lost = 0.95 * (curve(losses[:, _DEPENDS_ON.astype(int)]) - curve(0)) / (1 - curve(0))
+    return np.asarray(lost[:, _COPING_OF[settings]])
 
 
 def bad_rate(activity: Array | float, lost: Array, settings: Array | slice = slice(None)) -> Array:
