@@ -8,11 +8,14 @@ import json
 import resource
 import sys
 import time
+from unittest import mock
 
 import openai
 from cases import FAMILIES, Case, Family
 from run import Causes, ours, play
 from scenarios import SCENARIOS
+
+from runtape_sdk.ablation.inquiry import Inquiry
 
 
 class Huge(Case):
@@ -33,8 +36,18 @@ class Huge(Case):
 
 
 def measure(case: Case) -> dict[str, object]:
-    """The calling thread records, splits, searches, builds requests and reports. Sending and serving are elsewhere."""
-    spent = 0.0
+    """`search` plans, builds requests and weighs replies. `own` adds recording, splitting and the report.
+
+    `all` adds the HTTP client and the simulated provider, which work in other threads.
+    """
+    spent = searching = 0.0
+
+    def timed_search(inquiry: Inquiry) -> object:
+        nonlocal searching
+        started = time.thread_time()
+        verdict = search(inquiry)
+        searching = time.thread_time() - started
+        return verdict
 
     def timed(case: Case, client: openai.OpenAI) -> Causes | None:
         nonlocal spent
@@ -44,8 +57,10 @@ def measure(case: Case) -> dict[str, object]:
         return answer
 
     started = time.process_time()
-    row = play(timed, case, 0)
-    return row | {"own_seconds": spent, "all_seconds": time.process_time() - started}
+    search = Inquiry.run
+    with mock.patch.object(Inquiry, "run", timed_search):
+        row = play(timed, case, 0)
+    return row | {"search_seconds": searching, "own_seconds": spent, "all_seconds": time.process_time() - started}
 
 
 def main() -> None:
@@ -55,8 +70,11 @@ def main() -> None:
     args = parser.parse_args()
     measure(Case(SCENARIOS[0], Family(1, 0, ("loud",)), "warm-up"))  # so that imports are not counted
     rows = [measure(Case(SCENARIOS[i % 2], FAMILIES["long"], f"scale/{i}")) for i in range(args.cases)]
-    own, everything, samples = (sum(row[key] for row in rows) for key in ("own_seconds", "all_seconds", "samples"))
-    figures = {"own_ms_per_sample": round(1000 * own / samples, 1), "share_of_all_cpu": round(own / everything, 2)}
+    samples = sum(row["samples"] for row in rows)
+    figures = {
+        f"{part}_ms_per_sample": round(1000 * sum(row[f"{part}_seconds"] for row in rows) / samples, 1)
+        for part in ("search", "own", "all")
+    }
     print(json.dumps({"family": "long", **figures}), flush=True)
 
     huge = Huge(args.sentences, "scale/huge")
