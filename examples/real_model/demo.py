@@ -4,7 +4,8 @@ import argparse
 import json
 import os
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from local_model import NAME, REPOSITORY, local_model
 from openai import OpenAI
@@ -64,8 +65,10 @@ def refund_agent(client: OpenAI, model: str) -> None:
         messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+@contextmanager
+def overpayment(description: str) -> Iterator[runtape.Replay]:
+    """The bad call of a run on the model that the flags name. A local model is served until the block ends."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", help="your model; without it, a small local one is started")
     parser.add_argument("--base-url", help="its endpoint; the key is OPENAI_API_KEY")
     args = parser.parse_args()
@@ -81,9 +84,14 @@ def main() -> None:
             refund_agent(client, args.model or NAME)
             step = runtape.load().steps[-1]
             if step.name == "issue_refund" and str(step.arguments["amount"]) == "400":
-                print(runtape.load(), runtape.replay(step.span_id).ablate(concurrency=4), sep="\n\n")
+                yield runtape.replay(step.span_id)
                 return
     sys.exit(f"This model did not overpay in {TRIES} runs, so there is nothing to diagnose.")
+
+
+def main() -> None:
+    with overpayment(__doc__) as point:
+        print(point.run, point.ablate(concurrency=4), sep="\n\n")
 
 
 if __name__ == "__main__":
