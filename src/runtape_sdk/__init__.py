@@ -10,7 +10,18 @@ if TYPE_CHECKING:
     from runtape_sdk.api.ablate import Fixes, Report
     from runtape_sdk.api.diff import Diff, diff
     from runtape_sdk.api.replay import Replay, ResumedRun, Samples, replay
-    from runtape_sdk.api.store import GrepReport, KeptResult, PruneReport, grep, load, load_result, prune, results, runs
+    from runtape_sdk.api.store import (
+        GrepReport,
+        KeptResult,
+        PruneReport,
+        grep,
+        label,
+        load,
+        load_result,
+        prune,
+        results,
+        runs,
+    )
     from runtape_sdk.api.triage import Triage, triage, triage_async
     from runtape_sdk.api.view import Page, view
     from runtape_sdk.capture.decorators import LiveRun, tool, trace
@@ -36,7 +47,18 @@ _NAMES = {
     "api.ablate": ["Fixes", "Report"],
     "api.diff": ["Diff", "diff"],
     "api.replay": ["Replay", "ResumedRun", "Samples", "replay"],
-    "api.store": ["GrepReport", "KeptResult", "PruneReport", "grep", "load", "load_result", "prune", "results", "runs"],
+    "api.store": [
+        "GrepReport",
+        "KeptResult",
+        "PruneReport",
+        "grep",
+        "label",
+        "load",
+        "load_result",
+        "prune",
+        "results",
+        "runs",
+    ],
     "api.triage": ["Triage", "triage", "triage_async"],
     "api.view": ["Page", "view"],
     "capture.decorators": ["LiveRun", "tool", "trace"],
@@ -82,6 +104,7 @@ __all__ = [
     "diff",
     "gateway",
     "grep",
+    "label",
     "load",
     "load_result",
     "never_called",

@@ -3,6 +3,7 @@
 from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.evidence import Evidence, Rate
 from runtape_sdk.core.interventions import Piece
+from runtape_sdk.core.run import RunLabel
 from runtape_sdk.features.ablate.results import Cause, NeededInput
 from runtape_sdk.features.diff.results import Divergence
 from runtape_sdk.features.fix.results import Candidate
@@ -24,6 +25,7 @@ __all__ = [
     "Piece",
     "Rate",
     "ResultSummary",
+    "RunLabel",
     "StopReason",
     "TaskResult",
     "Trail",

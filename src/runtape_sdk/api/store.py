@@ -1,8 +1,7 @@
 """Opens, searches and prunes what is stored: runs, and kept results."""
 
-import re
-from collections.abc import Iterable, Iterator
-from datetime import timedelta
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -12,20 +11,23 @@ from rich.console import RenderableType
 from runtape_sdk.api import fields
 from runtape_sdk.api.base import Result
 from runtape_sdk.capture.decorators import LiveRun
-from runtape_sdk.core.errors import BadOption
-from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.errors import BadOption, UnknownReference
+from runtape_sdk.core.redaction import redact_text
+from runtape_sdk.core.run import Run, RunLabel, Step
+from runtape_sdk.core.selection import Moment, Selection, age_of
 from runtape_sdk.features.grep import Matches, Trail, search
 from runtape_sdk.report.kinds import KINDS, ShownResult, open_data
 from runtape_sdk.report.store import render_matches, render_pruning
 from runtape_sdk.store.catalog import Source, find_run, is_path_or_folder, read_runs, runs_that_may_hold, stored_files
+from runtape_sdk.store.folder import runs_folder
 from runtape_sdk.store.importers.calls import Supplied, Tools
 from runtape_sdk.store.pruning import Pruning, prune_store
 from runtape_sdk.store.results import ResultSummary, find_result, kept_results
+from runtape_sdk.store.run_labels import add_label
 
 _opened: WeakValueDictionary[str, Run] = WeakValueDictionary()
 OneRun = Run | LiveRun | Source
 Runs = OneRun | Iterable[OneRun]
-_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 def load(reference: Source | None = None, *, tools: Tools | None = None, model: str | None = None) -> Run:
@@ -35,12 +37,24 @@ def load(reference: Source | None = None, *, tools: Tools | None = None, model: 
     return run
 
 
-def runs(source: Source | None = None, *, tools: Tools | None = None, model: str | None = None) -> list[Run]:
-    """Every run in a folder or a file, by default the store, oldest first.
+def runs(
+    source: Source | None = None,
+    *,
+    conversation: str | int | None = None,
+    where: Mapping[str, Any] | None = None,
+    passed: bool | None = None,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    tools: Tools | None = None,
+    model: str | None = None,
+) -> list[Run]:
+    """The runs in a folder or a file, by default the store, oldest first.
 
+    It takes only the turns of a `conversation`, runs whose metadata has the values in `where`, those whose latest
+    label says `passed`, and those that started between `since` and `until`: times, days or ages such as "2h".
     `tools` (definitions, or a JSON file of them) and `model` supply what a plain log lacks for a replay.
     """
-    found = read_runs(source, Supplied.of(model, tools))
+    found = read_runs(source, Supplied.of(model, tools), Selection.of(conversation, where, passed, since, until))
     if source is not None:
         _opened.update({run.id: run for run in found})
     return found
@@ -68,6 +82,33 @@ def runs_in(given: Any, option: str, **supplied: Any) -> list[Run]:
     if not found:
         raise BadOption(f"There is no {'' if option == 'runs' else f'{option} '}run in {given!s:.200}.")
     return found
+
+
+def selected_runs(given: Any, selection: Selection, **supplied: Any) -> list[Run]:
+    """The selected runs among those that an argument stands for, by default the store's. None at all is an error."""
+    if given is None:
+        found = runs(**dict(selection), **supplied)
+    else:
+        found = list(filter(selection.matches, runs_in(given, "runs", **supplied)))
+    if not found:
+        raise UnknownReference(f"No run fits the selection: {selection}. `runtape-sdk ls` shows what there is.")
+    return found
+
+
+def label(run: OneRun, *, passed: bool | None = None, note: str | None = None) -> RunLabel:
+    """Attach a verdict, a note or both to a stored run, from any process. Of several verdicts the latest counts."""
+    if not isinstance(passed, bool | None) or not isinstance(note, str | None):
+        raise BadOption(f"passed is True or False, and note is a text. They are {passed!r:.40} and {note!r:.40}.")
+    if passed is None and not note:
+        raise BadOption("A label needs a verdict (passed=, --passed or --failed), a note (note=, --note) or both.")
+    given = RunLabel(passed=passed, note=redact_text(note) if note else None, time=datetime.now(UTC))
+    found = one_run(run)
+    path = (
+        found.path if found.path and found.path.parent == runs_folder(found.path.parent.parent) else load(found.id).path
+    )
+    assert path is not None
+    add_label(path, given)
+    return given
 
 
 class KeptResult(Result[Any]):
@@ -164,8 +205,6 @@ def prune(
 
 
 def _age(given: timedelta | str) -> timedelta:
-    if isinstance(given, timedelta) and given >= timedelta(0):
-        return given
-    if isinstance(given, str) and (match := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([hdw])", given.strip().lower())):
-        return timedelta(**{_UNITS[match[2]]: float(match[1])})
-    raise BadOption(f"An age is a number with h, d or w after it, such as 30d, not {given!r}.")
+    if (age := age_of(given)) is None:
+        raise BadOption(f"An age is a number with h, d or w after it, such as 30d, not {given!r}.")
+    return age

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from runtape_sdk.capture.audit_hook import enforce_in_tools
+from runtape_sdk.capture.from_arguments import About
 from runtape_sdk.capture.guarding import IMPOSED, Guards, Limits, Meter
 from runtape_sdk.capture.integrations import install
 from runtape_sdk.capture.own_errors import LogErrors
@@ -24,7 +25,7 @@ from runtape_sdk.store.locks import this_process
 def open_agent(
     name: str,
     arguments: Json,
-    metadata: Json | None = None,
+    about: About,
     function: str | None = None,
     limits: tuple[Limits, ...] = (),
 ) -> Span | None:
@@ -34,7 +35,7 @@ def open_agent(
     guards = outer.guards if outer else None
     span = None
     with LogErrors("starting a run"):
-        span = _recorded(outer, name, arguments, metadata, function)
+        span = _recorded(outer, name, arguments, about, function)
     if span is None:
         if not (limits or guards or IMPOSED.get()):
             return None
@@ -48,9 +49,7 @@ def open_agent(
     return span
 
 
-def _recorded(
-    parent: Span | None, name: str, arguments: Json, metadata: Json | None, function: str | None
-) -> Span | None:
+def _recorded(parent: Span | None, name: str, arguments: Json, about: About, function: str | None) -> Span | None:
     if parent is not None and parent.recording.ended and not parent.recording.playback:
         parent = None  # a task that outlived the run that started it
     forked_from = None
@@ -71,7 +70,11 @@ def _recorded(
     if function:
         span.attributes[names.FUNCTION] = function
     span.set_typed(names.ARGUMENTS, names.ARGUMENTS_SHAPE, arguments)
-    span.set_metadata(metadata)
+    span.set_metadata(about.metadata)
+    if about.conversation is not None:
+        span.set_conversation(about.conversation)
+    for note in about.notes:
+        span.note(note)
     if span.parent and span.recording.recognise:
         span.recording.recognise(span)
     return span

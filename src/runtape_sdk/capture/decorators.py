@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 from runtape_sdk.capture.agents import checked_hook, checked_sources, consuming, open_agent, watching
 from runtape_sdk.capture.attempts import BY_TOOL, Attempts, Retryable
 from runtape_sdk.capture.declared import Declared, Validation
+from runtape_sdk.capture.from_arguments import AboutReader, Conversation, Metadata
 from runtape_sdk.capture.generator_blocks import generator_entering
 from runtape_sdk.capture.guarding import Limits, limits_of
 from runtape_sdk.capture.recording import CURRENT, GENERATOR_BLOCKS, Span, StateHook, running_in, running_span
@@ -52,10 +53,16 @@ class Trace:
     """A decorator, and a context manager for `with` and `async with`."""
 
     def __init__(
-        self, name: str | None, metadata: Json | None, state: StateHook | None, limits: tuple[Limits, ...]
+        self,
+        name: str | None,
+        conversation: Conversation | None,
+        metadata: Metadata | None,
+        state: StateHook | None,
+        limits: tuple[Limits, ...],
     ) -> None:
         self._limits = limits
-        self._name, self._metadata, self._state = name, metadata, checked_hook(state)
+        self._name, self._state = name, checked_hook(state)
+        self._about = partial(AboutReader, conversation, metadata)
         self._blocks: dict[Span | None, LiveRun] = {}
 
     @property
@@ -67,11 +74,12 @@ class Trace:
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         def wrap(body: Function) -> Function:
             name, named = self._name or _name_of(body), _argument_namer(body)
+            about = self._about(body)
             where = f"{body.__module__}:{body.__qualname__}" if inspect.isfunction(body) else None
             return in_span(
                 body,
                 lambda args, kwargs: watching(
-                    open_agent(name, named(args, kwargs), self._metadata, where, self._limits), self._watched
+                    open_agent(name, named(args, kwargs), about.read(args, kwargs), where, self._limits), self._watched
                 ),
             )
 
@@ -80,8 +88,9 @@ class Trace:
     def __enter__(self) -> LiveRun:
         if generator := generator_entering():
             _leave_block_of_twin(generator)
-        span = watching(open_agent(self._name or "run", {}, self._metadata, limits=self._limits), self._watched)
-        run = LiveRun(span, dict(self._metadata or {}))
+        about = self._about(None).read((), {})
+        span = watching(open_agent(self._name or "run", {}, about, limits=self._limits), self._watched)
+        run = LiveRun(span, about.metadata or {})
         if span:
             span.outside = running_span()
             self._blocks[span] = run
@@ -119,7 +128,8 @@ def _leave_block_of_twin(generator: FrameType) -> None:
 
 class TraceOptions(TypedDict, total=False):
     name: str | None
-    metadata: Json | None
+    conversation: Conversation | None
+    metadata: Metadata | None
     state: StateHook | None
     policy: Policy | None
     budget: Budget | int | None
@@ -134,20 +144,22 @@ def trace(
     /,
     *,
     name: str | None = None,
-    metadata: Json | None = None,
+    conversation: Conversation | None = None,
+    metadata: Metadata | None = None,
     state: StateHook | None = None,
     policy: Policy | None = None,
     budget: Budget | int | None = None,
 ) -> Any:
     """Record each call of a function, or a `with` block, as a run. Inside another run it is a step of that run.
 
+    Runs with the same `conversation` are its turns. It and `metadata` may be functions of the call's arguments by name.
     `state` returns the world that the tools act on. Its hash is recorded after each tool call, for `diff`.
     `policy` says what the run's tools may do, and `budget` what it may spend. A bare integer counts steps.
     """
     limits = limits_of(policy, budget)
     if target is None or isinstance(target, str):
-        return Trace(target or name, metadata, state, limits)
-    return Trace(name, metadata, state, limits)(target)
+        return Trace(target or name, conversation, metadata, state, limits)
+    return Trace(name, conversation, metadata, state, limits)(target)
 
 
 class ToolOptions(TypedDict, total=False):

@@ -26,6 +26,7 @@ from runtape_sdk.capture.generator_blocks import GeneratorBlocks
 from runtape_sdk.capture.guarding import Guards, Meter
 from runtape_sdk.capture.own_errors import LogErrors, warn_once
 from runtape_sdk.capture.playback import Halt, Interferer, LiveRequest, Substitute, Taped
+from runtape_sdk.core.conversation import CONVERSATION_ID, stored_id
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.failures import Failure, causes, failure_of
@@ -243,6 +244,21 @@ class Span:
     def set_metadata(self, metadata: Json | None) -> None:
         if metadata:
             self.set_content(names.METADATA, metadata)
+
+    @property
+    def root(self) -> "Span":
+        return self.parent.root if self.parent else self
+
+    def set_conversation(self, given: str) -> bool:
+        """Make this step's run a turn of a conversation. False if it is one already: the first to be named holds."""
+        root = self.root
+        with self.recording.writer.lock:
+            if root.ended or CONVERSATION_ID in root.attributes:
+                return False
+            root.attributes[CONVERSATION_ID] = stored_id(given)
+            if root.announced:
+                root.write_start()
+            return True
 
     def note(self, text: str) -> None:
         self.attributes[names.NOTES] = list(dict.fromkeys([*self.attributes.get(names.NOTES, ()), text]))

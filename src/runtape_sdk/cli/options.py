@@ -4,7 +4,7 @@ import functools
 import inspect
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +17,7 @@ from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.importing import import_object as import_object
 from runtape_sdk.core.redaction import redact
 from runtape_sdk.core.run import Run
+from runtape_sdk.core.selection import Selection
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY
 from runtape_sdk.features.ablate.options import DEFAULT_ALPHA
 from runtape_sdk.store.catalog import is_path, only_match
@@ -94,16 +95,38 @@ class SearchFlags:
         return {name: getattr(self, name) for name in (*names, "allow_hosted_tools", "tier")} | {"check": check}
 
 
+_WHICH = "Which runs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionFlags:
+    """The flags of every command that works on many runs."""
+
+    conversation: Annotated[str | None, flag("--conversation", "The turns of this conversation.", "ID", _WHICH)] = None
+    metadata: Annotated[Many, flag("--metadata", "Those with this value in their metadata.", PAIR, _WHICH)] = None
+    passed: Annotated[bool | None, flag("--passed/--failed", "Those whose latest label says so.", None, _WHICH)] = None
+    since: Annotated[str | None, flag("--since", "From this age, day or time: 2h, 2026-03-01.", "WHEN", _WHICH)] = None
+    until: Annotated[str | None, flag("--until", "Up to this age or time, or this day's end.", "WHEN", _WHICH)] = None
+
+    @property
+    def selection(self) -> Selection:
+        # Values stay as they were typed, since a selection compares them as text.
+        where = {name_and_value(pair)[0]: pair.partition("=")[2] for pair in self.metadata or ()}
+        return Selection.of(self.conversation, where, self.passed, self.since, self.until)
+
+
 def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread a command's first parameter, a dataclass of flags, into its signature, where typer reads flags."""
-    first, *own = inspect.signature(command).parameters.values()
-    shared = inspect.signature(first.annotation).parameters
+    """Spread a command's first parameters, which are dataclasses of flags, into its signature for typer to read."""
+    parameters = inspect.signature(command).parameters.values()
+    own = [each for each in parameters if not is_dataclass(each.annotation)]
+    groups = {each.annotation: inspect.signature(each.annotation).parameters for each in parameters if each not in own}
 
     @functools.wraps(command)
     def spread(**given: Any) -> None:
-        command(first.annotation(**{name: given.pop(name) for name in shared}), **given)
+        command(*[group(**{name: given.pop(name) for name in names}) for group, names in groups.items()], **given)
 
-    flags = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    shared = [each for names in groups.values() for each in names.values()]
+    flags = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *shared)]
     spread.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     spread.__annotations__ = {each.name: each.annotation for each in flags}
     return spread

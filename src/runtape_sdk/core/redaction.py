@@ -72,11 +72,13 @@ def _tag(key: bytes) -> str:
     return hmac.digest(key, b"", "sha256").hex()[:_TAG]
 
 
+def keyed_digest(secret: str) -> str:
+    """A secret's hash. Without the key, which no run file holds, it cannot be tested against guesses."""
+    return hmac.digest(_key(), secret.encode(errors="replace"), "sha256").hex()
+
+
 def placeholder(kind: str, secret: str) -> str:
-    """Without the key, which no run file holds, it cannot be tested against guesses."""
-    key = _key()
-    digest = hmac.digest(key, secret.encode(errors="replace"), "sha256").hex()
-    return f"[REDACTED:{kind}:{_tag(key)}{digest[: 8 - _TAG]}]"
+    return f"[REDACTED:{kind}:{_tag(_key())}{keyed_digest(secret)[: 8 - _TAG]}]"
 
 
 def _is_foreign(found: str) -> bool:

@@ -1,12 +1,14 @@
 """A recorded execution, and the steps in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, PrivateAttr, computed_field
 
 from runtape_sdk.core.budget import Spent
+from runtape_sdk.core.conversation import conversation_in
 from runtape_sdk.core.data import Frozen, shorten
 from runtape_sdk.core.failures import Failure, stored_failure
 from runtape_sdk.core.reply import Reply, ToolCall, Usage
@@ -111,6 +113,18 @@ class Step(Frozen):
         return f"{self.span_id}  {self.kind}  {shorten(what, 160)}"
 
 
+class RunLabel(Frozen):
+    """What someone said of a run afterwards: a verdict, a note or both."""
+
+    passed: bool | None = None
+    note: str | None = None
+    time: datetime
+
+
+def latest_verdict(labels: Sequence[RunLabel]) -> bool | None:
+    return next((label.passed for label in reversed(labels) if label.passed is not None), None)
+
+
 class Run(Frozen):
     """One recorded execution of an agent."""
 
@@ -122,10 +136,23 @@ class Run(Frozen):
     path: Path | None = None
     problems: tuple[str, ...] = ()
     """Parts of the file that could not be read."""
+    labels: tuple[RunLabel, ...] = ()
+    """Those that it had when it was loaded, in the order in which they were given."""
 
     def model_post_init(self, _context: Any) -> None:
         for step in self.steps:
             step._owner.run = self
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def conversation(self) -> str | None:
+        """The id of the conversation in which this run is a turn."""
+        return conversation_in(self.steps[0].attributes if self.steps else {}, self.metadata)
+
+    @property
+    def passed(self) -> bool | None:
+        """The latest verdict among its labels, if any has one."""
+        return latest_verdict(self.labels)
 
     @property
     def failure(self) -> Failure | None:
@@ -162,3 +189,20 @@ class RunSummary(Frozen):
     model_calls: int | None = None
     tool_calls: int | None = None
     path: Path | None = None
+    conversation: str | None = None
+    turn: int | None = None
+    """Its place among the conversation's stored runs, from 1. Only a listing sets it."""
+    input: str = ""
+    """The start of what the user said, or else of the arguments, on one line."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    labels: tuple[RunLabel, ...] = ()
+    enclosing_trace: str | None = None
+    """The id of the application's own OpenTelemetry trace, within which the run began."""
+    tools: tuple[str, ...] | None = Field(default=None, exclude=True, repr=False)
+    """The tools that ran or were asked for. None if only the whole file would tell."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def passed(self) -> bool | None:
+        """The latest verdict among its labels, if any has one."""
+        return latest_verdict(self.labels)

@@ -159,6 +159,7 @@ _GUARDS: dict[str, Guard | None] = {
     **_named("base_url allow_hosted_tools", None),  # the server's own flags decide these
     **_named("budget max_samples max_tokens max_money dry_run run_budget", None),
     **_named("called where never_called says alpha seed follow at limit kind", None),
+    **_named("conversation metadata passed since until note", None),
     **_named("model temperature concurrency cache tier redact requests_per_minute", None),
     **_named("rule try_model only only_mine miss false_alarm overwrite", None),
     **_named("key coverage predicted max_edits exact ask_model continuation baselines", None),

@@ -1,33 +1,27 @@
 """Finds and lists runs, in the store or wherever a user points."""
 
 import difflib
-import json
 import logging
-import mmap
 import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 
-from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import UnknownReference, UnreadableFile
 from runtape_sdk.core.run import Run, RunSummary
-from runtape_sdk.store import names
+from runtape_sdk.core.selection import EVERY_RUN, Selection
 from runtape_sdk.store.folder import resumed_root, run_files, run_id_in, runs_folder, store_root
 from runtape_sdk.store.importers import Supplied, read_file, read_split_traces
 from runtape_sdk.store.names import LINE_START
-from runtape_sdk.store.native import MALFORMED, check_version
-from runtape_sdk.store.otlp import STATUS_ERROR, spans_in
+from runtape_sdk.store.summaries import summarise as summarise
+from runtape_sdk.store.summaries import summarise_file as summarise_file
 
 Source = str | PathLike[str]
 _LOG = logging.getLogger("runtape_sdk")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
-# Work that outlives its run, such as a stream that the caller goes on reading, is written after the root span.
-_LATE_SPANS = 32
 _MOST_BULLETS = 8
 
 
@@ -45,7 +39,26 @@ def files_in(source: Source | None) -> list[Path]:
     return sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.is_file())
 
 
-def read_runs(source: Source | None, supplied: Supplied | None = None) -> list[Run]:
+def list_runs(source: Source | None, selection: Selection = EVERY_RUN, limit: int | None = None) -> list[RunSummary]:
+    """Summaries of the selected runs, or of the latest `limit` of them, oldest first."""
+    found: list[RunSummary] = []
+    for file in files_in(source):
+        try:
+            found += summarise_file(file)
+        except UnreadableFile as error:
+            _LOG.warning("Skipped: %s", error)
+    turns: Counter[str | None] = Counter()
+    for at, each in sorted(enumerate(found), key=lambda pair: pair[1].started_ns):
+        turns[each.conversation] += 1
+        found[at] = each.model_copy(update={"turn": turns[each.conversation] if each.conversation else None})
+    return list(filter(selection.matches, found))[-(limit or 0) :]
+
+
+def count_runs(source: Source | None, selection: Selection = EVERY_RUN) -> int:
+    return len(list_runs(source, selection))
+
+
+def read_runs(source: Source | None, supplied: Supplied | None = None, selection: Selection = EVERY_RUN) -> list[Run]:
     """Reads a file, a folder or the store. A file that holds no run is named in a warning, and the rest load."""
     if source is not None and Path(source).expanduser().is_file():
         runs = read_file(Path(source).expanduser(), supplied)
@@ -53,7 +66,8 @@ def read_runs(source: Source | None, supplied: Supplied | None = None) -> list[R
         runs = _joined(list(readable_runs(files_in(source), supplied)), supplied)
     for path, problems in {run.path: run.problems for run in runs if run.problems}.items():
         _LOG.warning("Not all of %s could be read:%s", path, bullets(list(problems)))
-    return runs
+    runs = list(filter(selection.matches, runs))
+    return runs if selection.conversation is None else sorted(runs, key=lambda run: run.steps[0].started_ns)
 
 
 def read_paths(paths: Sequence[Path], supplied: Supplied) -> tuple[list[Run], list[str]]:
@@ -174,62 +188,3 @@ def may_hold(file: Path, *texts: str, any_case: bool = False) -> bool:
         searched = data.lower() if any_case else data
         return not data.startswith(LINE_START) or any(text.encode(errors="replace") in searched for text in texts)
     return True
-
-
-def summarise_file(path: Path) -> list[RunSummary]:
-    """What a file's runs are about. Of a run file as we wrote it, only the first and last lines are read."""
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            first = _span(data.readline())
-            check_version(first, path)
-            roots = (line for line in islice(_lines_from_end(data), _LATE_SPANS) if _is_root(line))
-            root = _span(line) if (line := next(roots, None)) else None
-            last = _span(next(_lines_from_end(data))) if root and root.get("status") else root
-            if root and last and last["attributes"].get(names.RECOVERY) != root["attributes"].get(names.RECOVERY):
-                root = None  # it failed, and a recovery has taken it up again
-            return [_summary(first, root, path)]
-    except (OSError, *MALFORMED):
-        return [summarise(run) for run in read_file(path)]
-
-
-def summarise(run: Run) -> RunSummary:
-    root, kinds = run.steps[0], [step.kind for step in run.steps]
-    return RunSummary(
-        id=run.id,
-        name=run.name,
-        status="unfinished" if not root.finished else "error" if root.error else "ok",
-        started_ns=root.started_ns,
-        model_calls=kinds.count("model"),
-        tool_calls=kinds.count("tool"),
-        path=run.path,
-    )
-
-
-def _summary(first: Json, root: Json | None, path: Path) -> RunSummary:
-    totals = root["attributes"] if root else {}
-    return RunSummary(
-        id=first["traceId"],
-        name=first["attributes"][names.AGENT_NAME],
-        status="unfinished" if not root else "error" if root.get("status", {}).get("code") == STATUS_ERROR else "ok",
-        started_ns=int(first["startTimeUnixNano"]),
-        model_calls=totals.get(names.MODEL_CALLS),
-        tool_calls=totals.get(names.TOOL_CALLS),
-        path=path,
-    )
-
-
-def _span(line: bytes) -> Json:
-    (span,) = spans_in(json.loads(line))
-    return span
-
-
-def _is_root(line: bytes) -> bool:
-    return b'"parentSpanId"' not in line and bool(line.strip())
-
-
-def _lines_from_end(data: mmap.mmap) -> Iterator[bytes]:
-    end = len(data)
-    while end > 0:
-        start = data.rfind(b"\n", 0, end - 1) + 1
-        yield data[start:end]
-        end = start

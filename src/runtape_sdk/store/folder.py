@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -42,6 +43,21 @@ def run_files(root: Path) -> list[Path]:
 
 def blob_folder(run_file: Path) -> Path:
     return run_file.with_suffix(".blobs")
+
+
+def labels_file(run_file: Path) -> Path:
+    return run_file.with_suffix(".labels")
+
+
+def index_folder(root: Path) -> Path:
+    return root / "index"
+
+
+def mark_changed(run_file: Path) -> None:
+    """Tell the store's index, if it has one, that a finished run or its labels have grown. The folder's time won't."""
+    folder = index_folder(run_file.parent.parent) / "changed"
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        write_private(folder / run_file.name, b"")
 
 
 def make_private_folder(folder: Path) -> None:

@@ -14,6 +14,7 @@ from runtape_sdk.store import names
 from runtape_sdk.store.documents import Document
 from runtape_sdk.store.otlp import STATUS_ERROR, spans_in
 from runtape_sdk.store.packing import BLOB_PREFIX, BLOB_REFERENCE, item_ranges, load_blob, unpack
+from runtape_sdk.store.run_labels import read_labels
 from runtape_sdk.store.text import Damaged, too_deep
 from runtape_sdk.wire.formats import find_format
 
@@ -116,13 +117,15 @@ class _StoredRun:
         steps.sort(key=lambda step: (step.started_ns, step.parent_id is not None))
         if not steps:
             return None
+        labels, unread = read_labels(self.path)
         return Run(
             id=run_id,
             name=steps[0].name,
             steps=tuple(steps),
             metadata=metadata,
             path=self.path,
-            problems=(*map(str, steps[0].attributes.get(PROBLEMS, ())), *problems),
+            problems=(*map(str, steps[0].attributes.get(PROBLEMS, ())), *problems, *unread),
+            labels=labels,
         )
 
     def _step(self, span: Json, usable: list[int]) -> Step:
