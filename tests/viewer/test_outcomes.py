@@ -72,7 +72,7 @@ def test_the_rarer_parts_of_fixes_suites_and_triages(kept):
     evidence = first.evidence.model_copy(update={"good_runs": (GoodRunEvidence(span_id="ab12", with_fix=rate),)})
     open_ended = first.model_copy(update={"verdict": "inconclusive", "extra_samples": 9, "evidence": evidence})
     text = text_of(changed(kept.fixes, candidates=(open_ended,)))
-    assert "No fix holds" in text and "9 more samples" in text and "still make the call at ab12" in text
+    assert "1 of 1 fix may still hold" in text and "9 more samples" in text and "still make the call at ab12" in text
     live = kept.suite.tasks[0].model_copy(update={"model": "live", "rate": rate, "k": 3, "pass_k": 0.5})
     assert "pass^3 50%" in text_of(changed(kept.suite, tasks=(live,), comparison=None))
     for result in (kept.fixes, kept.suite, kept.triage):

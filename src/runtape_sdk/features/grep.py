@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from runtape_sdk.analysis.calls import parsed
@@ -13,11 +14,13 @@ from runtape_sdk.core.matching import as_number
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.wire.formats import wire_of
 from runtape_sdk.wire.messages import MessagePool, shared_request
+from runtape_sdk.wire.serving import reasoning_in
 
 Place = Literal["input", "context", "result", "reply", "call", "output"]
 """input and output are an agent's. context is a part of a request that no earlier step accounts for."""
 _AROUND, _LONGEST_MATCH, _DEEPEST = 60, 240, 32
 _USES = ("call", "reply", "output")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 class Mention(Frozen):
@@ -51,32 +54,39 @@ class Matches(Frozen):
 
 def search(runs: Iterable[Run | None], text: str, *, regex: bool = False, ignore_case: bool = False) -> Matches:
     """None stands for a run that is known not to hold the text."""
-    pattern = _pattern(text, regex, ignore_case)
-    trails = [_trail(run, pattern) if run else None for run in runs]
+    wanted = _wanted(text, regex, ignore_case)
+    trails = [_trail(run, wanted) if run else None for run in runs]
     return Matches(text=text, searched=len(trails), trails=tuple(filter(None, trails)))
 
 
-def _pattern(text: str, regex: bool, ignore_case: bool) -> re.Pattern[str]:
+class _Wanted(NamedTuple):
+    pattern: re.Pattern[str]
+    is_number: bool
+
+
+def _wanted(text: str, regex: bool, ignore_case: bool) -> _Wanted:
     if not isinstance(text, str) or not text.strip():
         raise BadOption(f"Give the text to look for, as a string that is not blank, and not {text!r:.80}.")
+    number = None if regex else as_number(text.replace(",", "") if _GROUPED.fullmatch(text) else text)
     if regex:
         source = text
-    elif as_number(text) is not None:  # 40 finds 40.0, and not 140 or 40.5
-        number = token(text)
-        source = rf"(?<!\d)(?<!\d\.){re.escape(number)}{'0*' if '.' in number else r'(?:[.]0+)?'}(?![.]?\d)"
+    elif number is not None:  # 1040 finds 1040.0 and 1,040, and not 11040 or 1040.5
+        plain = token(f"{number:f}")
+        forms = "|".join(map(re.escape, (plain, f"{Decimal(plain):,f}")))
+        source = rf"(?<!\d)(?<!\d\.)(?:{forms}){'0*' if '.' in plain else r'(?:[.]0+)?'}(?![.]?\d)"
     else:
         source = r"\s+".join(map(re.escape, text.split()))
     try:
-        return re.compile(source, re.IGNORECASE if ignore_case else 0)
+        return _Wanted(re.compile(source, re.IGNORECASE if ignore_case else 0), number is not None)
     except re.error as error:
         raise BadOption(f"{text!r} is not a regular expression: {error}.") from error
 
 
-def _trail(run: Run, pattern: re.Pattern[str]) -> Trail | None:
+def _trail(run: Run, wanted: _Wanted) -> Trail | None:
     mentions: list[Mention] = []
     echoed: set[str] = set()  # a request repeats what its run's steps gave, which is no news
     for each in _passages(run):
-        if each.repeats in echoed or not (mention := _mention(each, pattern)):
+        if each.repeats in echoed or not (mention := _mention(each, wanted)):
             continue
         mentions.append(mention)
         if each.place == "result" and each.step.kind == "tool":
@@ -118,12 +128,15 @@ def _passages(run: Run) -> Iterator[_Passage]:
         known = len(pool.messages)
         pool.add(wire_of(step), shared_request(step) or {})
         for message in pool.messages[known:]:
+            for text in message.sealed_reasoning:
+                yield _Passage(step, "context", "reasoning", text, "assistant")
             for part in message.parts:
                 if part.slot.form != "attachment":
                     place: Place = "result" if part.slot.role == "result" else "context"
                     yield _Passage(step, place, part.label, part.value, part.slot.role)
             if not message.parts and wire_of(step) is None:
                 yield _Passage(step, "context", "request", message.item)
+        yield _Passage(step, "reply", f"reasoning of {step.name}", "\n\n".join(reasoning_in(step.result)))
         if step.reply:
             yield _Passage(step, "reply", f"reply of {step.name}", step.reply.text)
             for call in step.reply.calls:
@@ -142,13 +155,14 @@ def _outcome(step: Step) -> Iterator[_Passage]:
     yield _Passage(step, "result", f"error of {step.name}", step.error)
 
 
-def _mention(passage: _Passage, pattern: re.Pattern[str]) -> Mention | None:
+def _mention(passage: _Passage, wanted: _Wanted) -> Mention | None:
     value = passage.value
     if value is None or value == "":
         return None
-    # The whole comes last, for a text that spans a key and its value.
-    for path, text in [*_texts(value, ()), ((), value if isinstance(value, str) else compact(value))]:
-        if found := next((match for match in pattern.finditer(text) if match[0]), None):
+    # The whole comes last, for a text that spans a key and its value. A number never does: [1,234] holds no 1234.
+    whole = [] if wanted.is_number else [((), value if isinstance(value, str) else compact(value))]
+    for path, text in [*_texts(value, ()), *whole]:
+        if found := next((match for match in wanted.pattern.finditer(text) if match[0]), None):
             start, end = found.span()
             return Mention(
                 span_id=passage.step.span_id,

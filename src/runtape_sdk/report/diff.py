@@ -83,13 +83,15 @@ def _summary(found: Divergence) -> str:
 def advice(data: DiffData, how: str = ":") -> str:
     """What to do next. `how` ends the sentence that says to test a named step."""
     if data.verdict == "unaligned":
-        return "Compare runs of one task, or lower the coverage threshold and say that you did."
+        return (
+            "Compare runs of one task, or ask for fewer calls in common with a lower coverage threshold (--coverage)."
+        )
     if data.verdict == "no_divergence":
         return "The fault may be in what the agent said. Ablate its reply, with a check such as says(PATTERN)."
     if data.verdict == "drift":
         return "No one step accounts for these failures. Diff or patch them one at a time."
-    caution = f" A branch takes {FEWEST_PAIRS} or more aligned pairs." if data.verdict == "lead" else ""
-    return f"This is an address, not a cause.{caution} Test it{how}"
+    caution = f" To tell it from chance takes {FEWEST_PAIRS} or more pairs of runs." if data.verdict == "lead" else ""
+    return f"This shows where the runs part, and not why.{caution} Test it{how}"
 
 
 def _section(title: str, body: RenderableType | None) -> list[RenderableType]:

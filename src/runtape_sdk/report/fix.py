@@ -10,7 +10,7 @@ from rich.table import Table
 
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.features.fix.results import Grades
-from runtape_sdk.report.terminal import bill_rows, facts, safe, stop_text, warnings_first
+from runtape_sdk.report.terminal import bill_rows, counted, facts, safe, stop_text, warnings_first
 
 _STYLES = {"holds": "bold green", "fails": "red", "breaks_task": "red", "inconclusive": "yellow"}
 _ENFORCE = "The action guard as a policy, for @runtape.trace(policy=policy). It holds whatever the model does. "
@@ -27,6 +27,17 @@ def policy_source(policy: Policy) -> str:
         opening = f"    {name}="
         lines.append(f"{opening}{indent(pformat(value, width=64), ' ' * len(opening)).lstrip()},")
     return "\n".join([*lines, ")"])
+
+
+def without_best(grades: Grades) -> str:
+    """The headline when no fix was found to hold. That none holds is a verdict too, which takes each one's samples."""
+    candidates = grades.candidates
+    unsettled = sum(candidate.verdict == "inconclusive" for candidate in candidates)
+    if candidates and not unsettled:
+        return "No fix holds"
+    if unsettled == len(candidates) and not any(candidate.samples for candidate in candidates):
+        return "No fix was tested"
+    return f"Could not tell: {unsettled:,} of {counted(len(candidates), 'fix', 'fixes')} may still hold"
 
 
 def render_fixes(grades: Grades) -> RenderableType:
@@ -58,7 +69,7 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
             yield safe(best.how)
             yield Padding(safe(best.text, "green"), (1, 0, 0, 2))
         else:
-            yield safe("No fix holds.", "bold")
+            yield safe(f"{without_best(grades)}.", "bold")
         if grades.policy:
             yield ""
             yield safe(_DENIES if grades.policy.deny else _LIMITS)

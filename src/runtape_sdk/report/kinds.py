@@ -48,7 +48,7 @@ def _fixes(data: Grades) -> tuple[str, str]:
     if data.best:
         return "holds", f"{data.best.name} is the best of {tried}"
     open_ended = any(candidate.verdict == "inconclusive" for candidate in data.candidates)
-    return "inconclusive" if open_ended else "fails", f"no fix holds, of {tried}"
+    return "inconclusive" if open_ended else "fails", fix.without_best(data).lower()
 
 
 def _patch(data: Findings) -> tuple[str, str]:
@@ -67,13 +67,8 @@ def _suite(data: SuiteResult) -> tuple[str, str]:
 
 
 def _triage(data: Triaged) -> tuple[str, str]:
-    counts = data.counts
-    verdict = "cause" if data.groups else "no_cause" if counts["no_cause"] == len(data.runs) else "inconclusive"
-    explain = "explains" if len(data.groups) == 1 else "explain"
-    return (
-        verdict,
-        f"{counted(len(data.groups), 'cause')} {explain} {counts['cause']:,} of {counted(len(data.runs), 'run')}",
-    )
+    cleared = 0 < data.counts["no_cause"] == triage.runs_with_the_step(data)
+    return "cause" if data.groups else "no_cause" if cleared else "inconclusive", triage.headline(data)
 
 
 KINDS = {

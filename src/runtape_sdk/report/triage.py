@@ -27,20 +27,28 @@ def render_triage(triage: Triaged) -> RenderableType:
     return Stack(*_parts(triage))
 
 
+def runs_with_the_step(triage: Triaged) -> int:
+    """How many runs there were to explain. One that never took the step asked for is not among them."""
+    return len(triage.runs) - triage.counts["no_step"]
+
+
+def headline(triage: Triaged) -> str:
+    if not triage.groups:
+        return "No cause was confirmed in any run"
+    explain = "explains" if len(triage.groups) == 1 else "explain"
+    runs = counted(runs_with_the_step(triage), "run")
+    return f"{counted(len(triage.groups), 'cause')} {explain} {triage.counts['cause']:,} of {runs}"
+
+
 def _parts(triage: Triaged) -> Iterator[RenderableType]:
-    counts = triage.counts
-    failed = len(triage.runs) - counts["no_step"]
+    counts, failed = triage.counts, runs_with_the_step(triage)
     yield from warnings_first(triage.warnings)
     yield facts(("Runs", f"{len(triage.runs):,}"), ("Step", triage.step), ("Check", triage.check))
     yield ""
     if triage.dry_run:
         yield safe(f"Dry run: nothing was sent. {counted(counts['not_reached'], 'run')} would be diagnosed.\n", "bold")
-    elif triage.groups:
-        explains = "explains" if len(triage.groups) == 1 else "explain"
-        causes = counted(len(triage.groups), "cause")
-        yield safe(f"{causes} {explains} {counts['cause']:,} of {counted(failed, 'run')}.\n", "bold red")
     else:
-        yield safe("No cause was confirmed in any run.\n", "bold")
+        yield safe(f"{headline(triage)}.\n", "bold red" if triage.groups else "bold")
     by_id = {run.run_id: run for run in triage.runs}
     for group in triage.groups[:_GROUPS]:
         yield from _group(group, [by_id[run_id] for run_id in group.confirmed], failed)

@@ -7,6 +7,7 @@ from runtape_sdk.core.data import Json, compact, get_at, ranges
 from runtape_sdk.core.run import Deferred, Step
 from runtape_sdk.wire.base import Slot, WireFormat
 from runtape_sdk.wire.formats import all_formats
+from runtape_sdk.wire.serving import reasoning_in
 
 _POSITION = re.compile(r" \((message|item) \d+\)")
 _LOOK_BACK = 16  # a result is named after its call, which stands a little before it
@@ -28,6 +29,13 @@ class Message(NamedTuple):
 
     item: Any
     parts: list[Part]
+
+    @property
+    def sealed_reasoning(self) -> list[str]:
+        """The reasoning that can be read and is in no part, since it is signed and so cannot be edited."""
+        if any(part.slot.role in ("system", "user", "result", "description") for part in self.parts):
+            return []
+        return [text for text in reasoning_in(self.item) if all(part.value != text for part in self.parts)]
 
 
 class Layout(NamedTuple):

@@ -1,4 +1,4 @@
-"""Reads from a response who served it and how, and words the requests that ask to be served otherwise.
+"""Reads from a response who served it and whether it thought, and words the requests to be served otherwise.
 
 Gateways add these fields to whichever format they carry, so they belong to no one format.
 """
@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.wire.base import WireFormat, field_of, new_id, objects
+from runtape_sdk.wire.base import WireFormat, field_of, new_id, objects, without
 
 _THOUGHT_TYPES = ("thinking", "redacted_thinking", "reasoning")
-_THOUGHT_FIELDS = (
-    *("reasoning_content", "reasoning", "thinking", "reasoningContent", "thought"),
-    *("reasoning_tokens", "thoughtsTokenCount"),
-)
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoningContent")
+_THOUGHT_FIELDS = (*_REASONING_FIELDS, "thought", "reasoning_tokens", "thoughtsTokenCount")
+_GATEWAY_FIELDS = ("reasoning_text", "reasoning_details", "thinking_blocks")
+_WORDING_FIELDS = ("thinking", "summary", "content", "reasoningText", "text")
 _ANSWER_FIELDS = ("choices", "message", "content", "output", "candidates", "parts")
 _USAGE_FIELDS = ("usage", "usageMetadata", "completion_tokens_details", "output_tokens_details")
 
@@ -47,6 +47,29 @@ def has_thought(response: Json) -> bool:
 
     # At the top of a response, `reasoning` only repeats what was asked for.
     return any(holds(response.get(key)) for key in (*_ANSWER_FIELDS, *_USAGE_FIELDS))
+
+
+def reasoning_in(answer: Any) -> list[str]:
+    """The reasoning that can be read in a response's first reply, or in one message of a history, signed or not."""
+
+    def texts(part: Any, is_thought: bool) -> Iterator[str]:
+        if isinstance(part, str) and is_thought and part.strip():
+            yield part
+        elif isinstance(part, list):
+            yield from (text for each in part for text in texts(each, is_thought))
+        elif isinstance(part, dict):
+            if is_thought or part.get("type") in _THOUGHT_TYPES or part.get("thought"):
+                yield from texts([part.get(key) for key in _WORDING_FIELDS], True)
+                return
+            yield from texts([part.get(key) for key in (*_REASONING_FIELDS, *_GATEWAY_FIELDS)], True)
+            for key in _ANSWER_FIELDS:
+                yield from texts(
+                    field_of(part, key, [])[:1] if key in ("choices", "candidates") else part.get(key), False
+                )
+
+    if isinstance(answer, dict) and "output" in answer:  # its `reasoning` only repeats what was asked for
+        answer = without(answer, "reasoning")
+    return list(dict.fromkeys(texts(answer, False)))  # a gateway gives one text under several names
 
 
 def thinking_settings(wire: WireFormat, request: Json) -> Json:
