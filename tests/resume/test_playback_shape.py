@@ -1,6 +1,7 @@
 """A replay gives the agent the chunks, the usage and the harmless headers that it got."""
 
 import json
+import uuid
 
 import httpx
 import openai
@@ -73,3 +74,23 @@ def test_a_secret_that_came_in_pieces_is_not_stored_in_pieces():
     count, text = replayed(agent)
     assert count == 2 and text.startswith("password=[REDACTED:") and text.endswith("]")
     assert "rdfish" not in runtape.load().path.read_text()
+
+
+def test_ids_that_the_client_makes_up_anew_do_not_change_a_request():
+    answer = {"model": "stand-in", "message": {"role": "assistant", "content": "Both are here."}, "done": True}
+    http, results = httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json=answer))), ["A", "B"]
+
+    @runtape.trace
+    def agent():
+        ids = {name: str(uuid.uuid4()) for name in "AB"}
+        calls = [{"id": ids[name], "function": {"name": "look", "arguments": {"at": name}}} for name in "AB"]
+        given = [{"role": "tool", "tool_call_id": ids[a], "content": b} for a, b in zip(results, "AB", strict=True)]
+        messages = [{"role": "assistant", "tool_calls": calls}, *given]
+        return http.post("http://127.0.0.1/api/chat", json=REQUEST | {"messages": messages, "stream": False}).json()
+
+    agent()
+    point = runtape.replay(runtape.load())
+    assert point.resume(agent, live=False).value == answer
+    results.reverse()  # each result now answers the other call
+    with pytest.raises(runtape.ReplayMiss):
+        point.resume(agent, live=False)

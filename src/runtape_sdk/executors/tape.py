@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from runtape_sdk.capture.declared import Declared
 from runtape_sdk.capture.model_calls import harmless_headers
-from runtape_sdk.core.data import Json, compact, is_blob
+from runtape_sdk.core.data import Json, compact, is_blob, map_strings
 from runtape_sdk.core.differences import differences
 from runtape_sdk.core.errors import CannotReplay, advise
 from runtape_sdk.core.failures import Failure
@@ -157,11 +157,9 @@ class Tape:
         if (first := next(waiting, None)) is None:
             return None
         due = [first, *takewhile(lambda step: step.started_ns < (first.ended_ns or 0), waiting)]
-        return _nearest(
-            ((step, _comparable(format_name, step.arguments)) for step in due),
-            _comparable(format_name, request),
-            _same_part,
-        )
+        now = _comparable(format_name, request)
+        recorded = ((step, _with_ids_of(now, _comparable(format_name, step.arguments), format_name)) for step in due)
+        return _nearest(recorded, now, _same_part)
 
     def _unused_in(self, format_name: str, tools_above: tuple[str, ...]) -> Iterator[Step]:
         return (s for s in self.unused(None, tools_above) if s.endpoint and s.endpoint.format == format_name)
@@ -260,6 +258,15 @@ def _nearest(candidates: Iterable[tuple[Step, Any]], now: Any, same: Callable[[A
 def _comparable(format_name: str, request: Any) -> Json:
     wire = wire_format(format_name)
     return wire.without_settings(request, *wire.stream_settings) if isinstance(request, dict) else {}
+
+
+def _with_ids_of(now: Json, recorded: Json, format_name: str) -> Any:
+    """The recorded request with the other's call ids. Where a provider gives none, a client makes up new ones."""
+    old, new = ([each.call.id for each in wire_format(format_name).exchanges(one)] for one in (recorded, now))
+    if old == new or len(old) != len(new):
+        return recorded
+    renamed = dict(zip(old, new, strict=True))
+    return map_strings(recorded, lambda text: renamed.get(text) or text)
 
 
 def _fingerprint(format_name: str, request: Any) -> bytes:
