@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from runtape_sdk.api.view import Page, view
     from runtape_sdk.capture.decorators import LiveRun, tool, trace
     from runtape_sdk.core.budget import Budget
-    from runtape_sdk.core.checks import Check, called, never_called, says
+    from runtape_sdk.core.checks import Check, called, judged, never_called, says
     from runtape_sdk.core.errors import (
         BadOption,
         CannotReplay,
@@ -63,7 +63,7 @@ _NAMES = {
     "api.view": ["Page", "view"],
     "capture.decorators": ["LiveRun", "tool", "trace"],
     "core.budget": ["Budget"],
-    "core.checks": ["Check", "called", "never_called", "says"],
+    "core.checks": ["Check", "called", "judged", "never_called", "says"],
     "core.errors": ["BadOption", "CannotReplay", "ProviderError", "RuntapeError", "UnknownReference", "UnreadableFile"],
     "core.redaction": ["redact"],
     "core.reply": ["Reply", "ToolCall"],
@@ -104,6 +104,7 @@ __all__ = [
     "diff",
     "gateway",
     "grep",
+    "judged",
     "label",
     "load",
     "load_result",

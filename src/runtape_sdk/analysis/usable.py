@@ -9,10 +9,11 @@ from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.wire.formats import finish_kind
 
-Flaw = Literal["filtered", "refused", "empty", "cut_off", "malformed", "unknown_finish", "rejected"]
-"""`refused` is a reply that the provider marked as a refusal. `rejected` is a request that got an error for a reply."""
-WITHHELD: frozenset[Flaw] = frozenset({"filtered", "refused", "cut_off", "unknown_finish"})
-"""The flaws that are the provider's doing. An empty or malformed reply is what the model itself wrote."""
+Flaw = Literal["filtered", "refused", "empty", "cut_off", "malformed", "unknown_finish", "rejected", "unjudged"]
+"""`refused` is a reply that the provider marked as a refusal. `rejected` is a request that got an error for a reply.
+`unjudged` is a reply of which the check's judge said neither yes nor no."""
+WITHHELD: frozenset[Flaw] = frozenset({"filtered", "refused", "cut_off", "unknown_finish", "unjudged"})
+"""The flaws that are the provider's doing, or the judge's. An empty or malformed reply is the model's own."""
 
 _WORDING: dict[Flaw, str] = {
     "filtered": "filtered",
@@ -22,6 +23,7 @@ _WORDING: dict[Flaw, str] = {
     "malformed": "with malformed arguments",
     "unknown_finish": "with an unknown finish reason",
     "rejected": "rejected with an error",
+    "unjudged": "with neither yes nor no from the judge",
 }
 _OPEN_MARKUP = re.compile(r"<(think|thinking|tool_call|function)\b(?!.*</\1>)", re.DOTALL)
 _HARMLESS = Reply(text="Hello.", finish_reason="stop")
@@ -51,7 +53,9 @@ class ReplyScreen:
     def flaw(self, reply: Reply) -> Flaw | None:
         """Why the reply is unusable, or None if it counts."""
         flaw = flaw_of(reply)
-        return None if not flaw or self._is_an_answer(reply, flaw) or self._is_the_bug(reply, flaw) else flaw
+        if flaw and not (self._is_an_answer(reply, flaw) or self._is_the_bug(reply, flaw)):
+            return flaw
+        return "unjudged" if self._label(reply) is None else None
 
     def _is_an_answer(self, reply: Reply, flaw: Flaw) -> bool:
         recorded = self._recorded or Reply()

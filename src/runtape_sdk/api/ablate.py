@@ -16,6 +16,7 @@ from runtape_sdk.core.checks import Check, CheckLike, as_check
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.engine import Progress
+from runtape_sdk.executors.judging import Doubts, with_judge
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.executors.transport import ModelLike
@@ -116,17 +117,19 @@ class Report(Result[Diagnosis], fields.Diagnosis):
         """
         from runtape_sdk.features.fix.run import Choices, grade_fixes
 
+        point, resending = self._point, self._resending
+        is_bad = with_judge(self._check, point, resending, Doubts(answer=True))
         choices = Choices(
             own=_by_name(own),
             models=_listed(try_models),
             only=None if only is None else _listed(only),
-            done=None if done is None else as_check(done),
+            done=None if done is None else with_judge(as_check(done), point, resending, Doubts(answer=False)),
             good=[found for each in _listed(good) for found in _recorded(each)],
             temperature=self._options.temperature,
             dry_run=dry_run,
         )
         with self._resending.engine(limited(budget), progress) as engine:
-            fixes = Fixes(*grade_fixes(engine, self._resending, self.data, self._point, self._check, choices))
+            fixes = Fixes(*grade_fixes(engine, resending, self.data, point, is_bad, choices))
         return keep(fixes, self._point.run)
 
     fix_async = awaitable(fix)

@@ -25,6 +25,7 @@ from runtape_sdk.core.run_interventions import Fault, RunEdit
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Progress
 from runtape_sdk.executors.agent import Agent
 from runtape_sdk.executors.faults import Injector
+from runtape_sdk.executors.judging import MOST_ASKED, NO_DOUBTS, with_judge
 from runtape_sdk.executors.options import ReplayOptions
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.rerun import edits_of, most_samples, resume_run
@@ -132,10 +133,12 @@ class Replay:
         require_count("count", count)
         point = self._point
         chosen = point.chosen_check(check) if check is not None or point.calls else None
-        usual = count if chosen is None or chosen.cost is None else 2 * count + 1  # the recorded reply is checked too
+        # The recorded reply is checked too.
+        usual = count if chosen is None or chosen.cost is None else 2 * count + MOST_ASKED
         limit = as_budget(usual if budget is None else budget, "samples")
         resending = Resending(model, base_url, concurrency, cache, allow_hosted_tools, tier)
         with resending.resender(point) as resender, resending.engine(limit, progress) as engine:
+            chosen = chosen and with_judge(chosen, point, resending, NO_DOUBTS)
             return Samples._of(draw_samples(engine, resender, interventions, count, chosen, dry_run=dry_run))
 
     sample_async = awaitable(sample)
@@ -167,7 +170,7 @@ class Replay:
         point, options = self._point, AblateOptions(alpha, seed, temperature, dry_run)
         resending = Resending(model, base_url, concurrency, cache, allow_hosted_tools, tier)
         with resending.resender(point) as resender, resending.engine(limited(budget), progress) as engine:
-            chosen = point.chosen_check(check)
+            chosen = with_judge(point.chosen_check(check), point, resending)
             data = diagnose(engine, resender, point, chosen, options)
         return keep(Report(data, point, chosen, resending, options), point.run)
 

@@ -89,6 +89,40 @@ def says(pattern: str | re.Pattern[str]) -> Check:
     return Check(f"says /{compiled.pattern}/", lambda reply: compiled.search(reply.text), recipe=recipe)
 
 
+@dataclass(frozen=True)
+class Claim:
+    """The test of a `judged` check, until an operation gives it a model to ask."""
+
+    text: str
+    model: object = None
+    base_url: str | None = None
+
+    def __call__(self, reply: Reply) -> bool:
+        raise BadOption(
+            "A judged check asks a model, which only an operation with a budget may do: sample, ablate, fix, triage "
+            "or a written test. Here, give runtape.says(...) or a function of the reply."
+        )
+
+
+class _Judged(Check):
+    def __call__(self, reply: Reply) -> bool:
+        return bool(self.test(reply))
+
+
+def judged(claim: str, *, model: object = None, base_url: str | None = None) -> Check:
+    """A model answers yes when asked whether `claim` is true of the reply. It sees nothing else of the conversation.
+
+    The judge is the model that is rerun, unless `model` (a name, a function or a LangChain model) or `base_url` names
+    another. Its calls count as samples, on the budget and the bill.
+    """
+    if not isinstance(claim, str) or not claim.strip():
+        raise BadOption(f'judged takes a sentence about the bad reply, as in "It promises a refund.", not {claim!r}.')
+    claim = claim.strip()
+    # A stored recipe never holds an address, since a key would follow it there.
+    recipe = {"kind": "judged", "claim": claim, "model": model if isinstance(model, str) else None}
+    return _Judged(f"judged: {claim}", Claim(claim, model, base_url), recipe=recipe, cost=0.0)
+
+
 def calls_again(calls: Sequence[ToolCall], schemas: Mapping[str, Json]) -> Check:
     """The reply makes each of these calls, whatever the wording of their free text."""
     patterns = [CallPattern(call, schemas) for call in calls]
@@ -123,6 +157,8 @@ def from_recipe(recipe: Json, schemas: Mapping[str, Json]) -> Check:
             return never_called(recipe["tool"])
         case "says":
             return says(re.compile(recipe["pattern"], recipe["flags"]))
+        case "judged":
+            return judged(recipe["claim"], model=recipe.get("model"))
         case "calls_again":
             return calls_again([ToolCall(**call) for call in recipe["calls"]], schemas)
     raise BadOption(f"A check of the kind {recipe['kind']!r} needs a newer runtape-sdk.")

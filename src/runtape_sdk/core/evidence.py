@@ -27,6 +27,21 @@ class Behaviour(Frozen):
     count: int
 
 
+class Judging(Frozen):
+    """What a judge said in one operation, with a few replies from each side, so that a reader can check it."""
+
+    claim: str
+    model: str
+    yes: tuple[Behaviour, ...] = ()
+    no: tuple[Behaviour, ...] = ()
+    neither: tuple[Behaviour, ...] = ()
+    """Each side has its commonest replies."""
+    distinct: int = 0
+    """How many different replies were judged."""
+    split: int = 0
+    """How many of them got both a yes and a no, and went by the majority."""
+
+
 class Evidence(Frozen):
     """One intervention against its control, on fresh samples drawn in randomly ordered pairs."""
 

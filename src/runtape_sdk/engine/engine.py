@@ -72,6 +72,7 @@ class _Shared:
     """Set once no further request should be sent."""
     # The order within a block is drawn from the system, so that no seed can tie it to the provider's state.
     order: random.Random
+    closers: set[Callable[[], None]] = field(default_factory=set)
 
 
 class Engine:
@@ -139,6 +140,12 @@ class Engine:
         self._shared.workers.close()
         if self._shared.cache:
             self._shared.cache.close()
+        for close in self._shared.closers:
+            close()
+
+    def on_exit(self, close: Callable[[], None]) -> None:
+        """Has something closed, once, when the whole operation ends."""
+        self._shared.closers.add(close)
 
     @property
     def bill(self) -> Bill:

@@ -10,6 +10,7 @@ from runtape_sdk.core.data import Json
 from runtape_sdk.core.reply import Usage
 from runtape_sdk.core.run import Step
 from runtape_sdk.engine.trial import Cost
+from runtape_sdk.executors.judging import MOST_ASKED, Judge
 from runtape_sdk.executors.pricing import Pricing
 from runtape_sdk.executors.resend import Resend
 from runtape_sdk.wire.costs import usage_of
@@ -36,16 +37,20 @@ def likely_resends(
         (cached, price(Usage(input_tokens=one.input_tokens, cached_tokens=one.input_tokens))),
         (samples, _reply_alone(trial.pricing, prompt, one.output_tokens)),
     ]
-    return _cut_to(budget, _checked(_total(parts, samples, requests), check))
+    return _cut_to(budget, with_checking(_total(parts, samples, requests), check))
 
 
 def most_resends(budget: Budget, trial: Resend, check: Check | None, samples: int) -> Bill:
     """With each reply in a request of its own, at its output limit, and with nothing read from a cache."""
     prompt, pricing = trial.estimate(1).usage.model_copy(update={"output_tokens": 0}), trial.pricing
-    if budget.samples is not None:
-        samples = min(samples, budget.samples // (1 if check is None or check.cost is None else 2))
-    most = _most(budget, samples, pricing.cost(prompt), _reply_alone(pricing, prompt, pricing.output_limit))
-    return _within_money(budget, _checked(most, check))
+    each = 0 if check is None or check.cost is None else MOST_ASKED if isinstance(check.test, Judge) else 1
+    limit = samples * (1 + each) if budget.samples is None else budget.samples
+    costs, bills = (pricing.cost(prompt), _reply_alone(pricing, prompt, pricing.output_limit)), []
+    # Equal replies are checked once, so a budget may go almost wholly to the reruns, or mostly to the check.
+    for reruns in (min(samples, limit), min(samples, limit // (1 + each))):
+        calls = min(limit - reruns, each * (reruns + 1))
+        bills.append(with_checking(_most(budget, reruns, *costs), check, calls, at_most=True))
+    return _within_money(budget, dearest(bills))
 
 
 class RecordedCalls:
@@ -115,14 +120,19 @@ def _most(budget: Budget, samples: int, prompt: Cost, reply: Cost) -> Bill:
     return _within_money(budget, _total(parts, samples, samples))
 
 
-def _checked(bill: Bill, check: Check | None) -> Bill:
-    """Adds one call of a check that costs money for each reply."""
+def with_checking(bill: Bill, check: Check | None, calls: int | None = None, *, at_most: bool = False) -> Bill:
+    """Adds the calls of a check that costs money: by default, one for each reply."""
     if check is None or check.cost is None:
         return bill
-    money = None if bill.money is None else bill.money + check.cost * bill.samples
-    return bill.model_copy(
-        update={"samples": 2 * bill.samples, "requests": bill.requests + bill.samples, "money": money}
-    )
+    calls, cost = bill.samples if calls is None else calls, Cost(money=check.cost)
+    if isinstance(check.test, Judge):
+        cost, pricing = check.test.usual.estimate(1), check.test.usual.pricing
+        if at_most:
+            cost = pricing.cost(cost.usage.model_copy(update={"output_tokens": pricing.output_limit}))
+    added = _total([(calls, cost)], calls, calls)
+    money = None if bill.money is None or added.money is None else bill.money + added.money
+    counts = {name: getattr(bill, name) + getattr(added, name) for name in _COUNTS}
+    return bill.model_copy(update=counts | {"money": money})
 
 
 def _cut_to(budget: Budget, bill: Bill) -> Bill:

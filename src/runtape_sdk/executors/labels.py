@@ -3,6 +3,7 @@
 import contextvars
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Self
 
@@ -10,26 +11,31 @@ from runtape_sdk.analysis.usable import ReplyScreen
 from runtape_sdk.core.awaiting import CALLERS_LOOP
 from runtape_sdk.core.checks import Check
 from runtape_sdk.core.errors import BadOption, ProviderError
-from runtape_sdk.core.evidence import Rate
+from runtape_sdk.core.evidence import Behaviour, Judging, Rate
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.engine.trial import Attempt, Cost, Trial
+from runtape_sdk.executors.judging import Doubts, Judge
 from runtape_sdk.executors.transport import failure_of_call
 from runtape_sdk.stats.exact import rate_of
+
+_SHOWN = 3
 
 
 class Labels:
     """What a check said of each reply in one operation. Features count these labels, and never call the check.
 
     Replies that differ only in their calls' ids are one reply. A reply whose label could not be had, as when the budget
-    ran out, is no outcome.
+    ran out, is no outcome. Nor is one of which a judge said neither yes nor no: `screen` finds it unusable.
     """
 
     def __init__(self, check: Check, engine: Engine | None) -> None:
         """Without an engine, as in a dry run, a check that costs money gives no label."""
         self.check, self._engine = check, engine
+        self.judge = check.test if isinstance(check.test, Judge) else None
         self._loop = CALLERS_LOOP.get()  # the engine's threads do not inherit it
-        self._known: dict[str, bool] = {}
+        self._known: dict[str, bool | None] = {}
+        self._sightings: dict[str, dict[int, Reply]] = {}  # by identity, since a caller may bring a sample twice
 
     def on(self, engine: Engine | None) -> Self:
         """Pays for further labels on another engine."""
@@ -37,10 +43,10 @@ class Labels:
         return self
 
     def __call__(self, reply: Reply) -> bool:
-        """Gives the reply's label. Raises Stopped if it cannot be had."""
-        if (label := self.of(reply)) is None:
+        """Says whether the check is true of the reply. Raises Stopped if it cannot be asked."""
+        if (label := self.of(reply)) is None and reply not in self:
             raise Stopped
-        return label
+        return bool(label)
 
     def __contains__(self, reply: Reply) -> bool:
         return _content(reply) in self._known
@@ -54,9 +60,11 @@ class Labels:
         return self._known.get(key)
 
     def labelled(self, replies: Iterable[Reply]) -> list[Reply]:
-        """Labels the replies, side by side if that takes requests, and gives those that have a label."""
+        """Labels samples, side by side if that takes requests, and gives those that the check was asked about."""
         keyed = [(_content(reply), reply) for reply in replies]
-        self._score({key: reply for key, reply in keyed if key not in self._known})
+        for key, reply in keyed if self.judge else ():
+            self._sightings.setdefault(key, {})[id(reply)] = reply
+        self._score({key: reply for key, reply in keyed if self.judge or key not in self._known})
         return [reply for key, reply in keyed if key in self._known]
 
     def screen(self, recorded: Reply | None) -> ReplyScreen:
@@ -75,7 +83,30 @@ class Labels:
                 raise
             return  # it may be meant only for replies that are unlike this one
         if label is None and self._engine and (failure := self._engine.last_error) and not failure.transient:
-            raise ProviderError(f"The check ({self.check}) could not ask its model. {failure}", failure.status)
+            advice = f" {self.judge.advice(failure)}" if self.judge else ""
+            raise ProviderError(f"The check ({self.check}) could not ask its model. {failure}{advice}", failure.status)
+
+    def of_recorded(self, reply: Reply) -> bool | None:
+        """Gives the label of a reply that the user takes for bad, so a judge's no is not taken at its word."""
+        self.try_on(reply)
+        if self.judge and reply in self and not self.of(reply):
+            self._score({_content(reply): reply}, Doubts(answer=False))
+        return self.of(reply)
+
+    def require_bad(self, recorded: Reply | None) -> None:
+        """Like `try_on`, and refuses a judge that does not find the recorded reply bad."""
+        if not (self.judge and self._engine and recorded):
+            return self.try_on(recorded)
+        if (label := self.of_recorded(recorded)) or self._engine.stopped:
+            return None
+        if recorded not in self:
+            raise ProviderError(f"The check ({self.check}) could not ask its model. {self._engine.last_error}")
+        said = "no" if label is False else "neither yes nor no"
+        raise BadOption(
+            f"The judge ({self.judge.model}) answered {said} when asked whether {self.judge.claim.text!r} is true of "
+            f"the recorded reply, {recorded}. So nothing else was paid for. Say what the bad reply does, in a sentence "
+            "that needs no other context, or name a stronger judge with model= (--judge-model)."
+        )
 
     def ask(self, reply: Reply) -> bool:
         """Calls the check itself. An async one runs on the loop that awaits the operation, if one does."""
@@ -83,8 +114,11 @@ class Labels:
         context.run(CALLERS_LOOP.set, self._loop)
         return context.run(self.check, reply)
 
-    def _score(self, replies: dict[str, Reply]) -> None:
-        if self.check.cost is None:
+    def _score(self, replies: dict[str, Reply], doubts: Doubts | None = None) -> None:
+        if self.judge:
+            seen = {key: (reply, len(self._sightings.get(key, ()))) for key, reply in replies.items()}
+            self._known |= self.judge.settle(self._engine, seen, doubts or self.judge.doubts)
+        elif self.check.cost is None:
             self._known |= {key: self.ask(reply) for key, reply in replies.items()}
         elif self._engine and replies:
             try:
@@ -92,6 +126,33 @@ class Labels:
             except Stopped:
                 return
             self._known |= {key: labels[0] for key, labels in zip(replies, found, strict=True) if labels}
+
+
+def judging_of(*operation: Labels | None) -> Judging | None:
+    """Sums up what the judge of one check said of an operation's samples. None if it judged none."""
+    judged = [(labels, labels.judge) for labels in operation if labels and labels.judge]
+    counts, found = Counter[str](), dict[str, tuple[Reply, bool | None, bool]]()
+    for labels, judge in judged:
+        for key, samples in labels._sightings.items():
+            if key in labels._known:
+                counts[key] += len(samples)
+                found[key] = (reply := next(iter(samples.values()))), labels._known[key], judge.is_split_on(reply)
+    if not found:
+        return None
+
+    def side(label: bool | None) -> tuple[Behaviour, ...]:
+        commonest = [(found[key][0], count) for key, count in counts.most_common() if found[key][1] is label]
+        return tuple(Behaviour(reply=reply, count=count) for reply, count in commonest[:_SHOWN])
+
+    return Judging(
+        claim=judged[0][1].claim.text,
+        model=", ".join(dict.fromkeys(judge.model for _, judge in judged)),
+        yes=side(True),
+        no=side(False),
+        neither=side(None),
+        distinct=len(found),
+        split=sum(is_split for _, _, is_split in found.values()),
+    )
 
 
 class _Labelling(Trial[bool]):

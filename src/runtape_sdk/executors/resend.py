@@ -94,9 +94,12 @@ class Resender:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._delivery.close()
+        self.close()
         for kind, warning in self.fidelity.warnings.items():  # a written test has no report to show them in
             warn_once(f"{kind} {self.url} {self.model}", warning)
+
+    def close(self) -> None:
+        self._delivery.close()
 
     @property
     def batch_limit(self) -> int:

@@ -14,6 +14,7 @@ from runtape_sdk.core.redaction import add_credential
 from runtape_sdk.core.run import Endpoint
 from runtape_sdk.executors.keys import Gateway, gateways, origin_of, vendor_at
 from runtape_sdk.wire.formats import wire_format
+from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 from runtape_sdk.wire.prices import is_loopback
 
 
@@ -100,6 +101,20 @@ def route(
     why_not = f"{variables[0]} is not set" if allowed else "you have not named this address with base_url="
     advice = _sign_in_advice(f"the key in {source}" if source else f"no key, as {why_not}", headers)
     return Route(url, connect, advice, gateway)
+
+
+def format_at(base_url: str, recorded: Endpoint) -> str:
+    """Names the format to speak at an address that the user gave for a question of ours.
+
+    That is a vendor's own at its address, Chat Completions under /v1, and else the recorded one.
+    """
+    url = base_url.rstrip("/")
+    if url == (recorded.base_url or "").rstrip("/"):
+        return recorded.format
+    owners = [name for each in integrations() for name, to in each.connectors.items() if url and to.default_url == url]
+    if url.endswith(("/v1", "/openai")) and recorded.format not in owners:
+        return OPENAI_CHAT.name
+    return owners[0] if owners and recorded.format not in owners else recorded.format
 
 
 def _gateway_at(url: str, named: Mapping[str, Gateway], *, or_below: bool) -> Gateway | None:

@@ -7,13 +7,13 @@ from runtape_sdk.analysis.usable import flaw_counts
 from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.checks import Check, near_match_test
 from runtape_sdk.core.data import Frozen, Json
-from runtape_sdk.core.evidence import Behaviour, Rate
+from runtape_sdk.core.evidence import Behaviour, Judging, Rate
 from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.matching import CallPattern
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.engine import Engine
-from runtape_sdk.executors.forecast import likely_resends, most_resends, with_forecast
-from runtape_sdk.executors.labels import Labels
+from runtape_sdk.executors.forecast import likely_resends, most_resends, with_checking, with_forecast
+from runtape_sdk.executors.labels import Labels, judging_of
 from runtape_sdk.executors.pricing import UNSEEN
 from runtape_sdk.executors.resend import Resend, Resender
 from runtape_sdk.wire.base import SAMPLING, WireFormat, without
@@ -32,6 +32,7 @@ class SampleSet(Frozen):
     """Over the usable replies."""
     near_matches: tuple[Behaviour, ...] = ()
     """Replies of which the default check is false only for their spelling."""
+    judging: Judging | None = None
     bill: Bill
     """For a dry run, an estimate."""
     dry_run: bool = False
@@ -50,7 +51,7 @@ def draw_samples(
     engine.forecast(likely)
     labels, replies, counted = check and Labels(check, None if dry_run else engine), list[Reply](), list[Reply]()
     if labels:
-        labels.try_on(resender.recorded)
+        labels.require_bad(resender.recorded)
     if not dry_run and not engine.stopped:
         (replies,) = engine.sample([(trial, count)])
         counted = labels.labelled(replies) if labels else replies
@@ -80,6 +81,7 @@ def draw_samples(
         near_matches=behaviours(filter(near_match_test(check, schemas), counted), schemas) if check else (),
         check=check.description if check else None,
         rate=labels.rate(counted) if labels and counted else None,
+        judging=judging_of(labels),
         bill=bill,
         dry_run=dry_run,
         stopped=engine.stopped,
@@ -129,16 +131,16 @@ def fixed_settings(wire: WireFormat, request: Json) -> Json:
 
 def estimated_bill(trial: Resend, samples: int, check: Check | None = None) -> Bill:
     """Estimates a bill as if each reply were a request of its own, with nothing cached, and were checked once."""
-    cost, checking = trial.estimate(1), check.cost if check else None
-    requests = samples if checking is None else 2 * samples
-    return Bill(
-        samples=requests,
-        requests=requests,
+    cost = trial.estimate(1)
+    reruns = Bill(
+        samples=samples,
+        requests=samples,
         input_tokens=cost.usage.input_tokens * samples,
         output_tokens=cost.usage.output_tokens * samples,
         tokens_estimated=True,
-        money=None if cost.money is None else (cost.money + (checking or 0)) * samples,
+        money=None if cost.money is None else cost.money * samples,
     )
+    return with_checking(reruns, check)
 
 
 def behaviours(replies: Iterable[Reply], schemas: Mapping[str, Json]) -> tuple[Behaviour, ...]:

@@ -1,6 +1,5 @@
 """Asks the model once which sentence it acted on. Its answer is a prior: models misreport their reasons."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,14 +7,13 @@ from contextlib import suppress
 import numpy as np
 
 from runtape_sdk.core.data import shorten
-from runtape_sdk.core.errors import CannotReplay, ProviderError
+from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.engine import Engine, Stopped
-from runtape_sdk.engine.trial import Attempt
-from runtape_sdk.executors.resend import Resend, Resender
+from runtape_sdk.executors.questions import as_data, follow_up
+from runtape_sdk.executors.resend import Resender
 from runtape_sdk.features.ablate.search.space import Array
-from runtape_sdk.wire.questions import with_question
 
 _MOST_TOKENS = 20_000  # beyond this, one whole context costs as much as much of the search, which sends parts of it
 _FEWEST_LEAVES = 5
@@ -31,17 +29,6 @@ _QUESTION = (
 )
 
 
-class _Question(Resend):
-    """It is not worth a second try."""
-
-    def attempt(self, count: int) -> Attempt[Reply]:
-        try:
-            return super().attempt(count)
-        except ProviderError as error:
-            error.should_retry = False
-            raise
-
-
 def ask_model(engine: Engine, resender: Resender, reply: Reply, settings: Sequence[RequestEdit]) -> str:
     """What the model says made it give the reply. It is empty if the model was not asked, or did not say.
 
@@ -51,10 +38,8 @@ def ask_model(engine: Engine, resender: Resender, reply: Reply, settings: Sequen
     if not resender.url or len(context.leaves) < _FEWEST_LEAVES or (budget is not None and budget < _SMALLEST_BUDGET):
         return ""
     shown = {"calls": [str(call) for call in reply.calls]} if reply.calls else {"text": shorten(reply.text, 600)}
-    request = with_question(
-        context.wire, context.edit(settings), _QUESTION.format(reply=json.dumps(shown, ensure_ascii=False))
-    )
-    if request is None or (question := _Question(resender, request)).estimate(1).usage.input_tokens > _MOST_TOKENS:
+    question = follow_up(resender, _QUESTION.format(reply=as_data(shown)), settings)
+    if question is None or question.estimate(1).usage.input_tokens > _MOST_TOKENS:
         return ""
     # On an engine of its own, a failure is neither an outage of the diagnosis nor its last error.
     aside, answers = engine.child("question", 1), list[Reply]()

@@ -16,7 +16,7 @@ from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.executors.forecast import likely_resends, most_resends, with_forecast
-from runtape_sdk.executors.labels import Labels
+from runtape_sdk.executors.labels import Labels, judging_of
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resend, Resender, Resending
 from runtape_sdk.executors.sampling import behaviours, estimated_bill, raise_if_refused, rerun_notes
@@ -209,7 +209,7 @@ def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, opt
     labels = Labels(check, None if options.dry_run else engine)
     budget, whole = engine.ledger.budget, resender.trial()
     engine.forecast(likely := likely_diagnoses(budget, whole, check))
-    labels.try_on(step.reply)
+    labels.require_bad(step.reply)
     is_of_another_reply = step.reply is not None and labels.of(step.reply) is False
     setup = Setup(engine, resender, point, labels, options, asks=not (options.dry_run or is_of_another_reply))
     sampler, settings = setup.sampler, setup.settings
@@ -262,6 +262,7 @@ def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, opt
         unusable=dict(sampler.unusable),
         hidden=hidden,
         near_matches=near_matches,
+        judging=judging_of(labels),
         drift=findings.drift(),
         temperature=next((edit.value for edit in settings if edit.name == "temperature"), None),
         redacted=point.redacted,

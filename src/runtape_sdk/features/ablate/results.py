@@ -5,7 +5,7 @@ from typing import Literal
 from runtape_sdk.analysis.usable import Flaw
 from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.data import Frozen
-from runtape_sdk.core.evidence import Behaviour, Evidence, Rate
+from runtape_sdk.core.evidence import Behaviour, Evidence, Judging, Rate
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.core.reply import Reply
 
@@ -145,6 +145,8 @@ class Diagnosis(Frozen):
     """For inconclusive: how the unusable replies hide the answer, if they do."""
     near_matches: tuple[Behaviour, ...] = ()
     """Replies that differ from the recorded call only in spelling. They were counted as bad."""
+    judging: Judging | None = None
+    """For a judged check: some replies from each side."""
     drift: Drift | None = None
     temperature: float | None = None
     """Set when reruns were sampled at another temperature than the recorded one."""
