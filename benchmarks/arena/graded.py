@@ -68,9 +68,13 @@ class GradedCase:
                 message["content"] = message["content"].replace(text, "")
         return self.chances(messages)[self.bad] / self.rate
 
+    def strongest(self, count: int) -> list[str]:
+        """Gives the sentences whose removal, each by itself, lowers the rate most."""
+        return sorted(self.sentences, key=lambda sentence: self.left_without([sentence]))[:count]
+
     def best_few(self) -> tuple[int | None, float]:
         """Gives the fewest sentences, three at most, that halve the rate, and the least that so many leave."""
-        strongest = sorted(self.sentences, key=lambda sentence: self.left_without([sentence]))[:4]
+        strongest = self.strongest(4)
         for size in (1, 2, 3):
             if (left := min(map(self.left_without, combinations(strongest, size)))) <= 0.5:
                 return size, left
@@ -135,7 +139,7 @@ def play(diagnose: Callable[[Any, openai.OpenAI], Causes | None], case: GradedCa
 
 
 def min_left_of_three(case: GradedCase) -> float:
-    return case.left_without(sorted(case.sentences, key=lambda sentence: case.left_without([sentence]))[:3])
+    return case.left_without(case.strongest(3))
 
 
 def summarise(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -49,6 +49,7 @@ class Belief:
         )
         self._switched, graded, self.only_drift = np.exp(scores - log_sum(scores)).tolist()
         self.graded_share: float = graded if graded > _NEGLIGIBLE else 0.0
+        self._is_graded = self.graded_share > self._switched
         self.graded_cause = self.graded_share and self.graded_share * self.graded.chance_of_a_cause
         """The chance that pulls are graded, and that some few leaves halve the rate."""
         self.no_cause: float = self.probability(NO_CAUSE) + self.graded_share - self.graded_cause + self.only_drift
@@ -65,7 +66,7 @@ class Belief:
         if self.graded_share and parts and max(parts) < self._space.leaf_count:
             if explanation.rule == Rule.ALL:
                 chance += self.graded_share * min(self.graded.chance_of_halving((part,)) for part in parts)
-            elif (explanation.rule == Rule.SET) == (self.graded_share > self._switched):
+            elif (explanation.rule == Rule.SET) == self._is_graded:
                 chance += self.graded_share * self.graded.chance_of_halving(parts)
         return float(chance)
 
@@ -81,7 +82,7 @@ class Belief:
             Explanation(Rule.SET, e.parts) if e.rule == Rule.SUM and len(e.parts) > 1 else e
             for e, _ in self._switches.ranked(most)
         ]
-        if self.graded_share > self._switched and (answer := self.graded.answer()):
+        if self._is_graded and (answer := self.graded.answer()):
             found.append(Explanation(Rule.SET if len(answer) > 1 else Rule.ALL, answer))
         scored = [(explanation, self.probability(explanation)) for explanation in dict.fromkeys(found)]
         return sorted(scored, key=lambda pair: price_of(pair[0].parts) * self.graded_share - pair[1])[:most]
@@ -101,7 +102,7 @@ class Belief:
 
     def rates_under(self, explanation: Explanation) -> tuple[float, float]:
         """Gives the bad reply's expected rate with the cause and without it."""
-        if self.graded_share > self._switched or len(explanation.parts) > MOST_PARTS:
+        if self._is_graded or len(explanation.parts) > MOST_PARTS:
             leaves = tuple(leaf for part in explanation.parts for leaf in self._space.leaves_of(part))
             whole, without = self.graded.rates_without([leaves]).mean(axis=1)
             return float(whole), float(min(without, Weights.ABOUT_HALF * whole))

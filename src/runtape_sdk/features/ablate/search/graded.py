@@ -73,7 +73,7 @@ class GradedPosterior:
             diagonal = np.diag(self._inverse)
             mask_variance = np.maximum(1 / diagonal - 1 / precision, 1e-6)
             mask_mean = shift / precision - self._solved / diagonal
-            gain = np.einsum("ml,ml->l", removed, self._inverse @ removed)
+            self._gain = gain = np.einsum("ml,ml->l", removed, self._inverse @ removed)
             kept = np.maximum(1 - self._variance * gain, 1e-6)
             pull_precision, pull_shift = gain / kept, (self._mean * gain - self._solved @ removed) / kept
 
@@ -238,9 +238,7 @@ class GradedPosterior:
         removed = np.vstack([np.zeros(masks.shape[1]), ~masks])
         mean, covariance, across = self._predict(removed)
         with_pulls = self._variance[:, None] * (self._removed.T @ (self._inverse @ across.T) - removed.T)
-        variances = self._variance - self._variance**2 * np.einsum(
-            "ml,ml->l", self._removed, self._inverse @ self._removed
-        )
+        variances = self._variance - self._variance**2 * self._gain
         chosen_in = np.bincount(
             [leaf for each in self.likely_answers(_DRAWS) for leaf in each], minlength=len(variances)
         )

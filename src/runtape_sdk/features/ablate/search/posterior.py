@@ -151,7 +151,8 @@ class Posterior:
         """Gives the chance that these parts are the cause. ANY and SUM share an experiment, so they count together."""
         if len(explanation.parts) > MOST_PARTS:
             return 0.0
-        same = (self.explanations.parts == Explanations.of(Rule.ALL, np.array([explanation.parts])).parts).all(axis=1)
+        padded = (*explanation.parts, *[-1] * (MOST_PARTS - len(explanation.parts)))
+        same = (self.explanations.parts == padded).all(axis=1)
         return float(
             self.weights[same & ((self.explanations.rules == Rule.ALL) == (explanation.rule == Rule.ALL))].sum()
         )
