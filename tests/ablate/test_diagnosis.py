@@ -116,11 +116,6 @@ def test_a_model_that_trips_on_broken_json_is_never_given_any():
     assert named(report) == [PLANTED] and not report.bill.errors
 
 
-def test_a_bug_that_fires_one_time_in_eight():
-    turn = itertools.cycle([1] + [0] * 7)
-    assert named(diagnose(stories.rule(lambda text: PLANTED in text and next(turn)))) == [PLANTED]
-
-
 def test_no_cause_states_the_effect_that_it_rules_out():
     report = diagnose(stories.rule(lambda _: 1))
     assert (report.verdict, report.causes, report.untested) == ("no_cause", (), ())
@@ -200,3 +195,14 @@ def test_a_cause_in_a_summary_is_followed_to_its_source():
         [PLANTED],
     ]
     assert f">>>{PLANTED}<<<" in str(chain)
+
+
+def test_a_bug_that_fires_one_time_in_eight_is_confirmed_in_batches_and_a_second_go_is_free():
+    turn = itertools.cycle([1] + [0] * 7)
+    with ChatServer(stories.rule(lambda text: next(turn) if PLANTED in text else 0)) as server:
+        point = stories.record(server)
+        report = point.ablate(concurrency=1)
+        without = [request.get("n", 1) for request in server.requests[-12:] if PLANTED not in json.dumps(request)]
+        assert named(report) == [PLANTED] and max(without) == 3
+        assert report.bill.requests < 0.6 * report.bill.samples
+        assert point.ablate(concurrency=1).bill.samples == 0

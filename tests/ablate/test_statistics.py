@@ -4,7 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtape_sdk.features.ablate.confirm import alpha_share
+from runtape_sdk.core.reply import Reply
+from runtape_sdk.features.ablate.confirm import PairedComparison, alpha_share
+from runtape_sdk.features.ablate.sampler import Sample
+from runtape_sdk.features.ablate.search.space import ReplyOutcome
 from runtape_sdk.stats.change import find_change
 from runtape_sdk.stats.exact import fisher_p, rate_of, upper_bound
 from runtape_sdk.stats.sequential import NoEffectTest, PairedTest
@@ -71,3 +74,19 @@ def test_a_change_is_placed_and_a_steady_rate_has_none():
     change = find_change([(i, i < 12) for i in range(40)])
     assert (change.moment, change.before, change.after) == (12, (12, 12), (0, 28)) and change.log_factor > 10
     assert find_change([(i, i % 2 == 0) for i in range(40)]).log_factor < 0
+
+
+def test_replies_that_share_a_request_count_once_so_a_changing_provider_convicts_within_the_level():
+    chance, convicted = random.Random(0), 0
+
+    def request():
+        return [Sample(ReplyOutcome.BAD if chance.random() < 0.15 else ReplyOutcome.OTHER, Reply())] * 3
+
+    for _ in range(150):
+        comparison = PairedComparison(0.05, bold=True)
+        for _ in range(25):
+            comparison.add([(request(), request())])
+            if comparison.passed:
+                convicted += 1
+                break
+    assert convicted <= 15  # counted reply by reply, two such requests would convict

@@ -174,17 +174,21 @@ class Engine:
         self.results += sum(map(len, found))
         return [[results[position] for position in sorted(results)] for results in found]
 
-    def blocks(self, trials: Sequence[Trial[T]], count: int, series: str = "blocks") -> list[tuple[T, ...]]:
+    def blocks(
+        self, trials: Sequence[Trial[T]], count: int, series: str = "blocks", batch: int = 1
+    ) -> list[tuple[T, ...]]:
         """Gives up to `count` blocks, each one result of every trial, asked for together in a random order.
 
         A block is cached and reused only whole, so whatever changes at the provider falls on all arms alike.
+        With `batch`, each trial is asked for so many results at once, and a block lists the trials so many times.
         """
+        requests: list[tuple[Trial[Any], int]] = [(trial, batch) for trial in trials]
+        trials = [*trials] * batch
         self._admit(len(trials) * count)
         key = _key(self._prefix + series, trials)
         cached, unpaid = self._take(key, count)
         found = {position: self._load(key, position, trials, stored) for position, stored in cached.items()}
         self.ledger.count(reused=len(cached) * len(trials))
-        requests: list[tuple[Trial[Any], int]] = [(trial, 1) for trial in trials]
         self._run([Batch(requests, partial(self._keep_block, key, trials, position, found)) for position in unpaid])
         self.results += len(found) * len(trials)
         return [found[position] for position in sorted(found)]
@@ -276,8 +280,9 @@ class Engine:
     def _keep_block(
         self, key: str | None, trials: Sequence[Trial[T]], position: int, found: dict[int, Any], results: list[list[T]]
     ) -> None:
-        if all(results):
-            found[position] = block = tuple(arm[0] for arm in results)
+        block = tuple(result for row in zip(*results, strict=False) for result in row)
+        if len(block) == len(trials):
+            found[position] = block
             if self._shared.cache and key:
                 stored = [trial.dump(result) for trial, result in zip(trials, block, strict=True)]
                 self._shared.cache.put(key, position, json.dumps(stored))

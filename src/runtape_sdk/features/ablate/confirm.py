@@ -58,6 +58,8 @@ class Comparison(ABC):
         self.control: list[Sample] = []
         self.treated: list[Sample] = []
         self.samples = 0
+        self.batch = 1
+        """How many replies to ask for in each request of the next round."""
         self.passed = self.failed = False
 
     @classmethod
@@ -117,12 +119,13 @@ def confirm_round(
     pending = {removal: comparison for removal, comparison in comparisons.items() if not comparison.passed}
     if not pending or any(comparison.failed for comparison in pending.values()):
         return False
-    arms, wanted = type(next(iter(pending.values()))).plan(pending)
+    first = next(iter(pending.values()))
+    arms, wanted = first.plan(pending)
     masks = [sampler.seen.without([leaf for part in arm for leaf in leaves_of(part)]) for arm in arms]
-    blocks = sampler.compare(masks, wanted, series)
+    blocks = sampler.compare(masks, wanted, series, first.batch)
 
     def of_arm(block: list[Sample], arm: Parts) -> list[Sample]:
-        return [sample for other, sample in zip(arms, block, strict=True) if other == arm]
+        return [sample for other, sample in zip(arms * first.batch, block, strict=True) if other == arm]
 
     for (control, treated), comparison in pending.items():
         sides = [(of_arm(block, control), of_arm(block, treated)) for block in blocks]
@@ -133,32 +136,40 @@ def confirm_round(
 
 
 class PairedComparison(Comparison):
-    """Compares one sample of each arm at a time. It suits a cause of whose effect little is known."""
+    """Compares one request of each arm at a time. It suits a cause of whose effect little is known."""
 
     def __init__(self, level: float, *, bold: bool) -> None:
         super().__init__(level)
-        self.expected_rate = 1.0
-        """With the cause. It sets the size of a round, and nothing else."""
+        self._expected_rate = 1.0
         self._test, self._futility, self._stalls = PairedTest(bold), NoEffectTest(), 0
+
+    def expect(self, rate: float, batch_limit: int) -> None:
+        """Sizes the next round for this rate with the cause. A rare reply is asked for in batches, to share input."""
+        self._expected_rate = rate
+        self.batch = max(1, min(int(Weights.HITS_A_BATCH / rate), Weights.LARGEST_BATCH, batch_limit))
 
     @classmethod
     def plan(cls, pending: Mapping[Removal, Self]) -> tuple[list[Parts], int]:
+        first = next(iter(pending.values()))
         wins = min(Weights.FIRST_LOOK, *(max(1, comparison.wins_needed) for comparison in pending.values()))
-        pairs = math.floor(wins * 0.9 / next(iter(pending.values())).expected_rate + 0.5)
+        pairs = math.floor(wins * 0.9 / first._expected_rate + 0.5)
         arms = dict.fromkeys(arm for removal in pending for arm in removal)
-        return list(arms), min(Weights.MOST_PAIRS_A_ROUND, max(1, pairs))
+        return list(arms), max(1, min(Weights.MOST_PAIRS_A_ROUND, pairs) // first.batch)
 
     def add(self, blocks: Sequence[tuple[list[Sample], list[Sample]]]) -> None:
-        for (control,), (treated,) in blocks:
+        for block in blocks:
             # Only pairs that would have counted for the candidate are set aside, so the test stays valid.
-            if treated.outcome == ReplyOutcome.STALL:
-                self._stalls += 1
+            pairs = [pair for pair in zip(*block, strict=True) if pair[1].outcome != ReplyOutcome.STALL]
+            self._stalls += len(block[1]) - len(pairs)
+            if not pairs:
                 continue
+            control, treated = zip(*pairs, strict=True)
+            # A request's replies share one state of the provider, so they count as one: whether any of them is bad.
             # A filter may hide just the bad replies, or just the good ones. So an unusable reply is not set aside.
-            self._test.add(control.outcome == ReplyOutcome.BAD, treated.outcome != ReplyOutcome.OTHER)
-            self._futility.pairs.append(_against_no_effect(control, treated))
-            self.control.append(control)
-            self.treated.append(treated)
+            self._test.add(count(control, ReplyOutcome.BAD) > 0, count(treated, ReplyOutcome.OTHER) < len(treated))
+            self._futility.pairs += [_against_no_effect(*pair) for pair in pairs]
+            self.control += control
+            self.treated += treated
         mostly_stalls = self._stalls > count(self.treated, ReplyOutcome.OTHER)
         self.passed = not mostly_stalls and self.is_significant
         hopeless = self._futility.e_value(Weights.WORTH_HAVING) >= 20 or (mostly_stalls and self._stalls >= 6)
@@ -219,7 +230,7 @@ class Confirmer:
         self._open(candidate, bold=without_cause * (1 - with_cause) < 0.03 * with_cause * (1 - without_cause))
         needed = {key: self.comparisons[key] for key in self._needed_for(candidate)}
         for comparison in needed.values():
-            comparison.expected_rate = with_cause
+            comparison.expect(with_cause, self._sampler.batch_limit)
         confirm_round(self._sampler, needed, self._space.leaves_of, "confirm")
         self.vetoes += [_veto(candidate, key) for key, comparison in needed.items() if comparison.failed]
 

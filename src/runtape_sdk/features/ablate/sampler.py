@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Sequence
+from itertools import chain, cycle
 from typing import NamedTuple
 
 from runtape_sdk.analysis.usable import Flaw
@@ -39,6 +40,8 @@ class MaskSampler:
         self.seen = Observations(len(resender.context.leaves))
         self.stall_replies: dict[bytes, Reply] = {}
         self.unusable: Counter[Flaw] = Counter()
+        self.batch_limit = resender.batch_limit
+        """As it was before any request, so that a second go, which learns nothing of the server, asks for the same."""
         self._screen = self.labels.screen(resender.recorded)
         # A stopped stream reports no output, so a budget of tokens or money would have to count it at its limit.
         self._stop = None if engine.ledger.room() else resender.early_stop(self.labels.check)
@@ -69,17 +72,18 @@ class MaskSampler:
             if len(replies) < arm.samples and not self.engine.stopped:
                 self._note(arm.kept, None)
 
-    def compare(self, masks: Sequence[Mask], count: int, series: str) -> list[list[Sample]]:
-        """Draws blocks of one fresh sample of each mask, in random order. A rejected request leaves an unusable one."""
+    def compare(self, masks: Sequence[Mask], count: int, series: str, batch: int = 1) -> list[list[Sample]]:
+        """Draws blocks of fresh samples, laid out as by `Engine.blocks`. A rejected request leaves unusable ones."""
         self._stop_if_blocked()
         trials = [_Watched(self._resender, self.trial(mask)) for mask in masks]
-        blocks: list[Sequence[Reply | None]] = [*self.engine.blocks(trials, count, series)]
+        blocks: list[Sequence[Reply | None]] = [*self.engine.blocks(trials, count, series, batch)]
         if not self.engine.stopped:
-            blocks += _broken_blocks(trials, blocks, count - len(blocks))
+            rows = _broken_blocks(trials, blocks, (count - len(blocks)) * batch)
+            blocks += [[*chain(*rows[start : start + batch])] for start in range(0, len(rows), batch)]
         self.seen.round += 1
         self.labels.labelled(reply for block in blocks for reply in block if reply)
         blocks = [block for block in blocks if all(reply in self.labels for reply in block if reply)]
-        return [[self._note(mask, reply) for mask, reply in zip(masks, block, strict=True)] for block in blocks]
+        return [[self._note(mask, reply) for mask, reply in zip(cycle(masks), block)] for block in blocks]
 
     @property
     def is_blocked(self) -> bool:

@@ -41,7 +41,7 @@ class VariantSampler(MaskSampler):
 
     def __init__(self, search: MaskSampler, *variants: Variant) -> None:
         super().__init__(search.engine, search._resender, search._classifier, search._settings)
-        self.seen, self._variants = Observations(len(variants)), variants
+        self.seen, self._variants, self.batch_limit = Observations(len(variants)), variants, search.batch_limit
 
     def trial(self, kept: Mask, *, as_recorded: bool = False, again: bool = False) -> Resend:
         variant = self._variants[kept.argmin()]
@@ -140,7 +140,7 @@ class VariantTester:
         sampler = VariantSampler(self._sampler, control, treated)
         sampler.engine.stage = "confirming"
         comparison = PairedComparison(self._confirmer.next_level(), bold=self.usual >= Tuning.USUAL_RATE[1])
-        comparison.expected_rate = self.usual
+        comparison.expect(self.usual, sampler.batch_limit)
         self.unsettled = comparison if settles else None
         while comparison.samples * self.usual < Tuning.MOST_HITS and not sampler.is_blocked:
             if not confirm_round(sampler, {Removal((0,), (1,)): comparison}, lambda part: [part], "vary"):

@@ -111,6 +111,8 @@ class Weights:
     # The size and the end of a comparison.
     FIRST_LOOK = 3
     MOST_PAIRS_A_ROUND = 24
+    HITS_A_BATCH = 0.5  # a second bad reply in one request proves nothing more, and at this many it seldom comes
+    LARGEST_BATCH = 3
     WORTH_HAVING = 0.6  # a candidate is given up once its removal is shown to leave more than this share of the rate
     SMALL_DROP = 0.15
     SLICE = 1 / 10
