@@ -3,6 +3,7 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import fisher_exact
 
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.features.ablate.confirm import PairedComparison, alpha_share
@@ -16,6 +17,12 @@ from runtape_sdk.stats.sequential import NoEffectTest, PairedTest
 @pytest.mark.parametrize(("counts", "p"), [((10, 10, 0, 10), 5.4e-6), ((9, 40, 0, 40), 0.0012), ((4, 5, 2, 5), 0.26)])
 def test_known_fisher_values(counts, p):
     assert fisher_p(*counts) == pytest.approx(p, rel=0.02)
+
+
+@given(*[st.integers(0, 60)] * 4)
+def test_fisher_values_agree_with_scipy(bad, good, treated_bad, treated_good):
+    expected = fisher_exact([[bad, good], [treated_bad, treated_good]], alternative="greater").pvalue
+    assert fisher_p(bad, bad + good, treated_bad, treated_bad + treated_good) == pytest.approx(expected)
 
 
 def test_known_bounds():

@@ -17,11 +17,13 @@ def check_alpha(alpha: object) -> None:
 
 def fisher_p(control_hits: int, control_samples: int, treated_hits: int, treated_samples: int) -> float:
     """The one-sided Fisher exact test that the control's rate is the higher."""
-    import numpy as np
-    from scipy.stats import fisher_exact
-
-    table = [[control_hits, control_samples - control_hits], [treated_hits, treated_samples - treated_hits]]
-    return float(fisher_exact(np.array(table), alternative="greater").pvalue)
+    # Summed here because scipy.stats takes longer to import than the rest of a diagnosis takes to start.
+    hits, tail = control_hits + treated_hits, 0
+    ways = math.comb(control_samples, control_hits) * math.comb(treated_samples, treated_hits)
+    for count in range(control_hits, min(hits, control_samples) + 1):
+        tail += ways
+        ways = ways * (control_samples - count) * (hits - count) // ((count + 1) * (treated_samples - hits + count + 1))
+    return tail / math.comb(control_samples + treated_samples, hits)
 
 
 def upper_bound(hits: int, samples: int, alpha: float = 0.05) -> float:
