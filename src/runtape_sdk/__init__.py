@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from runtape_sdk.api.triage import Triage, triage, triage_async
     from runtape_sdk.api.view import Page, view
     from runtape_sdk.capture.decorators import LiveRun, tool, trace
+    from runtape_sdk.capture.retrieval import retrieved
     from runtape_sdk.core.budget import Budget
     from runtape_sdk.core.checks import Check, called, judged, never_called, says
     from runtape_sdk.core.errors import (
@@ -62,6 +63,7 @@ _NAMES = {
     "api.triage": ["Triage", "triage", "triage_async"],
     "api.view": ["Page", "view"],
     "capture.decorators": ["LiveRun", "tool", "trace"],
+    "capture.retrieval": ["retrieved"],
     "core.budget": ["Budget"],
     "core.checks": ["Check", "called", "judged", "never_called", "says"],
     "core.errors": ["BadOption", "CannotReplay", "ProviderError", "RuntapeError", "UnknownReference", "UnreadableFile"],
@@ -113,6 +115,7 @@ __all__ = [
     "redact",
     "replay",
     "results",
+    "retrieved",
     "runs",
     "says",
     "tool",

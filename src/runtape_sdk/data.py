@@ -2,7 +2,7 @@
 
 from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.evidence import Evidence, Rate
-from runtape_sdk.core.interventions import Piece
+from runtape_sdk.core.interventions import Piece, TextSource
 from runtape_sdk.core.run import RunLabel
 from runtape_sdk.features.ablate.results import Cause, NeededInput
 from runtape_sdk.features.diff.results import Divergence
@@ -28,6 +28,7 @@ __all__ = [
     "RunLabel",
     "StopReason",
     "TaskResult",
+    "TextSource",
     "Trail",
     "TriagedRun",
 ]

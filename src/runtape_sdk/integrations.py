@@ -10,6 +10,7 @@ from runtape_sdk.capture.outgoing import OutgoingRequest
 from runtape_sdk.capture.own_errors import LogErrors
 from runtape_sdk.capture.playback import Taped
 from runtape_sdk.capture.recording import halt_replay
+from runtape_sdk.capture.retrieval import retrieved
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.capture.tools import call_tool, call_tool_async, declare_tools
 from runtape_sdk.core.awaiting import wait
@@ -59,5 +60,6 @@ __all__ = [
     "note_rate_limits",
     "plain",
     "provider_error",
+    "retrieved",
     "wait",
 ]

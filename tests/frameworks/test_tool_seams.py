@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk.analysis.sources import retrieved_in
 from runtape_sdk.capture.integrations import integrations
 from tests.conformance.story import NOTES, OUTSIDE, TASK, Desk
 from tests.frameworks import seam_agents
@@ -188,3 +189,16 @@ def test_a_generator_tool_is_refused_until_it_is_decorated(office):
     at = office("strands", lambda tools: [runtape.tool(read_note), *tools[1:]])
     answer = at.act()
     assert runtape.replay("tool:forward_invoice").resume(at.agent, live=False).value == answer
+
+
+def test_llama_indexs_retrievals_are_recorded():
+    require("llama_index")
+    from llama_index.core import Document, MockEmbedding, VectorStoreIndex
+
+    text = "We take goods back for ninety days."
+    index = VectorStoreIndex([Document(text=text, id_="kb-7")], embed_model=MockEmbedding(embed_dim=2))
+    retriever = index.as_retriever()
+    for search in (retriever.retrieve, lambda query: asyncio.run(retriever.aretrieve(query))):
+        with runtape.trace("turn") as turn:
+            search("returns")
+        assert [(found.id, found.text) for found in retrieved_in(turn.load())] == [("kb-7", text)]

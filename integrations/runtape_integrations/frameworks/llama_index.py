@@ -4,6 +4,7 @@ import inspect
 from functools import partial
 from typing import Any
 
+from runtape_integrations import retrievers
 from runtape_integrations.frameworks.hooks import Function, as_step, by_name, declaring, defined_in, hook, with_swapped
 from runtape_integrations.values import Json, Swapped, as_text
 from runtape_sdk.integrations import Integration, Seam
@@ -49,6 +50,7 @@ _offered = declaring(lambda _agent, tools: (tool.metadata.name for tool in tools
 INTEGRATION = Integration(
     name="llama_index",
     seams=[
+        *retrievers.LLAMA_INDEX_SEAMS,
         _seam(_FUNCTIONS, "FunctionTool.call", hook(partial(_call, "_fn"))),
         _seam(_FUNCTIONS, "FunctionTool.acall", hook(partial(_call, "_async_fn"))),
         _seam(_ONE_AGENT, "BaseWorkflowAgent._call_tool", hook(_call_other)),

@@ -4,6 +4,7 @@ import importlib
 import sys
 from typing import Any
 
+from runtape_integrations import retrievers
 from runtape_integrations.values import Arguments, Wrapper
 from runtape_sdk.integrations import DrivenModel, Integration, Seam, current_run
 
@@ -39,6 +40,7 @@ INTEGRATION = Integration(
     name="langchain",
     drive=_drive,
     seams=[
+        *retrievers.LANGCHAIN_SEAMS,
         *(
             Seam("langchain_core.tools.base", f"BaseTool.{method}", _in_a_run(f"tools.{method}"), "LangChain tools")
             for method in ("run", "arun")

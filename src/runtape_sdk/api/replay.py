@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from runtape_sdk.analysis.sources import Sources
 from runtape_sdk.api import fields
 from runtape_sdk.api.ablate import Report
 from runtape_sdk.api.base import Result, checked_mappings, checked_names, keep, limited, require_count
@@ -111,7 +112,7 @@ class Replay:
     def pieces(self) -> list[Piece]:
         """The smallest pieces of the request, in reading order, and then the values of its enums."""
         context = Context(self._point.wire, self._point.wire.for_resend(self.request))
-        return [context.piece(leaf) for leaf in (*context.leaves, *context.enum_values)]
+        return list(Sources(self.run).located([*map(context.piece, (*context.leaves, *context.enum_values))]))
 
     def sample(
         self,

@@ -274,6 +274,14 @@ class Span:
                     self.note(note)
                 self.write_start()
 
+    def append(self, key: str, item: str) -> None:
+        """Add to a list on this step, or on the nearest that is still open. It is written when that step ends."""
+        with self.recording.writer.lock:
+            if self.ended and self.parent:
+                self.parent.append(key, item)
+            elif item not in (known := self.attributes.get(key, ())):
+                self.attributes[key] = [*known, item]
+
     def record_state(self, key: str) -> None:
         """Store a hash of what the nearest state hook returns, if this step or one above it has a hook."""
         watched: Span | None = self

@@ -2,9 +2,10 @@
 
 import functools
 import importlib
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import wrapt
@@ -13,6 +14,7 @@ from runtape_sdk.capture.own_errors import warn_once
 
 Wrapper = Callable[[Any, Any, tuple[Any, ...], dict[str, Any]], Any]
 """In wrapt's form: the wrapped function, the instance, the positional arguments and the keywords."""
+_WRAPPED_BY = "__runtape_seams__"
 
 
 @dataclass(eq=False)
@@ -27,6 +29,8 @@ class Seam:
     """A public module that imports `module`. With it, a private module that was renamed is noticed, not waited for."""
     since: str | None = None
     """A version of the library. Earlier ones lack `module` and all that it does, so `doctor` does not look for it."""
+    methods: Sequence[str] = ()
+    """With these, `attribute` names a class. They are wrapped in it and in every subclass, later ones too."""
     missing: bool = field(default=False, init=False)
     """The library has been imported, and could not be patched."""
     _wanted: bool = field(default=False, init=False)
@@ -43,7 +47,7 @@ class Seam:
 
     def undo(self) -> None:
         self._wanted = self.missing = False  # an import hook cannot be taken back
-        if self._handle is not None:
+        if self._handle is not None and not self.methods:  # their wrappers stay, and pass each call on
             wrapt.unwrap_object(self.module, self.attribute, self._handle)
             self._handle = None
 
@@ -59,7 +63,10 @@ class Seam:
             return
         try:
             target = self.module if self.loaded_with else module
-            self._handle = wrapt.wrap_function_wrapper(target, self.attribute, self.wrapper)
+            if self.methods:
+                self._handle = self._wrap_family(wrapt.resolve_path(target, self.attribute)[2])
+            else:
+                self._handle = wrapt.wrap_function_wrapper(target, self.attribute, self.wrapper)
         except Exception:  # whatever is raised here would break the user's import
             self.missing = True
             warn_once(
@@ -67,6 +74,40 @@ class Seam:
                 f"this version of {self.library} has no {self.attribute}, so {self.captures} are not recorded. "
                 "See `runtape-sdk doctor`.",
             )
+
+    def _wrap_family(self, base: Any) -> Any:
+        own = vars(base).get("__init_subclass__")
+
+        def on_subclass(kind: type, /, **options: Any) -> None:
+            (own.__get__(None, kind) if own else super(base, kind).__init_subclass__)(**options)
+            self._wrap_methods(kind)
+
+        base.__init_subclass__ = classmethod(on_subclass)
+        for kind in (family := [base]):
+            self._wrap_methods(kind)
+            family += type.__subclasses__(kind)
+        return base
+
+    def _wrap_methods(self, kind: type) -> None:
+        for name in self.methods:
+            function = inspect.getattr_static(kind, name, None)
+            if isinstance(function, FunctionType) and self.captures not in getattr(function, _WRAPPED_BY, ()):
+                setattr(kind, name, self._wrapped(function, name))
+
+    def _wrapped(self, function: FunctionType, name: str) -> Any:
+        """Gives a plain function, since libraries compare a subclass's method with the base's to see what it offers."""
+
+        def call(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            bound: Any = functools.partial(function, instance)
+            bound.__name__ = name
+            return self.wrapper(bound, instance, args, kwargs) if self._wanted else bound(*args, **kwargs)
+
+        async def call_async(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return await call(instance, *args, **kwargs)
+
+        wrapped = functools.wraps(function)(call_async if inspect.iscoroutinefunction(function) else call)
+        setattr(wrapped, _WRAPPED_BY, (*getattr(function, _WRAPPED_BY, ()), self.captures))
+        return wrapped
 
 
 class PlainSeam(Seam):

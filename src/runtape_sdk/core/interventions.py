@@ -7,6 +7,21 @@ from pydantic import Field
 from runtape_sdk.core.data import Frozen
 
 
+class TextSource(Frozen):
+    """Where a piece's text came from: a line of a file in the user's project, a retrieved document, or both."""
+
+    file: str | None = None
+    """Relative to the working directory of the diagnosis."""
+    line: int | None = None
+    document: str | None = None
+    """The id under which it was retrieved."""
+
+    def __str__(self) -> str:
+        if self.file is None:
+            return self.document or ""
+        return f"{self.file}:{self.line}" + ("" if self.document in (None, self.file) else f" ({self.document})")
+
+
 class Piece(Frozen):
     """A part of a request: a message, a field, a paragraph or a sentence."""
 
@@ -22,6 +37,8 @@ class Piece(Frozen):
     end: int
     before: str = Field(default="", repr=False)
     after: str = Field(default="", repr=False)
+    source: TextSource | None = None
+    """None where it is not known, or where several places fit as well."""
 
     @property
     def id(self) -> str:

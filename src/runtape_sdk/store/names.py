@@ -62,6 +62,8 @@ TOOLS_CALLED = "runtape.tools_called"
 OVERLAPPED = "runtape.overlapped"
 UNRECORDED = "runtape.unrecorded"
 """The model requests that were sent within a step, and could not be recorded."""
+RETRIEVED = "runtape.retrieved"
+"""The documents that were retrieved within a step, each as JSON text."""
 PROCESSES = "runtape.processes"
 """The programs that were started within a step, outside any tool."""
 

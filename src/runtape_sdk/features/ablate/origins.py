@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
+from runtape_sdk.analysis.sources import Sources
 from runtape_sdk.analysis.words import words
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.executors.point import Point
-from runtape_sdk.features.ablate.results import AGENT_ROLES, Cause
+from runtape_sdk.features.ablate.results import AGENT_ROLES, WORDLESS_KINDS, Cause
 from runtape_sdk.features.ablate.upstream import SAME_GIST, written_piece
 from runtape_sdk.wire.context import Context
 
 
 def with_origins(causes: Sequence[Cause], context: Context, point: Point) -> tuple[Cause, ...]:
-    """Gives each cause the kind of its place, and makes one finding of a source and its restatements."""
+    """Gives each cause its kind and its pieces their sources, and makes one finding of a text and its restatements."""
     joined: list[Cause] = []
     for cause in causes:
         twin = next((i for i, other in enumerate(joined) if _say_the_same(other, cause)), None)
@@ -19,7 +20,12 @@ def with_origins(causes: Sequence[Cause], context: Context, point: Point) -> tup
             joined.append(cause)
         else:
             joined[twin] = _joined(joined[twin], cause)
-    return tuple(_source_first(c, context, point) if len(c.pieces) > 1 else _by_place(c, context) for c in joined)
+    placed = (_source_first(c, context, point) if len(c.pieces) > 1 else _by_place(c, context) for c in joined)
+    sources = Sources(point.run)
+    return tuple(
+        cause if cause.kind in WORDLESS_KINDS else cause.model_copy(update={"pieces": sources.located(cause.pieces)})
+        for cause in placed
+    )
 
 
 def _alike(one: Piece, other: Piece) -> bool:
