@@ -6,7 +6,7 @@ import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk.features.triage.matching import Text, likeness
-from runtape_sdk.features.triage.schedule import AlphaAccount
+from runtape_sdk.stats.investing import AlphaAccount
 from runtape_sdk.stats.sequential import Block, BlockTest
 from tests.triage import depot
 

@@ -15,7 +15,7 @@ from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.checks import CheckLike, as_check
 from runtape_sdk.core.errors import BadOption, UnknownReference
 from runtape_sdk.core.run import Run, Step, run_of
-from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Progress
+from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Engine, Progress
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.executors.transport import ModelLike, Relay
@@ -75,12 +75,13 @@ def triage(
 
     require_count("run_budget", run_budget)
     options, chosen = AblateOptions(alpha, seed, temperature, dry_run), None if check is None else as_check(check)
-    given, unreadable = _gather(runs, Supplied.of(model if isinstance(model, str) else None, tools))
+    given, unreadable = gather(runs, Supplied.of(model if isinstance(model, str) else None, tools), "triage")
+    given = _one_of_each_run(given)
     limit = limited(DEFAULT_SAMPLES + SAMPLES_A_RUN * len(given) if budget is None else budget)
     resending = Resending(model, base_url, concurrency, cache, allow_hosted_tools, tier)
     with (
         resending.engine(limit, progress, requests_per_minute) as engine,
-        Relay(model) if scheduler is None or dry_run else Cluster(scheduler, model, engine.abandoned) as relay,
+        relay_for(model, None if dry_run else scheduler, engine) as relay,
     ):
         resender = partial(resending.resender, relay=relay)
         data, points = RunBatch(given, unreadable, at, chosen, options, run_budget).triage(engine, resender)
@@ -90,8 +91,8 @@ def triage(
 triage_async = awaitable(triage)
 
 
-def _gather(runs: Failed | Iterable[Failed] | None, supplied: Supplied) -> tuple[list[Run | Step], list[str]]:
-    """Read `runs` as one run or step for each run, with the reason for each file that holds none."""
+def gather(runs: Failed | Iterable[Failed] | None, supplied: Supplied, verb: str) -> tuple[list[Run | Step], list[str]]:
+    """Read the `runs` of a batch as runs and steps, with the reason for each file that holds none."""
     if runs is None:
         runs = stored_files()[::-1]
     elif isinstance(runs, Run | LiveRun | Step | str | PathLike) or not isinstance(runs, Iterable):
@@ -100,7 +101,7 @@ def _gather(runs: Failed | Iterable[Failed] | None, supplied: Supplied) -> tuple
     paths: list[Path] = []
     for each in runs:
         if not isinstance(each, Run | LiveRun | Step | str | PathLike):
-            raise BadOption(f"triage takes runs, steps, run ids, files and folders, not {each!r}.")
+            raise BadOption(f"{verb} takes runs, steps, run ids, files and folders, not {each!r}.")
         if isinstance(each, Run | Step | LiveRun):
             found.append(each.load() if isinstance(each, LiveRun) else each)
         elif is_path_or_folder(each):
@@ -108,12 +109,21 @@ def _gather(runs: Failed | Iterable[Failed] | None, supplied: Supplied) -> tuple
         else:
             found.append(load(each))
     from_files, unreadable = read_paths(paths, supplied)
+    if not (found or from_files):
+        raise UnknownReference(f"There is no run to {verb}.{bullets(unreadable)}")
+    return [*found, *from_files], unreadable
+
+
+def _one_of_each_run(given: list[Run | Step]) -> list[Run | Step]:
     by_run: dict[str, Run | Step] = {}
-    for one in (*found, *from_files):
+    for one in given:
         run_id = one.id if isinstance(one, Run) else run_of(one).id
         first = by_run.setdefault(run_id, one)
         if isinstance(one, Step) and isinstance(first, Step) and one.span_id != first.span_id:
             raise BadOption(f"Two steps of run {run_id} were given. A triage diagnoses one step of each run.")
-    if not by_run:
-        raise UnknownReference(f"There is no run to triage.{bullets(unreadable)}")
-    return list(by_run.values()), unreadable
+    return list(by_run.values())
+
+
+def relay_for(model: ModelLike | None, scheduler: object, engine: Engine) -> Relay:
+    """What sends a batch's requests: this process, or with a scheduler the workers of its cluster."""
+    return Relay(model) if scheduler is None else Cluster(scheduler, model, engine.abandoned)

@@ -49,7 +49,7 @@ class LiveEdits:
             request = context.edit([edit for piece in self._pieces for edit in self._in(context, *piece)])
         for edit in self._edits:
             if isinstance(edit, SetPrompt):
-                request = _with_prompt(wire, request, edit.text)
+                request = with_prompt(wire, request, edit.text)
         last = [edit for edit in self._edits if isinstance(edit, AddRule | SetOption)]
         request = Context(wire, request).edit(last) if last else request
         return wire.tidy(request) if self._edits else request
@@ -63,8 +63,14 @@ class LiveEdits:
         return [Remove(pieces=(each,)) if text is None else Replace(piece=each, text=text) for each in ids]
 
 
-def _with_prompt(wire: WireFormat, request: Json, text: str) -> Json:
-    paths = [slot.path for slot in wire.slots(request) if slot.role == "system" and slot.form == "text"]
+def prompt_paths(wire: WireFormat, request: Json) -> list[JsonPath]:
+    """Where each block or message of the system prompt stands."""
+    return [slot.path for slot in wire.slots(request) if slot.role == "system" and slot.form == "text"]
+
+
+def with_prompt(wire: WireFormat, request: Json, text: str) -> Json:
+    """The request with this text as its whole system prompt."""
+    paths = prompt_paths(wire, request)
     if not paths:
         return wire.with_rule(request, text)
     edited: Json = with_changes(request, {paths[0]: text})

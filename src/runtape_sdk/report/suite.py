@@ -1,20 +1,19 @@
 """Renders a suite's result as text, as JUnit XML and as Markdown."""
 
-import re
-from collections.abc import Iterable, Sequence
-from xml.etree import ElementTree
+from collections.abc import Sequence
+from functools import partial
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 
 from runtape_sdk.core.data import shorten
 from runtape_sdk.features.suite.results import Execution, SuiteResult, SweepTable, TaskResult
-from runtape_sdk.report.terminal import bill_rows, bill_text, counted, facts, safe, unbroken, visible
+from runtape_sdk.report.ci import JUnitCase, junit, markdown_facts, markdown_table, markdown_text
+from runtape_sdk.report.terminal import bill_rows, bill_text, counted, facts, safe, unbroken
 from runtape_sdk.store.folder import store_root
 
 COLUMNS = ("Task", "Model", "Result", "Tokens", "Cost", "Trips", "Time")
 _STYLES = {"passed": "green", "failed": "red", "unknown": "yellow", "skipped": "dim"}
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&#~!@$:]")
 
 
 def result_text(task: TaskResult) -> str:
@@ -109,42 +108,22 @@ def junit_xml(result: SuiteResult) -> str:
 
     A case fails when the gate does. A failure that the baseline has too is skipped, as an expected one is.
     """
-    suite = ElementTree.Element("testsuite", name=_xml(result.name))
     tasks = {task.name: task for task in result.tasks}
-    for name in result.names:
-        task = tasks.get(name)
-        seconds = f"{task.seconds if task else 0:.3f}"
-        case = ElementTree.SubElement(suite, "testcase", classname=_xml(result.name), name=_xml(name), time=seconds)
-        if verdict := _verdict(result, name, task):
-            tag, lines = verdict
-            element = ElementTree.SubElement(case, tag, message=_xml(lines[0]))
-            element.text = _xml("\n".join(lines))
-            if tag == "failure":
-                changes = result.comparison.changes if result.comparison else ()
-                kind = next((change.kind for change in changes if change.task == name and change.fails), "failed")
-                element.set("type", _xml(task.failure_class if task and task.failure_class else kind))
-    counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
-    totals = {name: str(len(suite.findall(path))) for name, path in counts.items()}
-    totals["time"] = f"{sum(task.seconds for task in result.tasks):.3f}"
-    suite.attrib |= totals
-    root = ElementTree.Element("testsuites", {name: totals[name] for name in totals if name != "skipped"})
-    root.append(suite)
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+    return junit(result.name, [_case(result, name, tasks.get(name)) for name in result.names])
 
 
-def _verdict(result: SuiteResult, name: str, task: TaskResult | None) -> tuple[str, list[str]] | None:
+def _case(result: SuiteResult, name: str, task: TaskResult | None) -> JUnitCase:
+    case = partial(JUnitCase, name, seconds=task.seconds if task else 0)
     if problems := result.problems(name):
-        return "failure", [*problems, *([task.detail] if task and task.detail else [])]
+        changes = result.comparison.changes if result.comparison else ()
+        kind = next((change.kind for change in changes if change.task == name and change.fails), "failed")
+        lines = [*problems, *([task.detail] if task and task.detail else [])]
+        return case("failure", lines, task.failure_class if task and task.failure_class else kind)
     if doubts := result.doubts(name):
-        return "error", doubts
+        return case("error", doubts)
     if task and task.status == "failed":
-        return "skipped", [f"No worse than the baseline: {result_text(task)}", task.detail]
-    return ("skipped", [task.detail]) if task and task.status == "skipped" else None
-
-
-def _xml(text: str) -> str:
-    return re.sub("[\ufffe\uffff]", "?", visible(text))
+        return case("skipped", [f"No worse than the baseline: {result_text(task)}", task.detail])
+    return case("skipped", [task.detail]) if task and task.status == "skipped" else case()
 
 
 def markdown(result: SuiteResult) -> str:
@@ -153,22 +132,20 @@ def markdown(result: SuiteResult) -> str:
     if result.comparison:
         columns = (*COLUMNS, "Baseline")
         rows = [[*row, result.comparison.before.get(row[0], "absent")] for row in rows]
-    parts = [f"## {_text(result.name)}", f"**{_text(headline(result))}**", _markdown_table(columns, rows)]
+    parts = [
+        f"## {markdown_text(result.name)}",
+        f"**{markdown_text(headline(result))}**",
+        markdown_table(columns, rows),
+    ]
     if lines := remarks(result):
-        parts.append("\n".join(f"- **{label}** {_text(line)}" for label, line in lines))
+        parts.append(markdown_facts(lines))
     for task in result.tasks:
         if sweep := task.sweep:
             cells = ([row.step, *(cell_text(row.cells.get(fault)) for fault in sweep.faults)] for row in sweep.rows)
-            parts += [f"### {_text(sweep_heading(task.name, sweep))}", _markdown_table(("Step", *sweep.faults), cells)]
+            parts += [
+                f"### {markdown_text(sweep_heading(task.name, sweep))}",
+                markdown_table(("Step", *sweep.faults), cells),
+            ]
     if result.bill.samples:
-        parts.append(f"Bill: {_text(bill_text(result.bill))}")
+        parts.append(f"Bill: {markdown_text(bill_text(result.bill))}")
     return "\n\n".join(parts) + "\n"
-
-
-def _markdown_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [map(_text, columns), ["---"] * len(columns), *(map(_text, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _text(text: str) -> str:
-    return _MARKUP.sub(lambda found: f"\\{found[0]}", " ".join(visible(text).split()))

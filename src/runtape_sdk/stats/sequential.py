@@ -108,6 +108,12 @@ class BlockTest:
             for odds, share in bets
         )
 
+    def next_size(self, level: float, drop: float, largest: int) -> int:
+        """The smallest block that could pass the test, or a larger one where the rate is expected to drop by little."""
+        perfect = ((n, Block(n // 2, n // 2, 0, n - n // 2)) for n in range(2, largest))
+        size = next((n for n, block in perfect if self.e_value(block) >= 1 / level), largest)
+        return size if drop > 0.6 else min(largest, round(max(size, 4) / drop))
+
 
 def _log_ratio(block: Block, odds: float) -> float:
     """How much likelier the block is under this odds ratio than under none, given its number of hits."""

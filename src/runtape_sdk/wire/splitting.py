@@ -24,7 +24,7 @@ _PARAGRAPH_BREAK = re.compile(r"\n(?:[ \t\r]*+\n)++")
 _LINE_BREAK = re.compile(r"\n")
 _MARKUP_LINE = re.compile(r"(?:```+|~~~+)[\w+-]{0,20}|[-=*_|:+ ]{3,}|[\[\]{}(),;]+")
 _TABLE_RULE = re.compile(r"(?=.*\|)(?=.*--)[-|: ]+")
-_LINE_MARKER = re.compile(r"(?:(?:[-*+•>]|#{1,6}|\d{1,3}[.)])[ \t]+)+(?=\S)")
+LINE_MARKER = re.compile(r"(?:(?:[-*+•>]|#{1,6}|\d{1,3}[.)])[ \t]+)+(?=\S)")
 _CONTINUES = re.compile(r"[a-z](?![\w-]*\s*[:=])")
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]*+)(\s[^<>]*+)?/?>")
 _INLINE_TAGS = frozenset(["a", "b", "i", "u", "em", "strong", "code", "sub", "sup"])
@@ -238,7 +238,7 @@ class _Splitter:
             return Node(MARKUP, start, end, self.text[start:end])
         if self.text[start] == self.text[end - 1] == "|":
             return Node("line", start, end, self.text[start:end])
-        marker = _LINE_MARKER.match(self.text, start, end)
+        marker = LINE_MARKER.match(self.text, start, end)
         position, parts = marker.end() if marker else start, []
         for i in range(bisect_right(self.comments, (position, 0)), len(self.comments)):
             first, last = self.comments[i]

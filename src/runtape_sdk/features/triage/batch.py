@@ -14,13 +14,12 @@ from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resender
 from runtape_sdk.features.ablate.diagnose import likely_diagnoses, most_spent
 from runtape_sdk.features.ablate.options import AblateOptions
+from runtape_sdk.features.triage.batching import ESTIMATED_FROM, WARNED_FROM, merged_warnings, spread
 from runtape_sdk.features.triage.experiments import Experiments
 from runtape_sdk.features.triage.intake import At, FailedRun, Intake
 from runtape_sdk.features.triage.results import Triaged, TriagedRun
 from runtape_sdk.features.triage.schedule import Scheduler
 
-_ESTIMATED_FROM = 50
-_WARNED_FROM = 5
 _SHARE_OF_A_DIAGNOSIS = 0.5  # what a run usually costs, since most only confirm a cause that is known
 
 
@@ -42,7 +41,7 @@ class RunBatch:
         experiments = Experiments(engine, resender, self.options, self.run_budget)
         scheduler = Scheduler(engine, experiments, failures, self.options)
         if not self.options.dry_run:
-            engine.forecast(self._estimate(engine.ledger.budget, failures, resender, _WARNED_FROM).likely)
+            engine.forecast(self._estimate(engine.ledger.budget, failures, resender, WARNED_FROM).likely)
             try:
                 scheduler.run()
             except KeyboardInterrupt:
@@ -52,7 +51,7 @@ class RunBatch:
         ranks = {failure: rank for rank, known in ranked for failure in known.confirmed}
         notes = list(dict.fromkeys(note for failure in failures for note in failure.notes))
         notes += [f"The provider's last error was: {engine.last_error}"] if engine.last_error else []
-        warnings = _warnings(failures)
+        warnings = merged_warnings({failure.run.id: failure.warnings for failure in failures})
         data = Triaged(
             groups=tuple(known.as_group(rank) for rank, known in ranked),
             runs=tuple(_account_of(failure, ranks.get(failure)) for failure in failures),
@@ -73,7 +72,7 @@ class RunBatch:
         budget: Budget,
         failures: list[FailedRun],
         resender: Callable[[Point], Resender],
-        looked_at: int = _ESTIMATED_FROM,
+        looked_at: int = ESTIMATED_FROM,
     ) -> Bill:
         """Estimates from requests spread over the batch: the likely by their mean, and the rest by the dearest."""
         points = [failure.point for failure in failures if failure.is_open and failure.point]
@@ -81,21 +80,12 @@ class RunBatch:
         samples = samples if budget.samples is None else min(samples, budget.samples)
         diagnoses = 1 + _SHARE_OF_A_DIAGNOSIS * (len(points) - 1)
         whole, likely, most = [], [], []
-        for point in points[:: 1 + len(points) // looked_at]:
+        for point in spread(points, looked_at):
             with resender(point) as one:
                 whole.append(most_spent(budget, trial := one.trial(), samples, self.check))
                 likely.append(likely_diagnoses(budget, trial, self.check, diagnoses))
                 most.append(most_resends(budget, trial, self.check, samples))
         return with_forecast(dearest(whole), mean_of(likely), dearest(most)) if points else Bill()
-
-
-def _warnings(failures: list[FailedRun]) -> tuple[str, ...]:
-    """One warning of each kind, in the words of the first run that it is about."""
-    found = []
-    for kind in dict.fromkeys(kind for failure in failures for kind in failure.warnings):
-        first, *others = (failure for failure in failures if kind in failure.warnings)
-        found.append(f"In run {first.run.id}{f' and {len(others)} more' if others else ''}: {first.warnings[kind]}")
-    return tuple(found)
 
 
 def _raise_if_useless(failures: list[FailedRun], rule: str) -> None:

@@ -1,7 +1,7 @@
 """Tests a cause that is known from other runs in one more run, on fresh samples."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from runtape_sdk.features.ablate.confirm import Comparison, Parts, Removal, confirm_round, count, removals_for
@@ -76,11 +76,22 @@ class BlockComparison(Comparison):
 
     @property
     def _next_size(self) -> int:
-        """The smallest block that could settle it, or a larger one where most samples will show nothing."""
-        largest, drop = TriageWeights.LARGEST_BLOCK, self._expected.drop
-        perfect = ((n, Block(n // 2, n // 2, 0, n - n // 2)) for n in range(2, largest))
-        size = next((n for n, block in perfect if self._test.e_value(block) >= 1 / self.level), largest)
-        return size if drop > 0.6 else min(largest, round(max(size, 4) / drop))
+        return self._test.next_size(self.level, self._expected.drop, TriageWeights.LARGEST_BLOCK)
+
+
+def compare_parts(
+    sampler: MaskSampler, leaves: Sequence[Collection[int]], expected: EffectPrior, level: float, *, joint: bool
+) -> dict[Removal, BlockComparison] | None:
+    """Gives the comparisons that convict these parts, or None if one is given up. Raises Stopped if the engine stops.
+
+    Each part must pass its own comparison. One innocent part passes with a chance of at most `level`, so the whole
+    does too, and the level need not be split.
+    """
+    whole, each = removals_for(tuple(range(len(leaves))), joint=joint)
+    comparisons = {removal: BlockComparison(level, expected) for removal in filter(None, [whole, *each])}
+    while confirm_round(sampler, comparisons, leaves.__getitem__, "known"):
+        pass
+    return comparisons if all(comparison.passed for comparison in comparisons.values()) else None
 
 
 def confirm(
@@ -92,19 +103,11 @@ def confirm(
     level: float,
     alpha: float,
 ) -> Cause | None:
-    """Gives the cause, or None if it is given up, which does not show it innocent. Raises Stopped if the engine stops.
-
-    Each of a cause's texts must pass its own comparison. One innocent text passes with a chance of at most `level`,
-    so the whole does too, and the level need not be split.
-    """
+    """Gives the cause, or None if it is given up, which does not show it innocent."""
     leaves = [{leaf for name in ids for leaf in context.node(name).leaves} for ids in places]
-    whole, each = removals_for(tuple(range(len(places))), joint=kind == "joint")
-    comparisons = {removal: BlockComparison(level, expected) for removal in filter(None, [whole, *each])}
-    while confirm_round(sampler, comparisons, leaves.__getitem__, "known"):
-        pass
-    if not all(comparison.passed for comparison in comparisons.values()):
+    if not (comparisons := compare_parts(sampler, leaves, expected, level, joint=kind == "joint")):
         return None
-
+    whole, each = removals_for(tuple(range(len(places))), joint=kind == "joint")
     schemas = context.wire.tool_schemas(context.request)
     own = [comparisons[removal].evidence(alpha, schemas) for removal in each]
     named = [(name, evidence) for ids, evidence in zip(places, own, strict=True) for name in ids]

@@ -182,7 +182,7 @@ def _packed(model: ModelLike | None) -> bytes:
         import cloudpickle  # type: ignore[import-untyped]
         import distributed  # noqa: F401
     except ImportError:
-        raise RuntapeError("Triage on a cluster needs an extra: pip install 'runtape-sdk[dask]'.") from None
+        raise RuntapeError("Work on a cluster needs an extra: pip install 'runtape-sdk[dask]'.") from None
     try:
         return bytes(cloudpickle.dumps(model))
     except Exception as error:

@@ -1,26 +1,23 @@
 """The two experiments that are made on one run: a try of a known cause, and a search for a new one."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from runtape_sdk.core.budget import StopReason
 from runtape_sdk.core.errors import CannotReplay, ProviderError
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resender
-from runtape_sdk.executors.sampling import fixed_settings, raise_if_refused, rerun_notes
+from runtape_sdk.executors.sampling import fixed_settings, rerun_notes
 from runtape_sdk.features.ablate.diagnose import ReportBuilder, Setup, run_loop
 from runtape_sdk.features.ablate.options import AblateOptions
 from runtape_sdk.features.ablate.results import Cause, CauseKind
 from runtape_sdk.features.ablate.unusable import hidden_answer
+from runtape_sdk.features.triage.batching import ProviderWatch
 from runtape_sdk.features.triage.confirm import EffectPrior, confirm
 from runtape_sdk.features.triage.intake import FailedRun
 from runtape_sdk.features.triage.weights import TriageWeights
 from runtape_sdk.wire.context import Context
-
-_LOCKED_OUT_AFTER = 8
 
 
 class Attempted(NamedTuple):
@@ -36,9 +33,7 @@ class Experiments:
         self, engine: Engine, resender: Callable[[Point], Resender], options: AblateOptions, run_budget: int
     ) -> None:
         self._engine, self._resender, self._options, self._run_budget = engine, resender, options, run_budget
-        self._turned_away = 0
-        self._was_answered = False
-        self._lock = threading.Lock()
+        self._watch = ProviderWatch(engine)
 
     def try_cause(
         self,
@@ -94,29 +89,17 @@ class Experiments:
             setup = Setup(child, resender, point, labels.on(child), self._options, asks=asks and most > 1)
             try:
                 yield setup, resender.context
-                seen, error = setup.sampler.seen, child.last_error
-                is_down = child.stopped is StopReason.OUTAGE
-                hits, misses, _, _ = seen.counts_of(seen.whole)
-                if is_down or (failure.searched and failure.is_open and not hits + misses):
-                    raise_if_refused(child, resender)
-                with self._lock:
-                    self._engine.note_run(error if is_down else None)
-                if is_down and error:
-                    failure.verdict, failure.reason = "inconclusive", f"The provider did not answer: {error}"
+                hits, misses, _, _ = setup.sampler.seen.counts_of(setup.sampler.seen.whole)
+                is_unanswered = failure.searched and failure.is_open and not hits + misses
+                if outage := self._watch.outage_in(child, resender, is_unanswered=is_unanswered):
+                    failure.verdict, failure.reason = "inconclusive", outage
             except (CannotReplay, ProviderError) as refusal:
                 failure.verdict, failure.reason = "cannot_replay", str(refusal)
-                self._raise_if_locked_out(refusal)
-            self._was_answered |= child.results > 0
+                self._watch.raise_if_locked_out(refusal)
+            self._watch.note_answers(child.results)
             failure.samples += child.results
             child.last_error = None
             failure.notes += rerun_notes(child, resender)
             failure.warnings |= resender.fidelity.warnings
             if fixed_settings(resender.wire, resender.context.request):
                 failure.notes.append("Reruns as recorded would be near copies, so they were sampled more freely.")
-
-    def _raise_if_locked_out(self, refusal: CannotReplay | ProviderError) -> None:
-        """Ends the batch once several runs were turned away, so that a wrong key is not tried on a thousand."""
-        with self._lock:
-            self._turned_away += isinstance(refusal, ProviderError) and refusal.status in (401, 402, 403)
-            if self._turned_away >= _LOCKED_OUT_AFTER and not self._was_answered:
-                raise refusal

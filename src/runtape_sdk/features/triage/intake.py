@@ -52,17 +52,13 @@ class Intake:
         self, at: At | None, check: Check | None, resender: Callable[[Point], Resender], engine: Engine | None
     ) -> None:
         """A check that costs money is paid for on the engine. Without one, any reply may be the bad one."""
-        is_tool = isinstance(at, str) and at.startswith(TOOL_PREFIX) and at.removeprefix(TOOL_PREFIX).strip()
-        if not (at is None or is_tool or callable(at)):
-            raise BadOption(f'at must be "tool:NAME", or a function from a run to one of its steps, not {at!r}.')
+        check_at(at)
         self._at, self._check, self._resender, self._engine = at, check, resender, engine
 
     @property
     def rule(self) -> str:
-        if isinstance(self._at, str):
-            return f"the last call of {self._at.removeprefix(TOOL_PREFIX)}"
         if self._at:
-            return "the step that your function chose"
+            return rule_of(self._at)
         if self._check:
             return "the last model call whose reply the check is true of"
         return "the last call of a tool that mutates, or else of any tool"
@@ -93,19 +89,43 @@ class Intake:
         return failure
 
     def _point_in(self, run: Run, labels: Labels | None) -> Point | None:
-        if callable(self._at):
-            step = self._at(run)
-            if not isinstance(step, Step | None):
-                raise BadOption(f"The function given as at= must return a Step or None, not {step!r}.")
-            return Point(run, step) if step else None
         if self._at:
-            return _last_call(run, self._at)
-        replies = [(step, step.reply) for step in reversed(run.steps) if step.reply]
+            return point_at(run, self._at)
         if labels:
+            replies = ((step, step.reply) for step in reversed(run.steps) if step.reply)
             return next((Point(run, step) for step, reply in replies if labels.of(reply) is not False), None)
-        names = [step.name for step in reversed(run.steps) if step.kind == "tool" and step.mutates]
-        names += [call.name for _, reply in replies for call in reversed(reply.calls)]
-        return _last_call(run, TOOL_PREFIX + names[0]) if names else None
+        return last_action(run)
+
+
+def check_at(at: At | None) -> None:
+    is_tool = isinstance(at, str) and at.startswith(TOOL_PREFIX) and at.removeprefix(TOOL_PREFIX).strip()
+    if not (at is None or is_tool or callable(at)):
+        raise BadOption(f'at must be "tool:NAME", or a function from a run to one of its steps, not {at!r}.')
+
+
+def rule_of(at: At) -> str:
+    """Says in words which step of a run `at` names."""
+    return (
+        f"the last call of {at.removeprefix(TOOL_PREFIX)}"
+        if isinstance(at, str)
+        else "the step that your function chose"
+    )
+
+
+def point_at(run: Run, at: At) -> Point | None:
+    if isinstance(at, str):
+        return _last_call(run, at)
+    step = at(run)
+    if not isinstance(step, Step | None):
+        raise BadOption(f"The function given as at= must return a Step or None, not {step!r}.")
+    return Point(run, step) if step else None
+
+
+def last_action(run: Run) -> Point | None:
+    """The run's last call of a tool that mutates, or else of any tool."""
+    names = [step.name for step in reversed(run.steps) if step.kind == "tool" and step.mutates]
+    names += [call.name for step in reversed(run.steps) if step.reply for call in reversed(step.reply.calls)]
+    return _last_call(run, TOOL_PREFIX + names[0]) if names else None
 
 
 def _last_call(run: Run, reference: str) -> Point | None:

@@ -13,7 +13,6 @@ The invariants.
   asks for the same samples and finds them cached.
 """
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +21,7 @@ from functools import partial
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.features.ablate.options import AblateOptions
 from runtape_sdk.features.ablate.results import Cause, CauseKind
+from runtape_sdk.features.triage.batching import shuffling_key
 from runtape_sdk.features.triage.confirm import EffectPrior
 from runtape_sdk.features.triage.experiments import Experiments
 from runtape_sdk.features.triage.intake import FailedRun
@@ -29,32 +29,7 @@ from runtape_sdk.features.triage.matching import Pattern, Text
 from runtape_sdk.features.triage.results import Group
 from runtape_sdk.features.triage.weights import TriageWeights
 from runtape_sdk.stats.exact import rate_of
-
-
-class AlphaAccount:
-    """Alpha-investing: pays for tests from an account that each discovery adds to. docs/statistics.md has the proof.
-
-    The levels of all tests so far never add up to more than alpha times the discoveries, or alpha before any.
-    """
-
-    def __init__(self, alpha: float) -> None:
-        self._alpha = alpha
-        self.spent = 0.0
-        self.discoveries = 0
-        self._lean_waves = 0
-
-    def level(self, tests: int) -> float:
-        """Gives the level for each of so many tests. Waves that find nothing lower it, so the account never empties."""
-        left = self._alpha * max(1, self.discoveries) - self.spent
-        return left * TriageWeights.STAKED / (1 + self._lean_waves) ** 2 / tests
-
-    def settle(self, spent: float, discoveries: int) -> None:
-        self.spent += spent
-        self.discoveries += discoveries
-        if discoveries:
-            self._lean_waves = 0
-        elif spent:
-            self._lean_waves += 1
+from runtape_sdk.stats.investing import AlphaAccount
 
 
 class KnownCause:
@@ -116,10 +91,10 @@ class Scheduler:
     def __init__(
         self, engine: Engine, experiments: Experiments, failures: Sequence[FailedRun], options: AblateOptions
     ) -> None:
-        self._engine, self._experiments, self._alpha = engine, experiments, options.alpha
+        self._engine, self._experiments = engine, experiments
         self._batch = sorted(
             (failure for failure in failures if failure.is_open),
-            key=lambda failure: hashlib.sha256(ascii([options.seed, failure.run.id]).encode()).digest(),
+            key=lambda failure: shuffling_key(options.seed, failure.run.id),
         )
         self._known: list[KnownCause] = []
         self._for_runs, self._for_causes = AlphaAccount(options.alpha), AlphaAccount(options.alpha)
@@ -159,11 +134,10 @@ class Scheduler:
             and self._tries[failure] < TriageWeights.MOST_TRIES
             and (known := next((k for k in likeliest if failure in k.places and failure not in k.tried), None))
         ]
-        # The account grows with each confirmation, so a wave that is large beside it would have to be too strict.
-        return chosen[: 2 + self._for_runs.discoveries // 3]
+        return chosen[: self._for_runs.wave_size]
 
     def _try(self, tries: list[tuple[FailedRun, KnownCause]]) -> None:
-        level = min(TriageWeights.HIGHEST_LEVEL * self._alpha, self._for_runs.level(len(tries)))
+        level = self._for_runs.gaining_level(len(tries))
         attempt = self._experiments.try_cause
         self._stage("confirming known causes")
         results = self._engine.each([partial(attempt, f, k.places[f], k.kind, k.effect_prior, level) for f, k in tries])

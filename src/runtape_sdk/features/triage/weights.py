@@ -10,10 +10,6 @@ class TriageWeights:
     PATIENCE = 6  # searches in a row that explain nothing, after which the rest wait for the cheap tries
     MOST_SEARCHES_A_WAVE = 64
 
-    # How alpha is spent.
-    STAKED = 0.7  # the share of the account that a wave may spend
-    HIGHEST_LEVEL = 0.75  # as a share of alpha: a confirmation earns a whole alpha, and the rest pays for failed tries
-
     # What other runs lead us to expect of a cause.
     TRUST = 8  # how many samples of this run the other runs' rates are worth
     SMALLEST_DROP = 0.05
