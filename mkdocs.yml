@@ -14,6 +14,7 @@ nav:
   - Find the cause:
       - recording.md
       - ablation.md
+      - answers.md
       - patches.md
       - diff.md
       - resume.md

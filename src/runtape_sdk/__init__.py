@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from runtape_sdk.capture.decorators import LiveRun, tool, trace
     from runtape_sdk.capture.retrieval import retrieved
     from runtape_sdk.core.budget import Budget
-    from runtape_sdk.core.checks import Check, called, judged, never_called, says
+    from runtape_sdk.core.checks import Check, answered, called, judged, never_called, says
     from runtape_sdk.core.errors import (
         BadOption,
         CannotReplay,
@@ -65,7 +65,7 @@ _NAMES = {
     "capture.decorators": ["LiveRun", "tool", "trace"],
     "capture.retrieval": ["retrieved"],
     "core.budget": ["Budget"],
-    "core.checks": ["Check", "called", "judged", "never_called", "says"],
+    "core.checks": ["Check", "answered", "called", "judged", "never_called", "says"],
     "core.errors": ["BadOption", "CannotReplay", "ProviderError", "RuntapeError", "UnknownReference", "UnreadableFile"],
     "core.redaction": ["redact"],
     "core.reply": ["Reply", "ToolCall"],
@@ -102,6 +102,7 @@ __all__ = [
     "UnknownReference",
     "UnreadableFile",
     "__version__",
+    "answered",
     "called",
     "diff",
     "gateway",

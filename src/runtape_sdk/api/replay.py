@@ -133,7 +133,7 @@ class Replay:
         """Resend this model call `count` times, at its recorded settings. No tool runs."""
         require_count("count", count)
         point = self._point
-        chosen = point.chosen_check(check) if check is not None or point.calls else None
+        chosen = point.chosen_check(check) if check is not None or point.has_default_check else None
         # The recorded reply is checked too.
         usual = count if chosen is None or chosen.cost is None else 2 * count + MOST_ASKED
         limit = as_budget(usual if budget is None else budget, "samples")

@@ -1,6 +1,6 @@
 """The commands that search for a cause: `ablate` and `fix` at one step, and `triage` over many runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -76,6 +76,9 @@ def fix(
     only: Annotated[Many, flag("--only", "Of the built-in fixes, try only this one.", "NAME", _FIXES)] = None,
     only_mine: Annotated[bool, flag("--only-mine", "Try no built-in fix.", None, _FIXES)] = False,
     done: Annotated[str | None, flag("--done", "True of a reply that does the job.", "MODULE:FUNCTION", _FIXES)] = None,
+    done_judged: Annotated[
+        str | None, flag("--done-judged", "A model finds this true of a reply that does the job.", "TEXT", _FIXES)
+    ] = None,
     good: Annotated[Many, flag("--good", "A run, file or folder that must keep working.", "RUN", _FIXES)] = None,
     write_test: Annotated[
         Path | None, flag("--write-test", "Write a pytest file for the best fix.", "FILE", _TEST)
@@ -98,7 +101,11 @@ def fix(
         import_object(agent)
     own: dict[str, Any] = {"own" if len(rule or ()) == 1 else f"own_{i}": text for i, text in enumerate(rule or (), 1)}
     own |= {name.rpartition(":")[2]: import_object(name) for name in edit or ()}
-    is_done = import_object(done) if done else None
+    if done and done_judged:
+        raise BadOption("Give only one of --done and --done-judged.")
+    is_done = import_object(done) if done else flags.judging(done_judged) if done_judged else None
+    if done_judged and flags.judged is None:  # the judge is not for the diagnosis
+        flags = replace(flags, judge_model=None, judge_base_url=None)
     good_runs = runs_in(good, "good", tools=flags.tools, model=flags.model) if good else []
 
     with paying(flags.yes, tokens=flags.max_tokens, money=flags.max_money), progress_bar(flags.budget) as progress:

@@ -12,7 +12,7 @@ import typer
 
 from runtape_sdk.api.replay import Replay, replay
 from runtape_sdk.api.store import load, runs
-from runtape_sdk.core.checks import Check, as_check, called, never_called, says
+from runtape_sdk.core.checks import Check, answered, as_check, called, judged, never_called, says
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.importing import import_object as import_object
 from runtape_sdk.core.redaction import redact
@@ -72,6 +72,13 @@ class SearchFlags:
     where: Where = None
     never_called: NeverCalled = None
     says: Says = None
+    quote: Annotated[str | None, flag("--quote", "It states this span's values in any words.", "TEXT", _CHECKS)] = None
+    answered: Annotated[Many, flag("--answered", "It is a JSON object with this field.", PAIR, _CHECKS)] = None
+    judged: Annotated[str | None, flag("--judged", "A model finds this sentence true of it.", "TEXT", _CHECKS)] = None
+    judge_model: Annotated[str | None, flag("--judge-model", "Have this model judge.", "NAME", _CHECKS)] = None
+    judge_base_url: Annotated[
+        str | None, flag("--judge-base-url", "Ask the judge at this endpoint, with your key.", "URL", _CHECKS)
+    ] = None
     check: CheckFunction = None
     max_tokens: MaxTokens = None
     max_money: MaxMoney = None
@@ -91,8 +98,25 @@ class SearchFlags:
     def arguments(self) -> dict[str, Any]:
         """The keyword arguments that `ablate` and `triage` both take."""
         names = ("alpha", "seed", "dry_run", "model", "base_url", "temperature", "concurrency", "cache")
-        check = check_from(self.called, self.where, self.never_called, self.says, self.check)
-        return {name: getattr(self, name) for name in (*names, "allow_hosted_tools", "tier")} | {"check": check}
+        return {name: getattr(self, name) for name in (*names, "allow_hosted_tools", "tier")} | {"check": self._check()}
+
+    def judging(self, claim: str) -> Check:
+        return judged(claim, model=self.judge_model, base_url=self.judge_base_url)
+
+    def _check(self) -> Check | None:
+        if (self.judge_model or self.judge_base_url) and self.judged is None:
+            raise BadOption("--judge-model and --judge-base-url say who judges, so they need --judged TEXT.")
+        given = [
+            check_from(self.called, self.where, self.never_called, self.says, self.check),
+            None if self.quote is None else says(quote=self.quote),
+            answered(**dict(map(name_and_value, self.answered))) if self.answered else None,
+            None if self.judged is None else self.judging(self.judged),
+        ]
+        if len(checks := [check for check in given if check]) > 1:
+            raise BadOption(
+                "Give only one of --called, --never-called, --says, --quote, --answered, --judged and --check."
+            )
+        return checks[0] if checks else None
 
 
 _WHICH = "Which runs"

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 from runtape_sdk.core.awaiting import wait
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.errors import BadOption
-from runtape_sdk.core.matching import CallPattern, same_value
+from runtape_sdk.core.matching import CallPattern, same_value, value_key
 from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.core.scoring import read_answer, score
+from runtape_sdk.core.stated import stated_by, values_of_quote
+from runtape_sdk.core.structured import ABSENT, field_at, object_in
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,7 @@ def called(tool: str, where: Callable[[dict[str, Any]], object] | None = None, /
             and (where is None or (call.malformed is None and _holds(call.arguments, where)))
         )
 
-    terms = [f"{key} passing {_name(w)}" if callable(w) else f"{key}={_shown(w)}" for key, w in arguments.items()]
-    terms += [f"arguments passing {_name(where)}"] if where else []
+    terms = _terms(arguments) + ([f"arguments passing {_name(where)}"] if where else [])
     description = f"calls {tool}" + (f" with {', '.join(terms)}" if terms else "")
     is_data = where is None and not any(map(callable, arguments.values()))
     recipe = {"kind": "called", "tool": tool, "arguments": arguments} if is_data else None
@@ -79,14 +81,63 @@ def never_called(tool: str) -> Check:
     return Check(f"does not call {tool}", lambda reply: all(call.name != tool for call in reply.calls), tool, recipe)
 
 
-def says(pattern: str | re.Pattern[str]) -> Check:
-    """The reply's text matches a regular expression. A pattern given as a string ignores case."""
+def answered(where: Callable[[dict[str, Any]], object] | None = None, /, **fields: Any) -> Check:
+    """The reply is a JSON object with these fields. Each keyword is a value, or a function that tests it.
+
+    An inner field is named by its path, as in `**{"customer.tier": "gold"}`. A list may come in any order. `where` is a
+    test of the whole object.
+    """
+    if not (callable(where) or (fields and where is None)):
+        raise BadOption('answered takes the fields of the bad reply, as in answered(priority="low"), or a function.')
+
+    def has(found: Any, wanted: Any) -> bool:
+        if isinstance(found, list) and isinstance(wanted, list | tuple):
+            return Counter(map(value_key, found)) == Counter(map(value_key, wanted))
+        return found is not ABSENT and _holds(found, wanted)
+
+    def test(reply: Reply) -> bool:
+        if (answer := object_in(reply.text)) is None:
+            return False
+        return all(has(field_at(answer, name), w) for name, w in fields.items()) and (
+            not where or _holds(answer, where)
+        )
+
+    terms = _terms(fields) + ([f"an object passing {_name(where)}"] if where else [])
+    is_data = where is None and not any(map(callable, fields.values()))
+    recipe = {"kind": "answered", "fields": fields} if is_data else None
+    return Check(f"answers with {', '.join(terms)}", test, recipe=recipe)
+
+
+def says(pattern: str | re.Pattern[str] | None = None, *, quote: str | None = None) -> Check:
+    """The reply's text matches a regular expression. A pattern given as a string ignores case.
+
+    With `quote`, a span of the wrong answer, the reply states that span's numbers, dates, ids and names, in any words.
+    """
+    if quote is not None and pattern is None:
+        return _states(quote)
+    if pattern is None or quote is not None:
+        raise BadOption('says takes either a regular expression, or quote="a span of the answer".')
     try:
         compiled = re.compile(pattern, re.IGNORECASE) if isinstance(pattern, str) else pattern
     except re.error as error:
         raise BadOption(f"{pattern!r} is not a regular expression: {error}.") from error
     recipe = {"kind": "says", "pattern": compiled.pattern, "flags": compiled.flags}
     return Check(f"says /{compiled.pattern}/", lambda reply: compiled.search(reply.text), recipe=recipe)
+
+
+def _states(quote: str) -> Check:
+    if not isinstance(quote, str):
+        raise BadOption(f"quote must be text from the answer, not {quote!r}.")
+    if not (values := values_of_quote(quote)):
+        raise BadOption(
+            f"The quote {quote!r} holds no number, date, id or name by which to know it in other words. If its first "
+            'word is a name, quote that alone. Otherwise have a model judge it: runtape.judged("It says that ...") '
+            "(--judged on the command line)."
+        )
+    description = "states " + " and ".join(f'"{value.text}"' for value in values) + ", in any form"
+    return Check(
+        description, lambda reply: all(stated_by(reply.text, values)), recipe={"kind": "quotes", "quote": quote}
+    )
 
 
 @dataclass(frozen=True)
@@ -157,6 +208,10 @@ def from_recipe(recipe: Json, schemas: Mapping[str, Json]) -> Check:
             return never_called(recipe["tool"])
         case "says":
             return says(re.compile(recipe["pattern"], recipe["flags"]))
+        case "quotes":
+            return says(quote=recipe["quote"])
+        case "answered":
+            return answered(**recipe["fields"])
         case "judged":
             return judged(recipe["claim"], model=recipe.get("model"))
         case "calls_again":
@@ -188,6 +243,10 @@ def _truth(answer: Any) -> Any:
     """A check may give what `re.search` or a filter gives, which counts by its truth. Text is passed on as it is."""
     found = read_answer(answer := wait(answer))
     return next((truth for truth in (found.value, found.truthy) if truth is not None), answer)
+
+
+def _terms(wanted: Mapping[str, Any]) -> list[str]:
+    return [f"{key} passing {_name(w)}" if callable(w) else f"{key}={_shown(w)}" for key, w in wanted.items()]
 
 
 def _shown(value: Any) -> str:

@@ -10,21 +10,23 @@ from itertools import takewhile
 from pathlib import Path
 
 from runtape_sdk.capture.integrations import Reader
-from runtape_sdk.core.checks import Check, CheckLike, as_check, calls_again
-from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.checks import Check, CheckLike, answered, as_check, calls_again
+from runtape_sdk.core.data import Json, compact, get_at
 from runtape_sdk.core.errors import BadOption, CannotReplay, ProviderError, UnreadableFile
 from runtape_sdk.core.linking import link_tools, link_written
 from runtape_sdk.core.matching import CallPattern
 from runtape_sdk.core.redaction import placeholder_in
-from runtape_sdk.core.reply import ToolCall
+from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.core.resumed import ORIGIN
 from runtape_sdk.core.run import Endpoint, Run, Step
+from runtape_sdk.core.stated import stated_by, values_of_quote
+from runtape_sdk.core.structured import deciding_fields, field_names, object_in
 from runtape_sdk.core.written_calls import writes_again
 from runtape_sdk.store.folder import run_files, run_id_in, store_root
 from runtape_sdk.store.importers import read_file
 from runtape_sdk.store.packing import BLOB_REFERENCE
 from runtape_sdk.wire.base import Rebuilt, WireFormat
-from runtape_sdk.wire.formats import wire_format, wire_of
+from runtape_sdk.wire.formats import response_schema, wire_format, wire_of
 from runtape_sdk.wire.history import added_before, turns
 
 _TOOL_NAME = re.compile(r"[\w.:/-]+", re.ASCII)
@@ -175,6 +177,17 @@ class Point:
         schemas = self.wire.tool_schemas(self._rebuilt.request)
         return [CallPattern(call, schemas) for call in self.calls]
 
+    @cached_property
+    def fields(self) -> Json:
+        """The fields that matter, if the recorded reply is a JSON object and no call."""
+        reply = self.model_step.reply
+        answer = object_in(reply.text) if reply and not self.calls else None
+        return deciding_fields(answer, response_schema(self.wire, self._rebuilt.request)) if answer else {}
+
+    @property
+    def has_default_check(self) -> bool:
+        return bool(self.calls or self.fields)
+
     def chosen_check(self, given: CheckLike | None) -> Check:
         """Gives the check to use. A misspelt name is refused, since it would be paid for and read as "no cause"."""
         if given is None:
@@ -188,7 +201,37 @@ class Point:
                 known = {*declared, *(name for call in made if call.name == check.tool for name in call.arguments)}
                 for name in (check.recipe or {}).get("arguments", ()):
                     _refuse_misspelt(name, known, f"{check.tool} has no argument")
+        match check.recipe, self.model_step.reply:
+            case {"kind": "answered", "fields": fields}, Reply() as recorded:
+                self._refuse_other_fields(fields, recorded)
+            case {"kind": "quotes", "quote": quote}, Reply() as recorded:
+                self._refuse_a_poor_quote(quote, recorded)
         return check
+
+    def _refuse_other_fields(self, fields: Collection[str], recorded: Reply) -> None:
+        if (answer := object_in(recorded.text)) is None and not response_schema(self.wire, self._rebuilt.request):
+            instead = f'called("{self.calls[0].name}", ...)' if self.calls else "says(quote=...) or runtape.judged(...)"
+            raise BadOption(
+                f"answered checks a reply that is a JSON object, and the recorded one is {recorded}. "
+                f"For that, use runtape.{instead}."
+            )
+        declared = response_schema(self.wire, self._rebuilt.request).get("properties") or ()
+        for name in fields:
+            if name.partition(".")[0] not in set(declared) - set(answer or ()):
+                _refuse_misspelt(name, {*field_names(answer), *declared}, "The reply has no field")
+
+    def _refuse_a_poor_quote(self, quote: str, recorded: Reply) -> None:
+        values, request = values_of_quote(quote), self._rebuilt.request
+        if lacking := [v.text for v, has in zip(values, stated_by(recorded.text, values), strict=True) if not has]:
+            raise BadOption(f"The recorded reply does not state {lacking[0]!r}. Quote a span of it: {recorded}.")
+        asked = " ".join(str(get_at(request, slot.path)) for slot in self.wire.slots(request) if slot.role == "user")
+        # A right answer would name the user's order too, so the search would only find the question.
+        if all(value.kind in ("id", "name") for value in values) and all(stated_by(asked, values)):
+            raise BadOption(
+                f"All that can be matched in this quote is {' and '.join(value.text for value in values)}, which the "
+                "user said first, so a right answer may have it too. Have a model judge the claim: "
+                'runtape.judged("It says that ...") (--judged on the command line).'
+            )
 
     def refuse_a_sentence(self, check: Check) -> None:
         """Refuses a check whose tool is named in a way that no provider allows, unless this call has such a tool."""
@@ -198,20 +241,24 @@ class Point:
         if check.tool not in (*self.wire.tool_schemas(self._rebuilt.request), *(call.name for call in made)):
             raise BadOption(
                 f"A string given as a check is a tool's name, and this model call has no tool {check.tool!r:.80}. "
-                'To test what a reply says, give runtape.says("a pattern") (--says) or a function of the reply.'
+                'To test what a reply says, give runtape.judged("a sentence") (--judged), runtape.says("a pattern") '
+                "(--says) or a function of the reply."
             )
 
     def default_check(self) -> Check:
-        """Gives the check that the recorded call happens again."""
+        """Gives the check that the recorded call happens again, or that a structured reply has the same fields."""
         step, patterns = self.model_step, self.patterns
+        if self.fields:
+            return answered(**self.fields)
         if not patterns:
             what = f"answered in {step.reply}" if step.reply else f"has no reply ({step.error or 'it never ended'})"
             made = [call.name for other in self.run.steps if other.reply for call in other.reply.calls]
             instead = f" To diagnose a call of this run, name it instead, as in tool:{made[-1]}." if made else ""
             raise BadOption(
                 f"Step {step.span_id} {what}, so there is no safe default check. Say what a bad reply is, as with "
-                'check=runtape.says("a pattern") or check=runtape.never_called("a_tool") '
-                f"(--says and --never-called on the command line).{instead}"
+                'check=runtape.says(quote="the wrong span"), runtape.judged("It says that ..."), '
+                'runtape.says("a pattern") or runtape.never_called("a_tool") '
+                f"(--quote, --judged, --says and --never-called on the command line).{instead}"
             )
         if step.reply and self.calls[0] not in step.reply.calls:
             return writes_again(self.calls[0], step.reply.text)

@@ -1,7 +1,7 @@
 """Runs `sample`, which resends a request and counts what comes back, and holds what larger experiments share."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from runtape_sdk.analysis.usable import flaw_counts
 from runtape_sdk.core.budget import Bill, StopReason
@@ -9,8 +9,9 @@ from runtape_sdk.core.checks import Check, near_match_test
 from runtape_sdk.core.data import Frozen, Json
 from runtape_sdk.core.evidence import Behaviour, Judging, Rate
 from runtape_sdk.core.interventions import RequestEdit
-from runtape_sdk.core.matching import CallPattern
+from runtape_sdk.core.matching import CallPattern, value_key
 from runtape_sdk.core.reply import Reply
+from runtape_sdk.core.structured import deciding_fields, object_in
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.executors.forecast import likely_resends, most_resends, with_checking, with_forecast
 from runtape_sdk.executors.labels import Labels, judging_of
@@ -144,14 +145,21 @@ def estimated_bill(trial: Resend, samples: int, check: Check | None = None) -> B
 
 
 def behaviours(replies: Iterable[Reply], schemas: Mapping[str, Json]) -> tuple[Behaviour, ...]:
-    """Replies grouped by the calls that they make, commonest first. All text replies are one kind."""
-    groups: list[tuple[list[CallPattern], list[Reply]]] = []
+    """Groups replies, commonest first: by their calls, by the fields that matter of an object, or by their words.
+
+    Two texts in different words are two kinds, since nothing here can tell whether they mean the same.
+    """
+    groups: dict[Hashable, list[Reply]] = {}
+    known: list[tuple[CallPattern, ...]] = []
     for reply in replies:
-        for patterns, members in groups:
-            if len(patterns) == len(reply.calls) and all(any(map(p.matches, reply.calls)) for p in patterns):
-                members.append(reply)
-                break
+        if calls := reply.calls:
+            fits = (p for p in known if len(p) == len(calls) and all(any(map(one.matches, calls)) for one in p))
+            if (patterns := next(fits, None)) is None:
+                known.append(patterns := tuple(CallPattern(call, schemas) for call in calls))
+            groups.setdefault(patterns, []).append(reply)
         else:
-            groups.append(([CallPattern(call, schemas) for call in reply.calls], [reply]))
-    found = (Behaviour(reply=members[0], count=len(members)) for _, members in groups)
+            fields = deciding_fields(object_in(reply.text) or {}, {})
+            words = " ".join(reply.text.casefold().split()).rstrip(".!")
+            groups.setdefault(value_key(fields) if fields else words, []).append(reply)
+    found = (Behaviour(reply=members[0], count=len(members)) for members in groups.values())
     return tuple(sorted(found, key=lambda behaviour: -behaviour.count))

@@ -156,10 +156,11 @@ _GUARDS: dict[str, Guard | None] = {
     **_named("check grader environment agent edit done", Workspace.code),
     **_named("family", _name_or_code),
     **_named("arg", _value_or_code),
-    **_named("base_url allow_hosted_tools", None),  # the server's own flags decide these
+    **_named("base_url judge_base_url allow_hosted_tools", None),  # the server's own flags decide these
     **_named("budget max_samples max_tokens max_money dry_run run_budget", None),
     **_named("called where never_called says alpha seed follow at limit kind", None),
     **_named("conversation metadata passed since until note", None),
+    **_named("quote answered judged judge_model done_judged", None),
     **_named("model temperature concurrency cache tier redact requests_per_minute", None),
     **_named("rule try_model only only_mine miss false_alarm overwrite", None),
     **_named("key coverage predicted max_edits exact ask_model continuation baselines", None),
@@ -191,13 +192,13 @@ class Permissions:
                     guard(self.workspace, each)
 
     def _check_reruns(self, arguments: Json) -> None:
-        url = arguments.get("base_url")
-        if url is not None and url.rstrip("/") not in {allowed.rstrip("/") for allowed in self.base_urls}:
-            raise BadOption(
-                f"The user's key would be sent to {shorten(url, 200)}, so only the user can allow that address, by "
-                f"starting the server with --allow-base-url. Allowed now: {', '.join(self.base_urls) or 'none'}. "
-                "Without base_url, a rerun goes to the recorded endpoint."
-            )
+        for url in (arguments[name] for name in ("base_url", "judge_base_url") if name in arguments):
+            if url is not None and url.rstrip("/") not in {allowed.rstrip("/") for allowed in self.base_urls}:
+                raise BadOption(
+                    f"The user's key would be sent to {shorten(url, 200)}, so only the user can allow that address, by "
+                    f"starting the server with --allow-base-url. Allowed now: {', '.join(self.base_urls) or 'none'}. "
+                    "Without base_url, a rerun goes to the recorded endpoint."
+                )
         if arguments.get("allow_hosted_tools") and not self.hosted_tools:
             raise BadOption(
                 "The provider's own tools would really run, at a cost that the server cannot cap, so only the user "

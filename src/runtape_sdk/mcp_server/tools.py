@@ -26,7 +26,8 @@ _OWN_COST = "no model is called, unless the project's own code calls one."
 _RESENDS = "sends recorded requests to the model's provider, and keeps the samples and the result. No tool runs."
 _BAD_REPLY = (
     "By default a reply is bad if it makes the recorded call again; "
-    "`called`, `never_called`, `says` or `check` says otherwise."
+    "`called`, `never_called`, `says`, `answered` or `check` says otherwise. For a wrong answer in text, give its "
+    "wrong span as `quote`, or a sentence about it as `judged`."
 )
 _TYPES = {bool: "boolean", int: "integer", float: "number"}
 _FLAG = re.compile(r"--([a-z][a-z-]*)")

@@ -1,5 +1,6 @@
 """Renders a diagnosis, and a set of samples, as text."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
@@ -10,8 +11,11 @@ from runtape_sdk.analysis.usable import flaw_counts
 from runtape_sdk.core.data import shorten
 from runtape_sdk.core.evidence import Behaviour, Evidence
 from runtape_sdk.core.interventions import Piece
+from runtape_sdk.core.stated import values_in
+from runtape_sdk.core.structured import object_in
 from runtape_sdk.executors.sampling import SampleSet
 from runtape_sdk.features.ablate.results import AGENT_ROLES, Cause, Diagnosis, Pull, RecordedSettings
+from runtape_sdk.report.judging import at_length, judging_parts
 from runtape_sdk.report.terminal import bill_rows, counted, facts, safe, stop_text, warnings_first
 
 CAUSE_KINDS = {
@@ -27,7 +31,7 @@ CAUSE_KINDS = {
 }
 _RESTATED = "one that is restated. Its source comes first"
 _ARMS = {"tool_order": ("In this order", "Reversed"), "length": ("With filler", "With nothing")}
-_LISTED = 5
+_LISTED, _KINDS_SHOWN = 5, 8
 _NOTABLE = 0.1
 
 
@@ -53,6 +57,7 @@ def _parts(diagnosis: Diagnosis, offer: bool) -> Iterator[RenderableType]:
     if not diagnosis.causes:
         yield from _without_cause(diagnosis)
         yield ""
+    yield from judging_parts(diagnosis.judging)
     if rows := beyond_removals(diagnosis):
         yield from (facts(*rows), "")
     if pulls := notable_pulls(diagnosis):
@@ -256,10 +261,25 @@ def _listed(pieces: Sequence[Piece], remark: str | None = None) -> RenderableTyp
     return Padding(Group(*lines, *([Padding(safe(remark), (0, 0, 0, 2))] if remark else [])), (0, 0, 0, 2))
 
 
+def _kinds(samples: SampleSet) -> Iterator[tuple[str, str]]:
+    """Lists the commonest kinds of reply, how many are left, and the values on which texts disagree."""
+    total, shown, rest = len(samples.replies), samples.behaviours[:_KINDS_SHOWN], samples.behaviours[_KINDS_SHOWN:]
+    for kind in shown:
+        yield f"{kind.count}/{total}", str(kind.reply) if kind.reply.calls else f"text: {at_length(kind.reply)}"
+    if rest:
+        yield f"{sum(kind.count for kind in rest)}/{total}", f"{counted(len(rest), 'other kind')}, in .behaviours"
+        texts = [reply.text for reply in samples.replies if not (reply.calls or object_in(reply.text))]
+        values = [value for text in texts for value in values_in(text)]
+        names = {value.identity: value.text for value in values}
+        counts = Counter(value.identity for value in values)
+        if differing := [f"{names[key]} in {n}" for key, n in counts.most_common() if 1 < n < len(texts)]:
+            yield "Stated", "; ".join(differing[:_KINDS_SHOWN])
+
+
 def render_samples(samples: SampleSet) -> RenderableType:
     rows = facts(
         ("Step", f"{samples.span_id}, on {samples.model}"),
-        *((f"{kind.count}/{len(samples.replies)}", kind.reply) for kind in samples.behaviours),
+        *_kinds(samples),
         ("Check", samples.check),
         ("True in", samples.rate),
         *(("Near match", f"{_near(each)}, not counted as true") for each in samples.near_matches[:_LISTED]),
@@ -267,4 +287,4 @@ def render_samples(samples: SampleSet) -> RenderableType:
         *(("Note", note) for note in samples.notes if note not in samples.warnings),
         *bill_rows(samples.bill),
     )
-    return Group(*warnings_first(samples.warnings), rows)
+    return Group(*warnings_first(samples.warnings), *judging_parts(samples.judging), rows)

@@ -1,13 +1,15 @@
 """Finds a wire format among those of the installed integrations, and asks them all what an answer means."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
 from typing import Any
 
 from pydantic import BaseModel
 
-from runtape_sdk.core.data import Json
+from runtape_sdk.core.data import Json, get_at
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Step
@@ -61,6 +63,17 @@ def wire_format(name: str) -> WireFormat:
 def wire_of(step: Step) -> WireFormat | None:
     """The format of a model step, if it has one that is known."""
     return find_format(step.endpoint.format) if step.endpoint else None
+
+
+def response_schema(wire: WireFormat, request: Json) -> Json:
+    """The JSON Schema that a request sets for the reply. It is empty if there is none."""
+    for path in wire.response_schema_paths:
+        with suppress(LookupError, TypeError, ValueError):
+            found = get_at(request, path)
+            for wrapper in ("json_schema", "schema"):
+                found = found[wrapper] if wrapper in found else found  # noqa: SIM401 (it may be text)
+            return dict(json.loads(found) if isinstance(found, str) else found)
+    return {}
 
 
 def recognise(answer: Any, asked_in: WireFormat) -> tuple[WireFormat | None, Json]:

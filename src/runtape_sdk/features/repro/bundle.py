@@ -28,7 +28,7 @@ from runtape_sdk.features.repro.slicing import needed_source
 Kind = Literal["grader", "check"]
 ScorerLike = str | Callable[[Any], Any]
 """A function, or its name as `module:function` or `file.py:function`."""
-_SDK_FILES = ("checks.py", "matching.py", "errors.py", "scoring.py")
+_SDK_FILES = ("checks.py", "matching.py", "errors.py", "scoring.py", "stated.py", "structured.py")
 _DATA_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt", ".yaml", ".yml", ".toml", ".md")
 _LARGEST_DATA = 2_000_000
 SDK = "runtape-sdk"

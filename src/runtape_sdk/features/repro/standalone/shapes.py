@@ -123,7 +123,7 @@ class _SdkStandIn(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def missing(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if name in ("Check", "called", "never_called", "says", "Fail"):
+        if name in ("Check", "answered", "called", "never_called", "says", "Fail"):
             return getattr(
                 importlib.import_module(f"runtape_sdk.core.{'scoring' if name == 'Fail' else 'checks'}"), name
             )
