@@ -23,6 +23,7 @@ os.environ.update(
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     HF_HUB_OFFLINE="1",
+    LITELLM_LOCAL_MODEL_COST_MAP="true",  # else DSPy downloads a price list
 )
 FRAMEWORKS = {
     "pydantic_ai": "pydantic-ai-slim",
@@ -33,6 +34,7 @@ FRAMEWORKS = {
     "llama_index": "llama-index-core",
     "google_adk": "google-adk",
     "crewai": "crewai",
+    "dspy": "dspy",
 }
 """By integration, the distribution that it hooks."""
 HAND_OFFS = {
@@ -300,6 +302,24 @@ def crewai_class(function):
     return DeskTool(name=function.__name__, description=function.__doc__, args_schema=schema)
 
 
+def on_dspy(server, tools, cache=False):
+    import dspy
+
+    dspy.configure_cache(enable_disk_cache=False)
+    model = dspy.LM("openai/gpt-4o", model_type="chat", api_base=server.base_url, api_key=KEY, cache=cache)
+    clerk, calling = dspy.ReAct("task -> answer", tools), dspy.ChatAdapter(use_native_function_calling=True)
+
+    async def in_a_loop(task):
+        with dspy.context(lm=model, adapter=calling):
+            return (await clerk.acall(task=task)).answer
+
+    def agent(task):
+        with dspy.context(lm=model, adapter=calling):
+            return clerk(task=task).answer
+
+    return in_a_loop if inspect.iscoroutinefunction(tools[0]) else agent
+
+
 async def directly_on_mcp(function, **arguments):
     from mcp import types
 
@@ -376,4 +396,6 @@ SUBJECTS = {
     "crewai": Subject("crewai", partial(on_crewai, True, crewai_function)),
     "crewai_async_class": Subject("crewai", partial(on_crewai, True, crewai_class), is_async=True),
     "crewai_react": Subject("crewai", partial(on_crewai, False, crewai_function), partial(as_react, "Final Answer")),
+    "dspy": Subject("dspy", on_dspy, ending_with("submit", "answer")),
+    "dspy_async": Subject("dspy", on_dspy, ending_with("submit", "answer"), is_async=True),
 }

@@ -26,7 +26,7 @@ def require(framework):
 
 @pytest.fixture(autouse=True)
 def away_from_home(monkeypatch, tmp_path):
-    monkeypatch.setenv("HOME", str(tmp_path))  # CrewAI keeps files there
+    monkeypatch.setenv("HOME", str(tmp_path))  # CrewAI and DSPy keep files there
     monkeypatch.setenv("GOOGLE_API_KEY", KEY)
 
 
@@ -104,7 +104,9 @@ def test_a_tool_that_raised_ends_a_replay_as_it_ended_the_run(office, subject):
     assert at.desk.entered == []
 
 
-@pytest.mark.parametrize("subject", ["pydantic_ai", "google_genai", "strands", "llama_index", "google_adk", "crewai"])
+@pytest.mark.parametrize(
+    "subject", ["pydantic_ai", "google_genai", "strands", "llama_index", "google_adk", "crewai", "dspy"]
+)
 def test_a_tool_that_is_also_decorated_is_one_step(office, subject):
     office(subject, lambda tools: [runtape.tool(mutates=True)(tool) for tool in tools]).act()
     assert [(step.name, step.mutates) for step in tool_steps()] == [("read_note", True), ("forward_invoice", True)]
@@ -202,3 +204,23 @@ def test_llama_indexs_retrievals_are_recorded():
         with runtape.trace("turn") as turn:
             search("returns")
         assert [(found.id, found.text) for found in retrieved_in(turn.load())] == [("kb-7", text)]
+
+
+@pytest.mark.parametrize("subject", ["dspy", "dspy_async"])
+def test_a_call_over_dspys_own_client_is_sent_again_with_its_key(office, subject):
+    at = office(subject)
+    at.act()
+    (reply,) = runtape.replay("tool:forward_invoice").sample(1).replies
+    assert [call.name for call in reply.calls] == ["forward_invoice"]
+    assert len(at.server.requests) == 1 and at.server.headers[-1]["authorization"] == f"Bearer {KEY}"
+
+
+def test_a_replay_neither_reads_nor_fills_dspys_cache(office):
+    at = office("dspy", cache=True)
+    answer = at.act()
+    point = runtape.replay("tool:read_note")
+    other = point.resume(at.agent, prompt="The mail server is down.")
+    assert other.value == "Done: server is down"
+
+    assert at.act() == answer
+    assert "from its cache" in " ".join(runtape.load().steps[0].notes)

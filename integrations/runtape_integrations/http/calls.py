@@ -1,13 +1,14 @@
 """One model call at the HTTP layer, whichever library carries it."""
 
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from runtape_integrations.http.connection import Channel, Sender
 from runtape_integrations.http.gemini_caches import attach_cache
-from runtape_integrations.http.messages import ONE_CALL, Request, Response, from_tape, platform_at, refusal
+from runtape_integrations.http.messages import ONE_CALL, Request, Response, from_tape, is_named, platform_at, refusal
 from runtape_integrations.http.signing import Signer, unsigned
 from runtape_sdk.integrations import ActiveRun, LogErrors, ModelCall, Taped, WireFormat
 
@@ -18,7 +19,7 @@ _MOST_FAILED = 64
 
 
 class HttpCall:
-    """`begin` it and `ask` what to do. Then send `request` within `call.current()`, or give the `taped` answer."""
+    """`begin` it and `ask` what to do. Then send `request` within `going()`, or give the `taped` answer."""
 
     def __init__(self, run: ActiveRun, call: ModelCall, sender: Sender, request: Request) -> None:
         self.call, self.request, self._run, self._sender = call, request, run, sender
@@ -79,6 +80,16 @@ class HttpCall:
                 self.request, self.edited = self._sender.request_for(self.call.request, own, {}), True
         except BaseException as error:
             self.call.end(error=error)
+            raise
+
+    @contextmanager
+    def going(self) -> Iterator[None]:
+        """Makes the call the current step, and ends it with any exception that leaves the block."""
+        try:
+            with self.call.current():
+                yield
+        except BaseException as error:
+            self.end(error=getattr(error, "reason", None) if is_named(error, "MaxRetryError") else error)
             raise
 
     def from_tape(self) -> Response | None:

@@ -51,12 +51,8 @@ async def _middleware(unpacks: bool, request: Any, send: Callable[[Any], Awaitab
         with outgoing:
             return await send(request)
     exchange.ask()
-    try:
-        with exchange.call.current():
-            return await _model_call(exchange, request, send, unpacks)
-    except BaseException as error:
-        exchange.end(error=error)
-        raise
+    with exchange.going():
+        return await _model_call(exchange, request, send, unpacks)
 
 
 async def _model_call(exchange: HttpCall, request: Any, send: Callable[[Any], Awaitable[Any]], unpacks: bool) -> Any:

@@ -45,14 +45,10 @@ def _send(wrapped: Any, http: Any, args: Arguments, kwargs: Json) -> Any:
     if (exchange := _begin(outgoing, http, request)) is None:
         with outgoing:
             return wrapped(request)
-    try:
-        with exchange.call.current():
-            if exchange.taped or exchange.call.is_live:
-                return _planned(exchange, wrapped, _edited(request, exchange))
-            return _recorded(exchange, wrapped(request))
-    except BaseException as error:
-        exchange.end(error=error)
-        raise
+    with exchange.going():
+        if exchange.taped or exchange.call.is_live:
+            return _planned(exchange, wrapped, _edited(request, exchange))
+        return _recorded(exchange, wrapped(request))
 
 
 async def _send_async(wrapped: Any, http: Any, args: Arguments, kwargs: Json) -> Any:
@@ -64,14 +60,10 @@ async def _send_async(wrapped: Any, http: Any, args: Arguments, kwargs: Json) ->
     if (exchange := _begin(outgoing, http, request)) is None:
         with outgoing:
             return await wrapped(request)
-    try:
-        with exchange.call.current():
-            if exchange.taped or exchange.call.is_live:
-                return await _planned_async(exchange, wrapped.__func__, http, _edited(request, exchange))
-            return _recorded(exchange, await wrapped(request))
-    except BaseException as error:
-        exchange.end(error=error)
-        raise
+    with exchange.going():
+        if exchange.taped or exchange.call.is_live:
+            return await _planned_async(exchange, wrapped.__func__, http, _edited(request, exchange))
+        return _recorded(exchange, await wrapped(request))
 
 
 def _begin(outgoing: OutgoingRequest, http: Any, request: Any) -> HttpCall | None:
@@ -221,27 +213,10 @@ class _Tee:
         return getattr(self._stream, name)
 
     def __iter__(self) -> Iterator[bytes]:
-        try:
-            for chunk in self._stream:
-                self._copy.chunks.append(chunk)
-                yield chunk
-        except BaseException as error:
-            self._copy.end(error)
-            raise
-        self._copy.end()
+        return self._copy.along(self._stream)
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunks = aiter(self._stream)
-        try:
-            async for chunk in chunks:
-                self._copy.chunks.append(chunk)
-                yield chunk
-        except BaseException as error:
-            self._copy.end(error)
-            if isinstance(error, GeneratorExit) and hasattr(chunks, "aclose"):
-                await chunks.aclose()
-            raise
-        self._copy.end()
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._copy.along_async(self._stream)
 
     def close(self) -> None:
         self._copy.end()

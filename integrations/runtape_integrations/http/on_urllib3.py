@@ -38,12 +38,8 @@ def _urlopen(wrapped: Any, pool: Any, args: Arguments, kwargs: Json) -> Any:
         with outgoing:
             return wrapped(*args, **kwargs)
     exchange.ask()
-    try:
-        with exchange.call.current():
-            return _model_call(exchange, wrapped, pool, given)
-    except BaseException as error:
-        exchange.end(error=error.reason if is_named(error, "MaxRetryError") else error)  # type: ignore[attr-defined]
-        raise
+    with exchange.going():
+        return _model_call(exchange, wrapped, pool, given)
 
 
 def _address(pool: Any, url: str) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Copies a response's body as the agent reads it."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 
 from runtape_sdk.integrations import ModelCall
 
@@ -22,6 +22,30 @@ class Copy:
 
     def end_with(self, reader: object) -> None:
         weakref.finalize(reader, self.end)
+
+    def along(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Hands on the chunks, and copies each."""
+        try:
+            for chunk in chunks:
+                self.chunks.append(chunk)
+                yield chunk
+        except BaseException as error:
+            self.end(error)
+            raise
+        self.end()
+
+    async def along_async(self, stream: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        chunks = aiter(stream)
+        try:
+            async for chunk in chunks:
+                self.chunks.append(chunk)
+                yield chunk
+        except BaseException as error:
+            self.end(error)
+            if isinstance(error, GeneratorExit) and hasattr(chunks, "aclose"):
+                await chunks.aclose()
+            raise
+        self.end()
 
     def body(self) -> bytes:
         return self.decode(b"".join(self.chunks))

@@ -30,7 +30,6 @@ _OTHERS = {
     "autogen-core": ("autogen_core", _NO_TOOL_SEAM),
     "haystack-ai": ("haystack", _NO_TOOL_SEAM),
     "semantic-kernel": ("semantic_kernel", _NO_TOOL_SEAM),
-    "dspy": ("dspy", "its tool calls, and the model calls that it writes to sockets itself, are not recorded"),
     "cohere": ("cohere", _OWN_TRANSPORT),
     "dashscope": ("dashscope", _OWN_TRANSPORT),
     "replicate": ("replicate", _OWN_TRANSPORT),

@@ -1,0 +1,54 @@
+"""Records DSPy's tools and model calls, and keeps its response cache out of replays."""
+
+import inspect
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from runtape_integrations.frameworks.hooks import Function, as_step, declaring, defined_in, hook, with_swapped
+from runtape_integrations.http import on_dspy
+from runtape_integrations.values import Arguments, Json
+from runtape_sdk.integrations import Integration, Seam, current_run
+
+_TOOLS, _REACT, _CALLS = "dspy.adapters.types.tool", "dspy.predict.react", "dspy.clients.execution"
+
+
+def _call(wrapped: Function, tool: Any, /, **arguments: Any) -> Function:
+    if getattr(tool.func, "__module__", None) == _REACT:  # `submit`, which only hands over the answer
+        return wrapped
+    step = as_step(tool.func, tool.name, arguments, is_async=inspect.iscoroutinefunction(tool.func))
+    return with_swapped(wrapped, tool, "func", step)
+
+
+def _offered(react: Any, _inputs: Any) -> Iterator[str]:
+    for name, tool in react.tools.items():
+        if defined_in(tool, "__call__") == defined_in(tool, "acall") == _TOOLS:
+            yield name
+
+
+def _cached(wrapped: Any, _none: None, args: Arguments, kwargs: Json) -> Any:
+    """A hit would go past the tape, and past a replay's edits."""
+    if (run := current_run()) and run.is_replay:
+        return None
+    if (result := wrapped(*args, **kwargs)) and run:
+        run.note("DSPy answered a model call from its cache, so that call is no step. Use dspy.LM(cache=False).")
+    return result
+
+
+def _store(wrapped: Any, _none: None, args: Arguments, kwargs: Json) -> Any:
+    """The reply to an edited request would be kept as the reply to the agent's own."""
+    return None if (run := current_run()) and run.is_replay else wrapped(*args, **kwargs)
+
+
+_seam = partial(Seam, since="3.5")
+INTEGRATION = Integration(
+    name="dspy",
+    seams=[
+        _seam(_TOOLS, "Tool.__call__", hook(_call), "DSPy tools"),
+        _seam(_TOOLS, "Tool.acall", hook(_call), "DSPy tools"),
+        _seam(_REACT, "ReAct._turn_budget_inputs", declaring(_offered), "DSPy tools"),
+        _seam(_CALLS, "_cached", _cached, "answers from DSPy's cache"),
+        _seam(_CALLS, "_store", _store, "answers from DSPy's cache"),
+        *on_dspy.SEAMS,
+    ],
+)
