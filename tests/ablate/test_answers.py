@@ -135,3 +135,9 @@ def test_the_command_line_takes_a_quote_a_field_or_a_sentence(desk, cli):
     assert "a JSON object" in cli("ablate", span, "--answered", "priority=low")[2]
     assert "only one of" in cli("ablate", span, "--quote", "90", "--judged", CLAIM)[2]
     assert "need --judged" in cli("ablate", span, "--quote", "90", "--judge-model", "small")[2]
+
+
+def test_a_triage_of_structured_replies_needs_no_check(desk):
+    desk.answer = tickets()
+    found = runtape.triage([desk.record(f"Is lamp {name} urgent?").run for name in "AB"])
+    assert (found.groups[0].pieces[0].text, found.counts["cause"]) == (CAUSE, 2)

@@ -5,12 +5,20 @@ import json
 import re
 from collections import Counter
 
+import anthropic
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk.core.data import get_at
 from runtape_sdk.executors.judging import yes_or_no
 from runtape_sdk.testing import text_reply
-from tests.support.returns_desk import CAUSE, CLAIM, STYLE, ReturnsDesk, record_in
+from runtape_sdk.wire.formats import _BUNDLED as BUNDLED
+from runtape_sdk.wire.questions import question_alone
+from tests.conformance.third_party.runtape_acme import AcmeFormat
+from tests.support.anthropic_server import AnthropicServer
+from tests.support.provider_server import KEY
+from tests.support.returns_desk import CAUSE, CLAIM, STYLE, SYSTEM, ReturnsDesk, record_in
+from tests.support.scripted import Scripted
 
 
 @pytest.fixture
@@ -132,3 +140,41 @@ def test_a_judged_check_is_refused_where_nothing_would_pay_for_it():
         runtape.judged(CLAIM)(runtape.Reply(text="90 days"))
     with pytest.raises(runtape.BadOption, match="a sentence about the bad reply"):
         runtape.judged(" ")
+
+
+def test_a_triage_picks_the_runs_that_the_judge_finds_bad_and_shares_its_answers(desk):
+    desk.answer = lambda text: "You have 90 days." if CAUSE in text else "You have 30 days."
+    bad = [desk.record(f"How long can I keep lamp {name}?").run for name in "ABC"]
+    fine = desk.record(system="Goods may be returned for 30 days.").run
+    assert runtape.triage([*bad, fine], runtape.judged(CLAIM), dry_run=True).bill.likely.samples and not desk.replies
+    found = runtape.triage([*bad, fine], runtape.judged(CLAIM))
+    assert (found.groups[0].pieces[0].text, found.counts["cause"], found.counts["no_step"]) == (CAUSE, 3, 1)
+    assert found.bill.samples == desk.replies and len(desk.questions) == 4
+    assert re.search(r'Yes +"You have 90 days."', str(found))
+
+
+@pytest.mark.parametrize("wire", [*BUNDLED, AcmeFormat()], ids=lambda wire: wire.name)
+def test_a_question_in_any_format_holds_nothing_of_the_recorded_request(wire):
+    recorded = {"brief": SYSTEM, "turns": [{"by": "user", "parts": [{"say": "The kettle?"}]}]}  # as Acme has it
+    request = question_alone(wire, "small", "Is it so?", 9, recorded)
+    assert [(slot.role, get_at(request, slot.path)) for slot in wire.slots(request)] == [("user", "Is it so?")]
+    assert wire.model(request) == "small"
+
+
+def test_a_run_on_anthropic_is_judged_there_or_by_a_server_that_speaks_chat_completions(desk):
+    with AnthropicServer(desk.rule) as server, anthropic.Anthropic(base_url=server.base_url, api_key=KEY) as client:
+        with runtape.trace("desk") as run:
+            turns = [{"role": "user", "content": "The kettle?"}]
+            client.messages.create(model="claude-haiku-4-5", max_tokens=50, system=SYSTEM, messages=turns)
+        for judge in ({}, {"model": "small", "base_url": desk.base_url}):
+            assert runtape.replay(run).sample(2, check=runtape.judged(CLAIM, **judge), cache=False).rate.hits == 2
+    assert {question.get("model") for question in desk.questions} > {"small"}
+
+
+def test_a_judge_that_cannot_be_reached_is_named_before_any_rerun(desk):
+    with (
+        Scripted(lambda request: (404, {"error": {"message": "No such model."}})) as other,
+        pytest.raises(runtape.ProviderError, match=r"No such model.*The judge is smal\."),
+    ):
+        desk.record().ablate(runtape.judged(CLAIM, model="smal", base_url=other.base_url))
+    assert not desk.replies

@@ -84,7 +84,7 @@ def triage(
         relay_for(model, None if dry_run else scheduler, engine) as relay,
     ):
         resender = partial(resending.resender, relay=relay)
-        data, points = RunBatch(given, unreadable, at, chosen, options, run_budget).triage(engine, resender)
+        data, points = RunBatch(given, unreadable, at, chosen, options, run_budget, resending).triage(engine, resender)
     return keep(Triage(data, points), *(point.run for point in points.values()))
 
 

@@ -5,6 +5,7 @@ That could hide a cause, or blame a sentence that only changes the wording. So t
 and again, in other words, only where one answer would weigh too much: see `Doubts`.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -32,8 +33,6 @@ _WORDINGS = (
     _RECORD + "Going by its words alone, does the following hold? {claim}\n\nAnswer with one word, yes or no.",
 )
 MOST_ASKED = len(_WORDINGS)
-_RECURS = 3
-"""A reply that has come this often is asked about again."""
 # With errors of 5% that are independent, a lead of two is wrong 3 times in 1,000, and a lead of three about once.
 _LEAD_IF_FREQUENT, _LEAD_IF_UNEXPECTED = 2, 3
 _MOST_UNCLEAR = 2
@@ -49,13 +48,14 @@ _ANSWER = re.compile(
 class Doubts(NamedTuple):
     """Which answers of a judge are not taken at their word."""
 
-    frequent: bool = True
-    """Those about a reply that keeps coming, and those that are neither yes nor no."""
+    after: float = 3
+    """Those about a reply that has come this often."""
     answer: bool | None = None
     """This answer, whatever it is about. One false yes would fail a good fix, and one false no a finished job."""
 
 
-NO_DOUBTS = Doubts(frequent=False)
+NO_DOUBTS = Doubts(after=math.inf)
+"""Each reply is asked about once, even if the answer is neither yes nor no."""
 
 
 def yes_or_no(text: str) -> bool | None:
@@ -127,7 +127,7 @@ class Judge:
         lead = votes[True] - votes[False]
         if lead and (lead > 0) is doubts.answer:
             return abs(lead) < _LEAD_IF_UNEXPECTED
-        return abs(lead) < (_LEAD_IF_FREQUENT if doubts.frequent and seen >= _RECURS else 1)
+        return abs(lead) < (_LEAD_IF_FREQUENT if seen >= doubts.after else 1)
 
 
 def with_judge(check: Check, point: Point, resending: Resending, doubts: Doubts = Doubts()) -> Check:  # noqa: B008

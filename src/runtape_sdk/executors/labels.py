@@ -86,19 +86,20 @@ class Labels:
             advice = f" {self.judge.advice(failure)}" if self.judge else ""
             raise ProviderError(f"The check ({self.check}) could not ask its model. {failure}{advice}", failure.status)
 
-    def of_recorded(self, reply: Reply) -> bool | None:
-        """Gives the label of a reply that the user takes for bad, so a judge's no is not taken at its word."""
-        self.try_on(reply)
-        if self.judge and reply in self and not self.of(reply):
-            self._score({_content(reply): reply}, Doubts(answer=False))
-        return self.of(reply)
+    def weigh(self, replies: Iterable[Reply], doubts: Doubts) -> None:
+        """Has a judge settle recorded replies, side by side, with other doubts than it has of samples."""
+        if self.judge:
+            self._score({_content(reply): reply for reply in replies}, doubts)
 
     def require_bad(self, recorded: Reply | None) -> None:
         """Like `try_on`, and refuses a judge that does not find the recorded reply bad."""
+        self.try_on(recorded)
         if not (self.judge and self._engine and recorded):
-            return self.try_on(recorded)
-        if (label := self.of_recorded(recorded)) or self._engine.stopped:
-            return None
+            return
+        if recorded in self and not self(recorded):
+            self.weigh([recorded], Doubts(answer=False))  # the user takes it for bad, so a no may well be a slip
+        if (label := self._known.get(_content(recorded))) or self._engine.stopped:
+            return
         if recorded not in self:
             raise ProviderError(f"The check ({self.check}) could not ask its model. {self._engine.last_error}")
         said = "no" if label is False else "neither yes nor no"

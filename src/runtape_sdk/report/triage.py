@@ -10,6 +10,7 @@ from rich.padding import Padding
 from runtape_sdk.core.data import shorten
 from runtape_sdk.features.triage.results import Group, RunVerdict, Triaged, TriagedRun
 from runtape_sdk.report.ablate import CAUSE_KINDS
+from runtape_sdk.report.judging import judging_parts
 from runtape_sdk.report.terminal import bill_rows, counted, facts, safe, stop_text, warnings_first
 
 _REST: dict[RunVerdict, tuple[str, str]] = {
@@ -55,6 +56,7 @@ def _parts(triage: Triaged) -> Iterator[RenderableType]:
     if rest := triage.groups[_GROUPS:]:
         runs = counted(sum(len(group.confirmed) for group in rest), "run")
         yield safe(f"And {counted(len(rest), 'smaller cause')}, of {runs}. They are in .groups, and in --json.\n")
+    yield from judging_parts(triage.judging)
     if rows := list(_unexplained(triage)):
         yield facts(*rows)
         yield ""

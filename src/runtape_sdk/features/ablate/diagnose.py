@@ -14,6 +14,8 @@ from runtape_sdk.core.checks import Check
 from runtape_sdk.core.data import shorten
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.interventions import Piece
+from runtape_sdk.core.reply import Reply
+from runtape_sdk.core.stated import stated_by, values_in, values_of_quote
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.executors.forecast import likely_resends, most_resends, with_forecast
 from runtape_sdk.executors.labels import Labels, judging_of
@@ -188,10 +190,12 @@ class Setup:
         self._texts, self._options = [leaf.text for leaf in context.leaves], options
         patterns = [pattern for pattern in point.patterns if check.tool in (None, pattern.call.name)]
         sources = [holders(value, self._texts) for value in argument_values(patterns)]
+        # Only the priors hear of these: the source of a wrong claim is its cause, and no input that the agent needs.
+        stated = _holders_of_the_claim(check, step.reply, self._texts)
         self.settings = sampling_settings(context.wire, context.request, options.temperature)
         prices = resender.prices  # before any reply changes them, so that a second go makes the same plan
         account = ask_model(engine, resender, step.reply, self.settings) if asks and step.reply else ""
-        self.space, self.passages = build_space(context, check.tool, sources, account, prices)
+        self.space, self.passages = build_space(context, check.tool, [*sources, *stated], account, prices)
         self.classifier = OutcomeClassifier(context, labels, step.reply, sources)
         self.sampler = MaskSampler(engine, resender, self.classifier, self.settings)
 
@@ -202,6 +206,21 @@ class Setup:
         alpha, sampler, space = self._options.alpha, self.sampler, self.space
         tests = Confirmer(sampler, space, level), NoCauseTest(sampler, space, alpha, small_drop)
         return DiagnosisLoop(sampler, space, *tests, alpha, sample_budget, np.random.default_rng(list(seed)))
+
+
+def _holders_of_the_claim(check: Check, recorded: Reply | None, texts: list[str]) -> list[tuple[int, ...]]:
+    """Gives, for each value that a wrong answer states, the leaves that hold it."""
+    match check.recipe:
+        case {"kind": "quotes", "quote": quote}:
+            values = values_of_quote(quote)
+        case {"kind": "answered", "fields": fields}:
+            values = values_in(" ; ".join(map(str, fields.values())))
+        case {"kind": "judged"} if recorded:
+            values = values_in(recorded.text)
+        case _:
+            return []
+    held = [stated_by(text, values) for text in texts] if values else []
+    return [tuple(i for i, has in enumerate(of_value) if has) for of_value in zip(*held, strict=True)]
 
 
 def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, options: AblateOptions) -> Diagnosis:

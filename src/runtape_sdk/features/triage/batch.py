@@ -10,8 +10,9 @@ from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.executors.forecast import dearest, mean_of, most_resends, with_forecast
+from runtape_sdk.executors.labels import judging_of
 from runtape_sdk.executors.point import Point
-from runtape_sdk.executors.resend import Resender
+from runtape_sdk.executors.resend import Resender, Resending
 from runtape_sdk.features.ablate.diagnose import likely_diagnoses, most_spent
 from runtape_sdk.features.ablate.options import AblateOptions
 from runtape_sdk.features.triage.batching import ESTIMATED_FROM, WARNED_FROM, merged_warnings, spread
@@ -31,13 +32,18 @@ class RunBatch:
     check: Check | None
     options: AblateOptions
     run_budget: int
+    resending: Resending
 
     def triage(self, engine: Engine, resender: Callable[[Point], Resender]) -> tuple[Triaged, dict[str, Point]]:
         """Gives the result, and the step of each run that has one."""
-        intake = Intake(self.at, self.check, resender, None if self.options.dry_run else engine)
-        failures = [intake.admit(given) for given in self.given]
+        intake = Intake(self.at, self.check, resender, self.resending, None if self.options.dry_run else engine)
+        failures = intake.admit_all(self.given)
         rule = "the step that was given" if all(isinstance(given, Step) for given in self.given) else intake.rule
         _raise_if_useless(failures, rule)
+        check = self.check.description if self.check else "the recorded call happens again"
+        if not self.check and any(failure.point and failure.point.fields for failure in failures):
+            check += ", or a structured reply has the recorded fields"
+            rule += ", or else the last structured reply" if rule == intake.rule and not self.at else ""
         experiments = Experiments(engine, resender, self.options, self.run_budget)
         scheduler = Scheduler(engine, experiments, failures, self.options)
         if not self.options.dry_run:
@@ -57,7 +63,8 @@ class RunBatch:
             runs=tuple(_account_of(failure, ranks.get(failure)) for failure in failures),
             unreadable=tuple(self.unreadable),
             step=rule,
-            check=self.check.description if self.check else "the recorded call happens again",
+            check=check,
+            judging=judging_of(*(failure.labels for failure in failures)),
             alpha=self.options.alpha,
             bill=self._estimate(engine.ledger.budget, failures, resender) if self.options.dry_run else engine.bill,
             stopped=engine.stopped or (StopReason.OUTAGE if engine.last_error else None),
@@ -75,16 +82,16 @@ class RunBatch:
         looked_at: int = ESTIMATED_FROM,
     ) -> Bill:
         """Estimates from requests spread over the batch: the likely by their mean, and the rest by the dearest."""
-        points = [failure.point for failure in failures if failure.is_open and failure.point]
+        points = [(each.point, each.labels.check) for each in failures if each.is_open and each.point and each.labels]
         samples = self.run_budget * len(points)
         samples = samples if budget.samples is None else min(samples, budget.samples)
         diagnoses = 1 + _SHARE_OF_A_DIAGNOSIS * (len(points) - 1)
         whole, likely, most = [], [], []
-        for point in spread(points, looked_at):
+        for point, check in spread(points, looked_at):
             with resender(point) as one:
-                whole.append(most_spent(budget, trial := one.trial(), samples, self.check))
-                likely.append(likely_diagnoses(budget, trial, self.check, diagnoses))
-                most.append(most_resends(budget, trial, self.check, samples))
+                whole.append(most_spent(budget, trial := one.trial(), samples, check))
+                likely.append(likely_diagnoses(budget, trial, check, diagnoses))
+                most.append(most_resends(budget, trial, check, samples))
         return with_forecast(dearest(whole), mean_of(likely), dearest(most)) if points else Bill()
 
 
@@ -95,7 +102,7 @@ def _raise_if_useless(failures: list[FailedRun], rule: str) -> None:
         raise CannotReplay(f"No run here can be replayed. {reasons.most_common(1)[0][0]}")
     raise BadOption(
         f"No run here has a bad reply to diagnose at {rule}. Say what a bad reply is with check= "
-        "(--called, --says and the like on the command line), or name the step with at= (--at)."
+        "(--called, --judged and the like on the command line), or name the step with at= (--at)."
     )
 
 

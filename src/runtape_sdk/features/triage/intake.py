@@ -1,21 +1,25 @@
 """Which step of each run is diagnosed, and whether it can be."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from runtape_sdk.core.checks import Check
+from runtape_sdk.core.checks import Check, Claim
 from runtape_sdk.core.errors import BadOption, CannotReplay, UnknownReference
+from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Run, Step, run_of
 from runtape_sdk.engine.engine import Engine
+from runtape_sdk.executors.judging import Doubts, with_judge
 from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.point import Point
-from runtape_sdk.executors.resend import Resender
+from runtape_sdk.executors.resend import Resender, Resending
 from runtape_sdk.features.ablate.results import Cause
 from runtape_sdk.features.triage.matching import Contents
 from runtape_sdk.features.triage.results import RunVerdict
 from runtape_sdk.store.references import TOOL_PREFIX, find_step
 
 At = str | Callable[[Run], Step | None]
+_EVERY_ANSWER = Doubts(after=0)  # of a recorded reply, a false no would drop the run, and a false yes waste a search
 
 
 @dataclass(eq=False)
@@ -49,11 +53,17 @@ class Intake:
     """Finds the step to diagnose in each run."""
 
     def __init__(
-        self, at: At | None, check: Check | None, resender: Callable[[Point], Resender], engine: Engine | None
+        self,
+        at: At | None,
+        check: Check | None,
+        resender: Callable[[Point], Resender],
+        resending: Resending,
+        engine: Engine | None,
     ) -> None:
         """A check that costs money is paid for on the engine. Without one, any reply may be the bad one."""
         check_at(at)
-        self._at, self._check, self._resender, self._engine = at, check, resender, engine
+        self._at, self._check, self._resender, self._resending, self._engine = at, check, resender, resending, engine
+        self._checks: dict[tuple[str, str | None, str], Check] = {}
 
     @property
     def rule(self) -> str:
@@ -63,20 +73,31 @@ class Intake:
             return "the last model call whose reply the check is true of"
         return "the last call of a tool that mutates, or else of any tool"
 
+    def admit_all(self, given: Sequence[Run | Step]) -> list[FailedRun]:
+        """A judge gets the likeliest reply of every run first, since it can take those side by side."""
+        by_judge: dict[int, tuple[Labels, list[Reply]]] = {}
+        for each in given if self._check and isinstance(self._check.test, Claim) and not self._at else ():
+            with suppress(CannotReplay):  # `admit` meets the same, and reports it
+                point = Point(run_of(each), each) if isinstance(each, Step) else next(_answered(each), None)
+                if point and (reply := point.model_step.reply) and (labels := self._labels(point)):
+                    by_judge.setdefault(id(labels.judge), (labels, []))[1].append(reply)
+        for labels, replies in by_judge.values():
+            labels.try_on(replies[0])
+            labels.weigh(replies, _EVERY_ANSWER)
+        return list(map(self.admit, given))
+
     def admit(self, given: Run | Step) -> FailedRun:
         failure = FailedRun(given if isinstance(given, Run) else run_of(given))
-        labels = Labels(self._check, self._engine) if self._check else None
         try:
-            point = Point(failure.run, given) if isinstance(given, Step) else self._point_in(given, labels)
-            if point is None or not (self._check or point.calls):
+            point, labels = self._chosen(given)
+            if point is None or not (labels or point.has_default_check):
                 failure.verdict = "no_step"
                 failure.reason = "Its reply calls no tool, so it needs a check." if point else None
                 return failure
-            reply = point.model_step.reply
             if labels:
                 point.refuse_a_sentence(labels.check)
-                labels.try_on(reply)
-            if labels and isinstance(given, Run) and reply and labels.of(reply) is False:
+                labels.try_on(point.model_step.reply)
+            if labels and (isinstance(given, Run) or labels.judge) and not _may_be_bad(point, labels):
                 failure.verdict, failure.reason = "no_step", "The check is false of the reply that was recorded there."
                 return failure
             failure.point, failure.labels = point, labels or Labels(point.default_check(), None)
@@ -88,13 +109,45 @@ class Intake:
             failure.verdict, failure.reason = "cannot_replay", str(error)
         return failure
 
-    def _point_in(self, run: Run, labels: Labels | None) -> Point | None:
-        if self._at:
-            return point_at(run, self._at)
-        if labels:
-            replies = ((step, step.reply) for step in reversed(run.steps) if step.reply)
-            return next((Point(run, step) for step, reply in replies if labels.of(reply) is not False), None)
-        return last_action(run)
+    def _chosen(self, given: Run | Step) -> tuple[Point | None, Labels | None]:
+        point: Point | None
+        if isinstance(given, Step):
+            point = Point(run_of(given), given)
+        elif self._at:
+            point = point_at(given, self._at)
+        elif self._check is None:
+            point = last_action(given) or _last_structured(given)
+        else:
+            labels = None
+            for point in _answered(given):
+                if (labels := labels or self._labels(point)) and _may_be_bad(point, labels):
+                    return point, labels
+            point = None
+        return point, self._labels(point) if point else None
+
+    def _labels(self, point: Point) -> Labels | None:
+        """Runs on one model share its judge, and so the answers that were paid for."""
+        if (check := self._check) and isinstance(check.test, Claim):
+            key = point.endpoint.format, point.endpoint.base_url, point.model_step.name
+            check = self._checks[key] = self._checks.get(key) or with_judge(check, point, self._resending)
+        return check and Labels(check, self._engine)
+
+
+def _answered(run: Run) -> Iterator[Point]:
+    """The run's model calls that have a reply, the last first."""
+    return (Point(run, step) for step in reversed(run.steps) if step.reply)
+
+
+def _may_be_bad(point: Point, labels: Labels) -> bool:
+    """Whether the check is true of the recorded reply, or could not be asked."""
+    if (reply := point.model_step.reply) is None:
+        return True
+    labels.weigh([reply], _EVERY_ANSWER)
+    return bool(labels.of(reply)) or reply not in labels
+
+
+def _last_structured(run: Run) -> Point | None:
+    return next((point for point in _answered(run) if point.fields), None)
 
 
 def check_at(at: At | None) -> None:

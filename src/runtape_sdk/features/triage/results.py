@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.data import Frozen
-from runtape_sdk.core.evidence import Rate
+from runtape_sdk.core.evidence import Judging, Rate
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.features.ablate.results import Cause, CauseKind
@@ -66,6 +66,7 @@ class Triaged(Frozen):
     step: str
     """In words, which step of each run was diagnosed."""
     check: str
+    judging: Judging | None = None
     alpha: float
     bill: Bill
     """For a dry run, the most that the budget allows."""
