@@ -91,7 +91,7 @@ def test_a_step_has_a_link_and_a_model_call_shows_exactly_what_was_sent(page, si
 
 def test_the_steps_are_walked_and_filtered_by_keyboard(page, site, kept):
     visit(page, f"{site}/runs/{kept.bad.id}")
-    for key in ("j", "j", "ArrowDown", "k"):
+    for key in ("j", "j", "j", "ArrowDown", "k"):
         page.keyboard.press(key)
     expect(page.locator(".detail h2")).to_have_text("read_notes")
     assert page.url.endswith(step_of(kept.bad, "read_notes").span_id)

@@ -22,7 +22,7 @@ def test_the_whole_store_is_searched_and_a_run_that_did_not_use_it_says_so(kept,
     found = json.loads(cli("grep", "77", "--json")[1])
     assert [bool(trail["used"]) for trail in found["trails"]] == [False, True, True, True]
     assert "no later call" in cli("grep", "77", "--run", kept.good.id[:8])[1]
-    assert cli("grep", "zeppelin") == (0, '"zeppelin" is in none of 4 runs.\n', "")
+    assert cli("grep", "zeppelin") == (0, '"zeppelin" is in none of 7 runs.\n', "")
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,8 @@ def test_the_whole_store_is_searched_and_a_run_that_did_not_use_it_says_so(kept,
     ],
 )
 def test_what_counts_as_the_same_text(kept, text, options, match):
-    assert [trail.entered.match for trail in runtape.grep(text, **options)] == ([match] * 4 if match else [])
+    trails = [trail for trail in runtape.grep(text, **options) if trail.run_name.startswith("depot")]
+    assert [trail.entered.match for trail in trails] == ([match] * 4 if match else [])
 
 
 def test_text_from_the_prompt_enters_with_the_first_model_call(kept):

@@ -19,7 +19,7 @@ from runtape_sdk.features.grep import Matches, Trail, search
 from runtape_sdk.report.kinds import KINDS, ShownResult, open_data
 from runtape_sdk.report.store import render_matches, render_pruning
 from runtape_sdk.store.catalog import Source, find_run, is_path_or_folder, read_runs, runs_that_may_hold, stored_files
-from runtape_sdk.store.folder import runs_folder
+from runtape_sdk.store.folder import runs_folder, store_root, suite_files
 from runtape_sdk.store.importers.calls import Supplied, Tools
 from runtape_sdk.store.pruning import Pruning, prune_store
 from runtape_sdk.store.results import ResultSummary, find_result, kept_results
@@ -168,7 +168,8 @@ def grep(
 
 def _runs(given: object, text: str) -> Iterable[Run | None]:
     if given is None:
-        stored_files()  # an empty store is more likely the wrong folder than an answer
+        if not suite_files(store_root()):
+            stored_files()  # an empty store is more likely the wrong folder than an answer
         return runs_that_may_hold(None, text)
     if isinstance(given, str | PathLike) and is_path_or_folder(given):
         return runs_that_may_hold(given, text)

@@ -11,11 +11,13 @@ from typing import Annotated
 
 import typer
 
+from runtape_sdk.api.store import selected_runs
 from runtape_sdk.api.view import Subject, page_of, sources_of, subject_of
-from runtape_sdk.cli.options import AsJson, From, Many, find_replay, flag
+from runtape_sdk.cli.options import AsJson, From, Many, SelectionFlags, find_replay, flag, with_shared_flags
 from runtape_sdk.cli.output import show_json
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.errors import BadOption, RuntapeError
+from runtape_sdk.core.selection import Selection
 from runtape_sdk.report.terminal import visible
 from runtape_sdk.store.catalog import files_in, is_path_or_folder
 from runtape_sdk.store.results import is_result_file
@@ -24,7 +26,9 @@ DEFAULT_CAP = 2000
 _CAP, _ALLOWED = "Spending, over all calls together", "What a client may ask for"
 
 
+@with_shared_flags
 def view(
+    which: SelectionFlags,
     reference: Annotated[
         str | None, typer.Argument(metavar="[REF]", help="A result, a run, a span id, tool:NAME, a file or a folder.")
     ] = None,
@@ -47,13 +51,19 @@ def view(
     if reference and is_path_or_folder(reference) and not is_result_file(Path(reference).expanduser()):
         source, reference = Path(reference), None
     source = source and source.expanduser()
-    subject = _subject(reference, source) if reference or output or (source and source.is_file()) else Subject()
+    selection, subject = which.selection, Subject()
+    if selection and reference:
+        raise BadOption(f"REF names what to show, so it cannot be combined with a selection ({selection}).")
+    if selection and output:
+        subject = subject_of(selected_runs(source, selection))
+    elif not selection and (reference or output or (source and source.is_file())):
+        subject = _subject(reference, source)
     files_in(source)  # a path that is not there is named now, and not in the browser
     if output:
         written = page_of(subject, source).write(output)
         return show_json({"output": str(written)}) if as_json else print(f"Wrote {visible(written)}")
     with open_viewer(Site(sources_of(subject, source)), port) as viewer:
-        url = viewer.url + _address(subject)
+        url = viewer.url + _address(subject, selection)
         show_json({"url": url}) if as_json else print(f"Viewing at {url}\nPress Ctrl+C to stop.")
         sys.stdout.flush()
         if browser and sys.stdout.isatty():
@@ -71,9 +81,14 @@ def _subject(reference: str | None, source: Path | None) -> Subject:
     return subject_of(reference or source)
 
 
-def _address(subject: Subject) -> str:
+def _address(subject: Subject, selection: Selection) -> str:
+    from runtape_sdk.report.pages.listing import query_for
     from runtape_sdk.report.pages.rendering import Links
 
+    if selection.conversation is not None and selection == Selection(conversation=selection.conversation):
+        return Links().conversation(selection.conversation) or "/"
+    if selection:
+        return f"/?{query_for(selection)}"
     if subject.result is not None:
         return Links().result(subject.result.result_id or "") or "/"
     if len(subject.runs) == 1:

@@ -13,7 +13,7 @@ from pathlib import Path
 from runtape_sdk.core.errors import UnknownReference, UnreadableFile
 from runtape_sdk.core.run import Run, RunSummary
 from runtape_sdk.core.selection import EVERY_RUN, Selection
-from runtape_sdk.store.folder import resumed_root, run_files, run_id_in, runs_folder, store_root
+from runtape_sdk.store.folder import resumed_root, run_files, run_id_in, runs_folder, store_root, suite_files
 from runtape_sdk.store.importers import Supplied, read_file, read_split_traces
 from runtape_sdk.store.names import LINE_START
 from runtape_sdk.store.summaries import summarise as summarise
@@ -113,6 +113,15 @@ def resumed_files() -> list[Path]:
     return run_files(resumed_root())[::-1]
 
 
+def suite_runs(root: Path) -> dict[str, Path]:
+    """The file of each run that a suite made, by the run's id. Like replays, they are in no listing."""
+    found = {}
+    for file in suite_files(root):
+        with suppress(UnreadableFile):  # a suite that is running replaces its files
+            found |= {each.id: file for each in summarise_file(file)}
+    return found
+
+
 def find_run(reference: Source | None, supplied: Supplied | None = None) -> Run:
     """The latest run, or the one with this id, prefix of an id, or path. In a path with several, the last."""
     if reference is None:
@@ -123,7 +132,9 @@ def find_run(reference: Source | None, supplied: Supplied | None = None) -> Run:
         raise UnknownReference(f"There is no run in {reference}.")
     wanted = str(reference).lower()
     fitting = (f for f in (run_files(store_root()), resumed_files()) if any(run_id_in(x).startswith(wanted) for x in f))
-    files = {run_id_in(file): file for file in next(fitting, None) or stored_files()}
+    files = {run_id_in(file): file for file in next(fitting, ())}
+    files = files or {run_id: file for run_id, file in suite_runs(store_root()).items() if run_id.startswith(wanted)}
+    files = files or {run_id_in(file): file for file in stored_files()}
     return read_file(by_prefix(str(reference), files, "run"))[-1]
 
 
@@ -169,16 +180,22 @@ def bullets(lines: list[str]) -> str:
 
 
 def runs_that_may_hold(source: Source | None, text: str) -> Iterator[Run | None]:
-    """The runs that may hold a text, oldest first. None stands for one whose bytes rule that out, unparsed."""
+    """The runs that may hold a text, oldest first, after those of a store's suites.
+
+    None stands for one whose bytes rule that out, unparsed.
+    """
     files = files_in(source)
-    if len(files) < 2 or files[0].parent != runs_folder(files[0].parent.parent):
-        yield from read_runs(source)
-        return
+    roots = [store_root()] if source is None else [Path(source).expanduser() / name for name in ("", ".runtape")]
     # Letters and digits are stored as they are, however often the text around them is escaped.
-    # Zeros at the end are left out, since 34.50 is stored as 34.5.
-    word = max((word.rstrip("0") for word in re.findall(r"[A-Za-z0-9]+", text)), key=len, default="").lower()
-    for file in files:
-        yield from readable_runs([file]) if may_hold(file, word, any_case=True) else [None]
+    # Zeros at the end are left out, since 34.50 is stored as 34.5, and 1002 may be written as 1,002.
+    word = max(re.findall(r"[A-Za-z0-9]+", text), key=lambda word: len(word.rstrip("0")), default="").lower()
+    grouped = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", word)
+    forms = {word.rstrip("0"), grouped.rstrip("0,")}
+    is_store = len(files) > 1 and files[0].parent == runs_folder(files[0].parent.parent)
+    for file in [*(file for root in roots for file in suite_files(root)), *(files if is_store else ())]:
+        yield from readable_runs([file]) if may_hold(file, *forms, any_case=True) else [None]
+    if not is_store:
+        yield from read_runs(source)
 
 
 def may_hold(file: Path, *texts: str, any_case: bool = False) -> bool:

@@ -41,6 +41,15 @@ def run_files(root: Path) -> list[Path]:
     return sorted(runs_folder(root).glob("*.jsonl"), key=lambda path: path.name)
 
 
+def suites_folder(root: Path) -> Path:
+    return root / "suites"
+
+
+def suite_files(root: Path) -> list[Path]:
+    """Lists the files of the runs that suites made. They are named by suite and task, and not by id."""
+    return sorted(suites_folder(root).glob("*/*/*.jsonl"))
+
+
 def blob_folder(run_file: Path) -> Path:
     return run_file.with_suffix(".blobs")
 

@@ -9,7 +9,7 @@ from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store.catalog import bullets, may_hold, nearest, readable_runs, resumed_files, stored_files
-from runtape_sdk.store.folder import run_files, run_id_in, store_root
+from runtape_sdk.store.folder import run_files, run_id_in, store_root, suite_files
 
 TOOL_PREFIX = "tool:"
 _RECENT_RUNS = 20
@@ -30,7 +30,7 @@ def find_step(reference: str, runs: Sequence[Run] | None = None, also: Sequence[
     if runs is not None:
         candidates: Iterable[Run] = reversed(runs)
     else:
-        files = run_files(store_root())[::-1] if also or resumed_files() else stored_files()
+        files = run_files(store_root())[::-1] if also or _unlisted_files() else stored_files()
         candidates = _stored_runs_with(reference, files, also)
 
     matches: dict[str, Found] = {}
@@ -44,8 +44,8 @@ def find_step(reference: str, runs: Sequence[Run] | None = None, also: Sequence[
                 return found
             matches.setdefault(found.step.span_id, found)
     if not matches and runs is None and not reference.startswith(TOOL_PREFIX):
-        resumed = _stored_runs_with(reference, resumed_files(), ())
-        matches = {found.step.span_id: found for run in resumed for found in _by_id(run, reference)}
+        unlisted = _stored_runs_with(reference, _unlisted_files(), ())
+        matches = {found.step.span_id: found for run in unlisted for found in _by_id(run, reference)}
     if len(matches) == 1:
         return next(iter(matches.values()))
     if matches:
@@ -55,10 +55,16 @@ def find_step(reference: str, runs: Sequence[Run] | None = None, also: Sequence[
     raise UnknownReference(_not_found(reference, recent))
 
 
+def _unlisted_files() -> list[Path]:
+    """The files of replays and of suites' runs, which only an id finds."""
+    return [*resumed_files(), *suite_files(store_root())]
+
+
 def _stored_runs_with(reference: str, files: list[Path], also: Sequence[Run]) -> Iterator[Run]:
     """Only files that hold the text are parsed."""
     text = reference.removeprefix(TOOL_PREFIX)
-    needles = [text] if text != reference else [f'"spanId":"{text.lower()}', f'\\"{text}\\"']
+    ids = [f'"{kind}Id":"{text.lower()}' for kind in ("span", "trace")]
+    needles = [text] if text != reference else [*ids, f'\\"{text}\\"']
     for file in files:
         if run_id_in(file).startswith(text.lower()) or may_hold(file, *needles):
             yield from readable_runs([file])

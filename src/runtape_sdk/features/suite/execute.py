@@ -26,7 +26,7 @@ from runtape_sdk.features.suite.kill import play_with_kills
 from runtape_sdk.features.suite.play import TaskEnding, TaskReplay, error_text, interrupted, located
 from runtape_sdk.features.suite.results import Execution
 from runtape_sdk.features.suite.tasks import Live, Outcome, Task, live_of
-from runtape_sdk.store.folder import blob_folder, make_private_folder, store_root
+from runtape_sdk.store.folder import blob_folder, make_private_folder, store_root, suites_folder
 from runtape_sdk.store.importers import read_file
 
 
@@ -35,7 +35,7 @@ class TaskFolder:
 
     def __init__(self, suite: str, task: str) -> None:
         self._root = store_root()
-        self._path = self._root / "suites" / re.sub(r"\W+", "-", suite.removesuffix(".py")) / task
+        self._path = suites_folder(self._root) / re.sub(r"\W+", "-", suite.removesuffix(".py")) / task
 
     def clear(self) -> None:
         for old in self._path.glob("*.jsonl"):
@@ -43,7 +43,7 @@ class TaskFolder:
             shutil.rmtree(blob_folder(old), ignore_errors=True)
 
     def keep(self, written: Path, label: str) -> Path:
-        make_private_folder(self._root / "suites")
+        make_private_folder(suites_folder(self._root))
         make_private_folder(self._path)
         kept = self._path / f"{label}.jsonl"
         if blob_folder(written).exists():

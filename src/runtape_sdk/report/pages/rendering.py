@@ -2,22 +2,27 @@
 
 import base64
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from importlib import resources
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import jinja2
 from markupsafe import Markup
 
 from runtape_sdk.core.data import compact, path_text, shorten
+from runtape_sdk.core.reply import brief_arguments
+from runtape_sdk.core.selection import value_text
 from runtape_sdk.core.version import __version__
+from runtape_sdk.report.pages.commands import command_for
 from runtape_sdk.report.pages.content import as_json, laid_out, without_blobs
 from runtape_sdk.report.terminal import STOPS, bill_text, counted, visible
 
+_STYLE, _SCRIPT = ("viewer.css",), ("viewer.js", "find.js")
+_LONGEST_GIST = 120
 _TONES = {
     "good": "ok holds patched passed no_divergence sound",
     "bad": "error cause fails breaks_task failed branch flawed",
@@ -35,8 +40,8 @@ class Pager(NamedTuple):
     total: int
     number: int = 1
     pages: int = 1
-    newer: str | None = None
-    older: str | None = None
+    before: str | None = None
+    after: str | None = None
 
 
 def render(template: str, **values: Any) -> Markup:
@@ -44,7 +49,7 @@ def render(template: str, **values: Any) -> Markup:
 
 
 def document(title: str, views: Sequence[Markup], tabs: Sequence[Tab], served: bool = False, query: str = "") -> str:
-    assets = {"style": Markup(_asset("viewer.css")), "script": Markup(_asset("viewer.js")), "policy": policy(served)}
+    assets = {"style": Markup(_asset(_STYLE)), "script": Markup(_asset(_SCRIPT)), "policy": policy(served)}
     return visible(render("page", title=title, views=views, tabs=tabs, served=served, query=query, **assets))
 
 
@@ -52,8 +57,7 @@ def document(title: str, views: Sequence[Markup], tabs: Sequence[Tab], served: b
 def policy(served: bool) -> str:
     """The content security policy: only the page's own style and script apply, so stray markup can do nothing."""
     style, script = (
-        base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode()
-        for name in ("viewer.css", "viewer.js")
+        base64.b64encode(hashlib.sha256(_asset(names).encode()).digest()).decode() for names in (_STYLE, _SCRIPT)
     )
     forms = "'self'" if served else "'none'"
     return (
@@ -63,8 +67,8 @@ def policy(served: bool) -> str:
 
 
 @cache
-def _asset(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+def _asset(names: tuple[str, ...]) -> str:
+    return "\n".join(resources.files(__package__).joinpath(name).read_text(encoding="utf-8") for name in names)
 
 
 @cache
@@ -77,20 +81,23 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"version": __version__, "stops": STOPS}
+    environment.globals |= {"version": __version__, "stops": STOPS, "command_for": command_for}
     environment.filters |= {
         "as_json": as_json,
         "bill": bill_text,
+        "brief_arguments": brief_arguments,
         "compact": compact,
         "counted": counted,
         "duration": _duration,
         "file_name": lambda path: PureWindowsPath(path).name,  # which takes both kinds of slash
+        "gist": lambda value: shorten(" ".join(value_text(without_blobs(value))[:2000].split()), _LONGEST_GIST),
         "laid_out": lambda value: laid_out(without_blobs(value)),
         "number": "{:,.0f}".format,
         "path_text": path_text,
         "percent": _percent,
         "shorten": lambda value, limit: shorten(" ".join(str(value).split()), limit),
         "tone": lambda word: next((tone for tone, words in _TONES.items() if word in words.split()), "plain"),
+        "value_text": value_text,
         "when": _when,
     }
     return environment
@@ -128,6 +135,14 @@ class Links:
     def tape(self, path: str | None) -> str | None:
         return f"/tapes/{_quoted(path)}" if path else None
 
+    def conversation(self, name: str, run_id: str | None = None) -> str | None:
+        """The conversation's page, at the turn of a run if one is given."""
+        turn = f"&{urlencode({'run': run_id})}#turn-{self.anchor(run_id)}" if run_id else ""
+        return f"/conversation?id={_quoted(name)}{turn}"
+
+    def conversation_anchor(self, name: str) -> str:
+        return f"conversation-{_quoted(name)}"
+
     def anchor(self, run_id: str, span_id: str | None = None) -> str:
         return f"step-{_quoted(span_id)}" if span_id else f"run-{_quoted(run_id)}"
 
@@ -137,8 +152,15 @@ class FileLinks(Links):
 
     served = False
 
-    def __init__(self, run_ids: Collection[str], result_ids: Collection[str]) -> None:
-        self._run_ids, self._result_ids = run_ids, result_ids
+    def __init__(
+        self,
+        run_ids: Collection[str],
+        result_ids: Collection[str],
+        conversations: Collection[str],
+        tapes: Mapping[str | None, str],
+    ) -> None:
+        """`tapes` has the id of each of a suite's runs, by its path."""
+        self._run_ids, self._result_ids, self._conversations, self._tapes = run_ids, result_ids, conversations, tapes
 
     def run(self, run_id: str, span_id: str | None = None) -> str | None:
         return f"#{self.anchor(run_id, span_id)}" if run_id in self._run_ids else None
@@ -147,7 +169,11 @@ class FileLinks(Links):
         return f"#result-{result_id}" if result_id in self._result_ids else None
 
     def tape(self, path: str | None) -> str | None:
-        return None
+        return self.run(self._tapes[path]) if path in self._tapes else None
+
+    def conversation(self, name: str, run_id: str | None = None) -> str | None:
+        anchor = f"turn-{self.anchor(run_id)}" if run_id else self.conversation_anchor(name)
+        return f"#{anchor}" if name in self._conversations else None
 
     def anchor(self, run_id: str, span_id: str | None = None) -> str:
         """An anchor that names the run too, since a resumed run shares span ids with its origin."""

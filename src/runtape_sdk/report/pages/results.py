@@ -24,6 +24,7 @@ from runtape_sdk.features.patch.results import Patch
 from runtape_sdk.report import ablate, audit, diff, fix, patch, triage
 from runtape_sdk.report.pages.content import Content, Mark, laid_out
 from runtape_sdk.report.pages.rendering import Links, render
+from runtape_sdk.report.pages.suite_runs import typical
 from runtape_sdk.report.pages.timeline import is_conversation, reading_order
 from runtape_sdk.store.results import ResultSummary
 from runtape_sdk.wire.base import attachment_text
@@ -66,7 +67,9 @@ class Stretch(NamedTuple):
     folded: bool
 
 
-def result_view(summary: ResultSummary, data: Any, find_run: FindRun, links: Links) -> Markup:
+def result_view(
+    summary: ResultSummary, data: Any, find_run: FindRun, links: Links, others: Sequence[ResultSummary]
+) -> Markup:
     """Render a result. A run is read only if the template asks for it: a triage is about thousands."""
     return render(
         summary.kind,
@@ -74,12 +77,20 @@ def result_view(summary: ResultSummary, data: Any, find_run: FindRun, links: Lin
         data=data,
         links=links,
         find_run=cache(find_run),
+        counterparts=counterparts(summary, others),
+        typical=typical,
         words=_WORDS.get(summary.kind),
         marked_context=marked_context,
         aligned_rows=aligned_rows,
         folded=folded,
         patched_rows=patched_rows,
     )
+
+
+def counterparts(summary: ResultSummary, others: Sequence[ResultSummary]) -> list[ResultSummary]:
+    """The fixes that were tried at a diagnosis's step, or the diagnoses of the step of some fixes."""
+    wanted = ({"diagnosis": "fixes", "fixes": "diagnosis"}.get(summary.kind), summary.run_ids[:1], summary.span_id)
+    return [each for each in others if (each.kind, each.run_ids[:1], each.span_id) == wanted]
 
 
 def folded(rows: Sequence[AlignedRow | PatchedRow]) -> Iterator[AlignedRow | PatchedRow | int]:

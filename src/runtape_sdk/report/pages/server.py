@@ -2,30 +2,30 @@
 
 import errno
 import logging
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, TypeVar
-from urllib.parse import parse_qsl, unquote, urlencode
+from typing import Any
+from urllib.parse import parse_qsl, unquote
 
 from markupsafe import Markup
 
 from runtape_sdk.core.errors import BadOption, RuntapeError, UnknownReference
 from runtape_sdk.core.run import Run
 from runtape_sdk.features.grep import search
-from runtape_sdk.report.kinds import KINDS, open_data
-from runtape_sdk.report.pages.rendering import Links, Pager, Tab, document, policy, render
+from runtape_sdk.report.kinds import open_data
+from runtape_sdk.report.pages.conversation import conversation_view
+from runtape_sdk.report.pages.listing import PER_PAGE, Query, paged, results_view, runs_view
+from runtape_sdk.report.pages.rendering import Links, Tab, document, policy, render
 from runtape_sdk.report.pages.results import result_view
 from runtape_sdk.report.pages.sources import Sources, by_run
+from runtape_sdk.report.pages.suite_runs import verdict_on
 from runtape_sdk.report.pages.timeline import run_view
-from runtape_sdk.store.catalog import runs_that_may_hold
+from runtape_sdk.store.catalog import only_match, runs_that_may_hold
 
-T = TypeVar("T")
-Query = Mapping[str, str]
 _LINKS = Links()
-_PER_PAGE = 100
+_LIKE_AN_ID = re.compile(r"[0-9a-f]{6,}")
 USUAL_PORT = 7878
 _LOG = logging.getLogger("runtape_sdk")
 # A web site can point a name of its own at 127.0.0.1, and would then be allowed to read the answers.
@@ -49,66 +49,61 @@ class Site:
     def page(self, path: Sequence[str], query: Query) -> str:
         match path:
             case [] | ["runs"]:
-                return _document("Runs", self._runs(query), "Runs")
+                return _document("Runs", runs_view(self.sources, query), "Runs")
             case ["results"]:
-                return _document("Results", self._results(query), "Results")
+                return _document("Results", results_view(self.sources, query), "Results")
             case ["search"]:
                 return _document("Search", self._search(query), query=query.get("q", ""))
-            case ["runs", run_id]:
-                return self._run(self.sources.run(run_id), f"No run has the id {run_id}. Its file may have been moved.")
+            case ["conversation"]:
+                return self._conversation(query)
+            case ["runs", prefix]:
+                ids = self.sources.run_ids(prefix.lower())
+                run = self.sources.run(prefix if prefix in ids else only_match(prefix, ids)) if ids else None
+                return self._run(run, f"No run has the id {prefix}. Its file may have been moved.")
             case ["tapes", relative]:
                 return self._run(self.sources.tape(relative), f"The store holds no run at {relative}.")
-            case ["results", result_id]:
-                return self._result(result_id)
+            case ["results", prefix]:
+                return self._result(prefix)
         raise UnknownReference("There is no page at this address.")
-
-    def _runs(self, query: Query) -> Markup:
-        everything, about = self.sources.summaries(), by_run(self.sources.results())
-        words = query.get("q", "").lower().split()
-        chosen = [
-            run
-            for run in everything
-            if all(word in run.name.lower() or run.id.startswith(word) for word in words)
-            and query.get("name", "") in ("", run.name)
-            and query.get("status", "") in ("", run.status)
-            and query.get("results", "") in ("", "with" if run.id in about else "without")
-        ]
-        shown, pager = _paged(chosen, query)
-        names = sorted({run.name for run in everything})[:_PER_PAGE]
-        values = {"names": names, "about": about, "total": len(everything)}
-        return render("runs", runs=shown, pager=pager, query=query, links=_LINKS, **values)
-
-    def _results(self, query: Query) -> Markup:
-        everything, words = self.sources.results(), query.get("q", "").lower().split()
-        chosen = [
-            each
-            for each in everything
-            if query.get("kind", "") in ("", each.kind)
-            and all(
-                word in f"{each.id} {each.verdict} {each.headline}".lower() or word in each.run_ids for word in words
-            )
-        ]
-        shown, pager = _paged(chosen, query)
-        return render(
-            "results", results=shown, pager=pager, query=query, kinds=KINDS, total=len(everything), links=_LINKS
-        )
 
     def _search(self, query: Query) -> Markup:
         text = query.get("q", "").strip()
         matches = search(runs_that_may_hold(self.sources.source, text), text, ignore_case=True) if text else None
-        shown, pager = _paged(matches.trails[::-1] if matches else (), query)
-        return render("search", matches=matches, trails=shown, pager=pager, query=query, links=_LINKS)
+        shown, pager = paged(matches.trails[::-1] if matches else (), query)
+        named = {"named_runs": [], "named_results": []} | (self._named(text) if _LIKE_AN_ID.fullmatch(text) else {})
+        return render("search", matches=matches, trails=shown, pager=pager, query=query, links=_LINKS, **named)
+
+    def _named(self, prefix: str) -> dict[str, list[Any]]:
+        """The runs and results with this id, which no run holds as text."""
+        return {
+            "named_runs": [*filter(None, map(self.sources.run, self.sources.run_ids(prefix)[:10]))],
+            "named_results": [each for each in self.sources.results() if each.id.startswith(prefix)],
+        }
+
+    def _conversation(self, query: Query) -> str:
+        name = query.get("id", "")
+        if not (turns := self.sources.turns(name)):
+            raise UnknownReference(f"No run is a turn of the conversation {name!r}.")
+        # A link names a turn by its run, and leads to the page that has it.
+        at = next((at for at, turn in enumerate(turns) if turn.id == query.get("run")), 0)
+        shown, pager = paged(turns, {"id": name, "page": query.get("page", str(at // PER_PAGE + 1))})
+        if not (read := self.sources.read(shown)):
+            raise UnknownReference(f"The files of the conversation {name!r} are gone, or cannot be read.")
+        return _document(name, conversation_view(read, by_run(self.sources.results()), _LINKS, pager), "Runs")
 
     def _run(self, run: Run | None, otherwise: str) -> str:
         if run is None:
             raise UnknownReference(otherwise)
-        return _document(run.name, run_view(run, self.sources.results(run.id), _LINKS), "Runs")
+        turns, verdict = self.sources.turns(run.conversation), verdict_on(run, self.sources)
+        return _document(run.name, run_view(run, self.sources.results(run.id), _LINKS, None, turns, verdict), "Runs")
 
-    def _result(self, result_id: str) -> str:
-        summary = next((each for each in self.sources.results() if each.id == result_id), None)
-        if summary is None:
-            raise UnknownReference(f"No kept result has the id {result_id}.")
-        view = result_view(summary, open_data(summary), self.sources.run, _LINKS)
+    def _result(self, prefix: str) -> str:
+        results = self.sources.results()
+        fitting = {each.id: each for each in results if each.id.startswith(prefix.lower())}
+        if not fitting:
+            raise UnknownReference(f"No kept result has the id {prefix}.")
+        summary = fitting[only_match(prefix, list(fitting), "result")]
+        view = result_view(summary, open_data(summary), self.sources.run, _LINKS, results)
         return _document(summary.kind.capitalize(), view, "Results")
 
 
@@ -119,15 +114,6 @@ def _problem_page(title: str, message: str) -> str:
 def _document(title: str, view: Markup, tab: str | None = None, query: str = "") -> str:
     tabs = [Tab(label, href, label == tab) for label, href in (("Runs", "/"), ("Results", "/results"))]
     return document(title, [view], tabs, served=True, query=query)
-
-
-def _paged(items: Sequence[T], query: Query) -> tuple[Sequence[T], Pager]:
-    pages, asked = max(1, math.ceil(len(items) / _PER_PAGE)), query.get("page", "")[:9]
-    number = min(pages, max(1, int(asked) if asked.isdecimal() else 1))
-    newer, older = (
-        f"?{urlencode({**query, 'page': n})}" if 1 <= n <= pages else None for n in (number - 1, number + 1)
-    )
-    return items[(number - 1) * _PER_PAGE : number * _PER_PAGE], Pager(len(items), number, pages, newer, older)
 
 
 class Viewer(ThreadingHTTPServer):

@@ -1,19 +1,17 @@
 """The runs and results that a viewer shows: those of the store, or of a file or folder."""
 
-import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Run, RunSummary
-from runtape_sdk.store.catalog import files_in, read_paths, resumed_files, summarise_file
-from runtape_sdk.store.folder import run_files, run_id_in, runs_folder, store_root
+from runtape_sdk.core.selection import Selection
+from runtape_sdk.store.catalog import list_runs, read_paths, resumed_files, suite_runs
+from runtape_sdk.store.folder import run_files, run_id_in, runs_folder, store_root, suites_folder
 from runtape_sdk.store.importers import Supplied, read_file
 from runtape_sdk.store.results import ResultSummary, kept_results
-
-_LOG = logging.getLogger("runtape_sdk")
 
 
 class Sources:
@@ -25,19 +23,15 @@ class Sources:
         stores = (root for root in ((source, source / ".runtape") if source else ()) if runs_folder(root).is_dir())
         self._own_store = next(stores, None)
         self.root = self._own_store or store_root()
-        self._summaries: dict[Path, tuple[tuple[int, int], list[RunSummary]]] = {}
 
     def summaries(self) -> list[RunSummary]:
-        """A summary of each run, the latest first. A file is read again only when it has changed."""
-        found = []
-        for file in files_in(self.source):
-            with suppress(OSError):  # it was deleted meanwhile
-                stat = file.stat()
-                stamp, known = (stat.st_mtime_ns, stat.st_size), self._summaries.get(file)
-                if known is None or known[0] != stamp:
-                    known = self._summaries[file] = (stamp, _summaries_of(file))
-                found += known[1]
-        return found[::-1]
+        """A summary of each run, the latest first."""
+        return list_runs(self.source)[::-1]
+
+    def turns(self, conversation: str | None) -> list[RunSummary]:
+        """The turns of a conversation, in order."""
+        turns = [] if conversation is None else list_runs(self.source, Selection(conversation=conversation))
+        return sorted(turns, key=lambda each: each.turn or 0)
 
     def results(self, *run_ids: str) -> list[ResultSummary]:
         """The kept results, the latest first: all of them, or those about any of these runs."""
@@ -50,13 +44,41 @@ class Sources:
         return [each for each in reversed(found) if not wanted.isdisjoint(each.run_ids)]
 
     def run(self, run_id: str) -> Run | None:
-        files: list[Path] = []
+        for files in self._files(run_id):
+            if run_id in files:
+                runs, _ = read_paths(files[run_id], Supplied())
+                return next((run for run in runs if run.id == run_id), None)
+        return None
+
+    def run_ids(self, prefix: str) -> list[str]:
+        """The ids that begin so. The user's own runs come before replays, suites' runs and those of results."""
+        return list(next(filter(None, self._files(prefix)), ()))
+
+    def read(self, summaries: Sequence[RunSummary]) -> list[tuple[Run, RunSummary]]:
+        runs, _ = read_paths([each.path for each in summaries if each.path and each.path.is_file()], Supplied())
+        by_id = {run.id: run for run in runs}
+        return [(by_id[each.id], each) for each in summaries if each.id in by_id]
+
+    def _files(self, prefix: str) -> Iterator[dict[str, list[Path]]]:
+        """For each place where runs lie, the files of those whose id begins so. A trace may be split over several."""
+        for place in self._places():
+            found: dict[str, list[Path]] = {}
+            for run_id, path in place:
+                if run_id.startswith(prefix) and path and os.path.isfile(path):  # noqa: PTH113, as it never raises
+                    found.setdefault(run_id, []).append(path)
+            yield found
+
+    def _places(self) -> Iterator[Iterable[tuple[str, Path | None]]]:
         if self.source and not self._own_store:
-            files = [each.path for each in self.summaries() if each.id == run_id and each.path]
-        files = files or [file for file in (*run_files(self.root), *resumed_files()) if run_id_in(file) == run_id]
-        files = files or [Path(each.sources[run_id]) for each in self.results(run_id) if run_id in each.sources]
-        runs, _ = read_paths([*filter(os.path.isfile, files)], Supplied())
-        return next((run for run in runs if run.id == run_id), None)
+            yield ((each.id, each.path) for each in self.summaries())
+        yield ((run_id_in(file), file) for file in (*run_files(self.root), *resumed_files()))
+        yield suite_runs(self.root).items()
+        yield ((run_id, Path(file)) for each in self.results() for run_id, file in each.sources.items())
+
+    def tape_of(self, run: Run) -> str | None:
+        """Where a suite's run lies, as the suite's result names it. None for any other run."""
+        file, root = run.path and run.path.resolve(), self.root.resolve()
+        return file.relative_to(root).as_posix() if file and file.is_relative_to(suites_folder(root)) else None
 
     def tape(self, relative: str) -> Run | None:
         """The run of a suite's task. Nothing outside the store is read."""
@@ -65,14 +87,6 @@ class Sources:
             if file.is_relative_to(self.root.resolve()) and file.suffix == ".jsonl":
                 return read_file(file)[-1]
         return None
-
-
-def _summaries_of(file: Path) -> list[RunSummary]:
-    try:
-        return summarise_file(file)
-    except UnreadableFile as error:
-        _LOG.warning("Skipped: %s", error)
-        return []
 
 
 def by_run(results: Sequence[ResultSummary]) -> dict[str, list[ResultSummary]]:

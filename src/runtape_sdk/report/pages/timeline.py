@@ -9,14 +9,17 @@ from runtape_sdk.core.data import Json, compact, ranges
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.reply import ToolCall, brief_arguments, brief_text
-from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.run import Run, RunSummary, Step
 from runtape_sdk.executors.point import Point
 from runtape_sdk.report.pages.rendering import Links, render
+from runtape_sdk.report.pages.suite_runs import SuiteVerdict
+from runtape_sdk.report.pages.transcript import Transcriber
 from runtape_sdk.report.runs import Event, events_of
-from runtape_sdk.store.catalog import summarise
 from runtape_sdk.store.results import ResultSummary
+from runtape_sdk.store.summaries import summarise
 from runtape_sdk.wire.formats import wire_of
 from runtape_sdk.wire.messages import Message, MessagePool, is_history, shared_request
+from runtape_sdk.wire.serving import reasoning_in
 
 _DEEPEST = 4
 
@@ -42,20 +45,46 @@ class TimelineRow(NamedTuple):
     asked_by: Step | None
     results: list[ResultSummary]
     events: list[Event]
+    reasoning: list[str]
+    new_messages: range
+    """The numbers of the messages that no earlier step was given."""
 
 
-def run_view(run: Run, results: Sequence[ResultSummary], links: Links, chosen: Step | None = None) -> Markup:
+def run_view(
+    run: Run,
+    results: Sequence[ResultSummary],
+    links: Links,
+    chosen: Step | None,
+    turns: Sequence[RunSummary],
+    verdict: SuiteVerdict | None,
+) -> Markup:
+    """Render a run, open at the chosen step or else at its transcript. `turns` are those of its conversation."""
     pool, asked, rows = MessagePool(), link_tools(run), []
     depths: dict[str | None, int] = {}
     for step in run.steps:
         depth = depths[step.span_id] = depths.get(step.parent_id, -1) + 1
+        known = len(pool.messages)
         context = _context(run, step, pool) if step.kind == "model" else None
+        reasoning = reasoning_in(step.result) if step.kind == "model" else []
         asker = asked[step.span_id].step if step.span_id in asked else None
         about = [result for result in results if result.span_id in (step.span_id, asker.span_id if asker else "")]
-        rows.append(TimelineRow(step, min(depth, _DEEPEST), _gist(step), context, asker, about, events_of(step)))
+        rows.append(
+            TimelineRow(
+                step,
+                min(depth, _DEEPEST),
+                _gist(step),
+                context,
+                asker,
+                about,
+                events_of(step),
+                reasoning,
+                range(known, len(pool.messages)),
+            )
+        )
     tokens = sum(step.usage.tokens for step in run.steps if step.usage)
     values = {"summary": summarise(run), "rows": rows, "messages": pool.messages, "tokens": tokens}
-    return render("run", run=run, results=results, links=links, chosen=chosen or run.steps[0], **values)
+    values |= {"entries": Transcriber().entries(run), "turns": turns, "verdict": verdict}
+    return render("run", run=run, results=results, links=links, chosen=chosen, **values)
 
 
 def is_conversation(messages: Sequence[Message], field: str) -> bool:

@@ -3,6 +3,7 @@
 
 const root = document.documentElement;
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const element = (tag, className, textContent) => Object.assign(document.createElement(tag), { className, textContent });
 const views = all(".view");
 const FIRST_MESSAGES = 2;
 const LAST_MESSAGES = 30;
@@ -23,32 +24,59 @@ function switchTheme() {
   attempt(() => localStorage.setItem("runtape-theme", root.dataset.theme));
 }
 
-function fillContext(context) {
+async function copy(button) {
+  const source = button.previousElementSibling;
+  try {
+    await navigator.clipboard.writeText(source.textContent);
+    button.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(source); // a notebook's frame is not given the clipboard
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+  }
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+// Between single quotes a shell takes everything as it is, except a single quote.
+function rewordCommand(input) {
+  const command = input.parentElement.querySelector("pre");
+  const claim = input.value.replace(/\p{Cc}/gu, " ").trim();
+  command.textContent = claim ? `${command.dataset.start} '${claim.replaceAll("'", `'"'"'`)}'` : command.dataset.given;
+}
+
+function fillContext(context, step) {
   const pool = view.querySelector(".messages").children;
   const numbers = JSON.parse(context.dataset.messages).flatMap(([first, stop]) =>
     Array.from({ length: stop - first }, (_, i) => first + i),
   );
   const copies = (some) => some.map((number) => pool[number].content.cloneNode(true));
   const middle = numbers.slice(FIRST_MESSAGES, -LAST_MESSAGES);
-  if (middle.length < 10) return context.append(...copies(numbers));
-  const more = Object.assign(document.createElement("button"), { className: "more" });
-  more.textContent = `Show the ${middle.length.toLocaleString("en")} messages between`;
-  more.addEventListener("click", () => more.replaceWith(...copies(middle)));
+  const [pattern, fresh] = [sought(), new Set(newMessages(step))];
+  const isFound = (number) => fresh.has(pool[number].content) && pool[number].content.textContent.search(pattern) >= 0;
+  if (middle.length < 10 || (pattern && middle.some(isFound))) return context.append(...copies(numbers));
+  const more = element("button", "more", `Show the ${middle.length.toLocaleString("en")} messages between`);
+  more.addEventListener("click", () => {
+    more.replaceWith(...copies(middle));
+    markHits(sought());
+  });
   context.append(...copies(numbers.slice(0, FIRST_MESSAGES)), more, ...copies(numbers.slice(-LAST_MESSAGES)));
 }
 
 function showStep(step) {
-  for (const other of all(".step[aria-current]", view)) {
-    other.removeAttribute("aria-current");
-    other.tabIndex = -1;
-  }
+  const last = view.querySelector(".step[aria-current]");
+  last?.removeAttribute("aria-current");
+  if (last) last.tabIndex = -1;
   step.setAttribute("aria-current", "step");
   step.tabIndex = 0;
   const detail = view.querySelector(".detail");
   detail.replaceChildren(step.nextElementSibling.content.cloneNode(true));
-  all(".context", detail).forEach(fillContext);
+  all(".context", detail).forEach((context) => fillContext(context, step));
   for (const box of all(".as-json", detail)) box.checked = root.classList.contains("raw");
   detail.scrollTop = 0;
+  // The transcript opens at the step that was last looked at.
+  const from = last && all(".at", detail).find((link) => link.hash === last.hash);
+  if (from) detail.scrollTop = from.getBoundingClientRect().top - detail.getBoundingClientRect().top - detail.clientHeight / 3;
+  markHits(sought());
+  if (sought()) shownHits().slice(0, 1).forEach(reveal);
   const list = step.closest(".steps");
   const [row, box] = [step.getBoundingClientRect(), list.getBoundingClientRect()];
   const far = row.bottom < box.top - row.height || row.top > box.bottom + row.height;
@@ -58,7 +86,8 @@ function showStep(step) {
 
 function route(anchor) {
   const step = all(".step").find((each) => each.dataset.step === anchor);
-  const next = (step ?? document.getElementById(anchor))?.closest(".view") ?? views[0];
+  const target = step ?? document.getElementById(anchor);
+  const next = target?.closest(".view") ?? views[0];
   if (next !== view) scrollTo(0, 0);
   view = next;
   for (const each of views) each.hidden = each !== view;
@@ -68,6 +97,7 @@ function route(anchor) {
   }
   const chosen = step ?? view.querySelector(".step[data-first]") ?? view.querySelector(".step");
   if (chosen) showStep(chosen);
+  if (target?.matches(".turn")) target.scrollIntoView();
 }
 
 function go(anchor, how = "pushState") {
@@ -85,6 +115,8 @@ function move(by) {
 
 addEventListener("click", (event) => {
   if (event.target.closest(".theme")) return switchTheme();
+  if (event.target.matches(".copy")) return copy(event.target);
+  if (event.target.matches("[data-by]")) return nextHit(Number(event.target.dataset.by));
   const link = event.target.closest('a[href^="#"]');
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
@@ -94,22 +126,17 @@ addEventListener("click", (event) => {
 
 addEventListener("input", ({ target }) => {
   if (target.matches(".as-json")) root.classList.toggle("raw", target.checked);
-  if (target.matches(".step-filter")) {
-    const words = target.value.toLowerCase().split(/\s+/);
-    for (const step of all(".step", view)) {
-      const text = `${step.firstElementChild.title} ${step.textContent}`.toLowerCase();
-      step.parentElement.hidden = !words.every((word) => text.includes(word));
-    }
-  }
+  if (target.matches(".find")) find();
+  if (target.matches(".claim")) rewordCommand(target);
 });
 
 addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   const { key, target } = event;
-  const typing = target.matches('input[type="search"], select');
+  const typing = target.matches('input:not([type="checkbox"]), select');
   const inList = target.matches(".step, .row-link");
   const actions = typing
-    ? { Escape: () => target.blur(), ...(target.matches(".step-filter") && { Enter: () => move(-Infinity) }) }
+    ? { Escape: () => target.blur(), ...(target.matches(".find") && { Enter: () => nextHit(event.shiftKey ? -1 : 1) }) }
     : {
         j: () => move(1),
         k: () => move(-1),
@@ -127,4 +154,4 @@ addEventListener("hashchange", () => route(location.hash.slice(1)));
 
 const theme = attempt(() => localStorage.getItem("runtape-theme"));
 if (theme) root.dataset.theme = theme;
-route(location.hash.slice(1));
+queueMicrotask(() => route(location.hash.slice(1))); // once find.js, which follows, has run too
