@@ -46,7 +46,9 @@ def test_the_reference_gives_each_public_name_with_its_signature(module):
 
 
 def test_the_reference_says_which_members_are_not_promised():
-    hidden = [f"`{cls}.{name}`" for cls, names in surface.NOT_PROMISED.items() for name in names if cls != "Case"]
+    by_omission = ("ActiveRun", "Case", "ModelCall", "WireFormat")  # the docs name what is promised of these
+    hidden = [f"`{c}.{name}`" for c, names in surface.NOT_PROMISED.items() for name in names if c not in by_omission]
+    assert all(f"`{cls}`" in API.partition("\n## Conventions")[0] for cls in by_omission)
     assert [name for name in hidden if name not in API] == []
 
 

@@ -17,24 +17,13 @@ from runtape_sdk.core.awaiting import wait
 from runtape_sdk.core.reply import Usage
 from runtape_sdk.core.run import Endpoint
 from runtape_sdk.core.values import plain
-from runtape_sdk.wire.anthropic_messages import ANTHROPIC_MESSAGES
-from runtape_sdk.wire.base import Exchange, Rebuilt, Slot, Turn, WireFormat
-from runtape_sdk.wire.bedrock_converse import CONVERSE
-from runtape_sdk.wire.gemini import GEMINI
-from runtape_sdk.wire.ollama_chat import OLLAMA_CHAT
-from runtape_sdk.wire.openai_chat import OPENAI_CHAT
-from runtape_sdk.wire.openai_responses import OPENAI_RESPONSES
+from runtape_sdk.wire.base import Exchange, Slot, WireFormat
+from runtape_sdk.wire.formats import wire_format
 from runtape_sdk.wire.rate_limits import note_rate_limits
 from runtape_sdk.wire.refusals import provider_error
 from runtape_sdk.wire.watching import assemble_stream
 
 __all__ = [
-    "ANTHROPIC_MESSAGES",
-    "CONVERSE",
-    "GEMINI",
-    "OLLAMA_CHAT",
-    "OPENAI_CHAT",
-    "OPENAI_RESPONSES",
     "ActiveRun",
     "Connector",
     "DrivenModel",
@@ -44,11 +33,9 @@ __all__ = [
     "LogErrors",
     "ModelCall",
     "OutgoingRequest",
-    "Rebuilt",
     "Seam",
     "Slot",
     "Taped",
-    "Turn",
     "Usage",
     "WireFormat",
     "assemble_stream",
@@ -62,4 +49,5 @@ __all__ = [
     "provider_error",
     "retrieved",
     "wait",
+    "wire_format",
 ]

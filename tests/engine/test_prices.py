@@ -10,9 +10,9 @@ import pytest
 import runtape_sdk as runtape
 from runtape_sdk import Budget
 from runtape_sdk.core.reply import Usage
-from runtape_sdk.integrations import OPENAI_CHAT
 from runtape_sdk.testing import text_reply
 from runtape_sdk.wire.costs import price_of
+from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 from tests.support import stories
 from tests.support.chat_server import KEY, ChatServer
 

@@ -182,7 +182,7 @@ def test_an_applications_own_route_is_not_taken_for_a_model(server):
     assert [(step.kind, step.notes) for step in runtape.load().steps] == [("agent", ())]
 
 
-@pytest.mark.parametrize("seam", http.SEAMS, ids=lambda seam: f"{seam.module}.{seam.attribute}")
+@pytest.mark.parametrize("seam", http.INTEGRATION.seams, ids=lambda seam: f"{seam.module}.{seam.attribute}")
 def test_canary_each_seam_is_there(seam):
     assert seam.exists()
 

@@ -2,12 +2,15 @@
 
 import json
 import uuid
+from contextlib import suppress
 
 import httpx
 import openai
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk.core.data import get_at, with_changes
+from runtape_sdk.wire.formats import wire_format
 
 HEAD = {"id": "r1", "created": 1, "model": "stand-in", "object": "chat.completion.chunk"}
 USAGE = {"usage": {"prompt_tokens": 4, "completion_tokens": 1, "total_tokens": 5}}
@@ -94,3 +97,33 @@ def test_ids_that_the_client_makes_up_anew_do_not_change_a_request():
     results.reverse()  # each result now answers the other call
     with pytest.raises(runtape.ReplayMiss):
         point.resume(agent, live=False)
+
+
+TEXTS = {
+    "anthropic.messages": ("/v1/messages", ("delta", "text")),
+    "openai.responses": ("/v1/responses", ("delta",)),
+    "bedrock.converse": ("/model/stand-in/converse-stream", ("contentBlockDelta", "delta", "text")),
+    "ollama.chat": ("/api/chat", ("message", "content")),
+}
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_a_taped_text_comes_in_its_own_fragments_in_any_format(name):
+    wire, (route, path), fragments = wire_format(name), TEXTS[name], ["One ", "mom", "ent."]
+
+    def text_in(event):
+        with suppress(LookupError):
+            return get_at(event, path)
+
+    events = []
+    for event in wire.events(wire.response_for(runtape.Reply(text="One moment."), "stand-in")):
+        events += [with_changes(event, {path: text}) for text in fragments] if text_in(event) else [event]
+    server = httpx.MockTransport(lambda _: httpx.Response(200, content=wire.framed(events, route)[1]))
+
+    @runtape.trace
+    def agent():
+        body = httpx.Client(transport=server).post(f"http://127.0.0.1{route}", json=REQUEST | {"input": "Hi."}).content
+        return [text_in(event) for event in wire.read_stream(body)]
+
+    given = agent()
+    assert list(filter(None, given)) == fragments and replayed(agent) == given

@@ -27,6 +27,7 @@ HOW_TO_UPDATE = """\
 
 # Members that the SDK's own modules share. docs/api.md lists them as not promised.
 NOT_PROMISED = {
+    "ActiveRun": ["answered", "check_request", "declared", "tool", "upcoming"],
     "Audit": ["cases"],
     "Budget": ["after"],
     "Case": [
@@ -35,8 +36,15 @@ NOT_PROMISED = {
     ],
     "Check": ["recipe"],
     "Edit": ["clashes", "key"],
+    "ModelCall": ["again", "note_held", "reopen", "retried"],
     "Seam": ["apply", "exists", "library", "missing", "undo"],
     "Step": ["given"],
+    "WireFormat": [
+        *("continued_once", "description_of", "enum_slots", "fragment_in", "held_ids", "laid_out", "layout_of"),
+        *("read_start", "rebuild", "started_anew", "tool_schemas", "upstream_fields", "usage_in_stream"),
+        *("with_call_edited", "with_description", "with_model", "with_start", "with_text"),
+        *("with_tools_reversed", "with_usage", "write_stream"),
+    ],
 }
 # Classes that a user is handed, and never makes.
 HANDED_OVER = {"ActiveRun", "Case", "Edit", "LiveRun", "ModelCall", "Page", "Replay"}

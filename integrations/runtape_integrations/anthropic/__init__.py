@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from runtape_integrations.anthropic import tool_runner
+from runtape_integrations.formats import ANTHROPIC_MESSAGES
 from runtape_integrations.http import on_httpx
 from runtape_integrations.http.connectors import BEDROCK_HOSTS, VERTEX_HOSTS, signed_for_aws, signed_in_to_google
 from runtape_integrations.http.messages import BEDROCK, VERTEX, VERTEX_PLACE
@@ -16,7 +17,7 @@ from runtape_integrations.stainless.connection import (
 )
 from runtape_integrations.stainless.recorder import Recorder
 from runtape_sdk import CannotReplay
-from runtape_sdk.integrations import ANTHROPIC_MESSAGES, Connector, Endpoint, Integration, WireFormat
+from runtape_sdk.integrations import Connector, Endpoint, Integration, WireFormat
 
 _FORMATS: dict[str, WireFormat] = {wire.name: wire for wire in (ANTHROPIC_MESSAGES,)}
 _OWN_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "CLOUDSDK_AUTH_ACCESS_TOKEN")

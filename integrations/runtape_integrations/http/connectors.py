@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from runtape_integrations.formats import CONVERSE, GEMINI, OLLAMA_CHAT
 from runtape_integrations.http.connection import HttpConnection, Sender
 from runtape_integrations.http.messages import BEDROCK, VERTEX, Request
 from runtape_integrations.http.on_httpx import HttpxChannel
 from runtape_integrations.http.signing import Signer
 from runtape_sdk import CannotReplay
-from runtape_sdk.integrations import CONVERSE, GEMINI, OLLAMA_CHAT, Connector, Endpoint, WireFormat
+from runtape_sdk.integrations import Connector, Endpoint, WireFormat
 
 BEDROCK_HOSTS = r"bedrock-runtime(-fips)?\.[a-z]{2}(-[a-z]+)+-\d\.amazonaws\.com"
 VERTEX_HOSTS = r"([a-z0-9-]+-)?aiplatform(\.(us|eu)\.rep)?\.googleapis\.com"

@@ -10,8 +10,9 @@ import threading
 from collections import OrderedDict
 from typing import Any
 
+from runtape_integrations.formats import GEMINI
 from runtape_integrations.values import Arguments, Json
-from runtape_sdk.integrations import GEMINI, ActiveRun, LogErrors, ModelCall, Seam, current_run
+from runtape_sdk.integrations import ActiveRun, LogErrors, ModelCall, Seam, current_run
 
 _CACHES = re.compile(r"(?:^|/)cachedContents(?:/(?P<id>[^/?]+))?(?:\?|$)")
 _KEPT = 16

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from runtape_integrations.formats import ANTHROPIC_MESSAGES
 from runtape_integrations.values import Json
 from runtape_sdk import ProviderError
-from runtape_sdk.integrations import ANTHROPIC_MESSAGES, Taped, WireFormat
+from runtape_sdk.integrations import Taped, WireFormat
 
 AZURE, BEDROCK, VERTEX = "azure.ai.openai", "aws.bedrock", "gcp.vertex_ai"
 VERTEX_PLACE = re.compile(r"/projects/(?P<project>[^/]+)/locations/(?P<region>[^/]+)")
@@ -91,8 +92,11 @@ def from_tape(taped: Taped, wire: WireFormat, request: Json, target: str) -> Res
         recorded = [*(taped.headers or {}).items()]
         if not wire.streams(request):
             return Response(200, [*_JSON.items(), *recorded], json.dumps(taped.response).encode(), broken_by)
-        content_type, body = wire.write_stream(taped.response, request, target)
-        return Response(200, [("content-type", content_type), *recorded], taped.stream or body, broken_by)
+        if taped.events:
+            content_type, body = wire.framed(taped.events, target)
+        else:
+            content_type, body = wire.write_stream(taped.response, request, target)
+        return Response(200, [("content-type", content_type), *recorded], body, broken_by)
     held = vars(taped.error) if taped.error else {}
     if not isinstance(status := held.get("status_code"), int):
         return None

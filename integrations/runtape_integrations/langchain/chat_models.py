@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import ChatResult
 
+from runtape_integrations.formats import OPENAI_CHAT
 from runtape_integrations.langchain.declarations import declare_offered
 from runtape_integrations.langchain.messages import (
     Chunks,
@@ -22,7 +23,7 @@ from runtape_integrations.langchain.model_objects import name_of, renamed, uncac
 from runtape_integrations.langchain.overrides import hook_overrides
 from runtape_integrations.values import Arguments, Json
 from runtape_sdk import CannotReplay
-from runtape_sdk.integrations import OPENAI_CHAT, LogErrors, ModelCall, Taped, current_run, halt_replay
+from runtape_sdk.integrations import LogErrors, ModelCall, Taped, current_run, halt_replay
 
 _VENDOR_PACKAGES = {"openai", "anthropic", "langchain_openai", "langchain_anthropic"}
 _PARAMETERS = ("messages", "stop", "run_manager")

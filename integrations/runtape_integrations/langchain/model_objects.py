@@ -13,10 +13,11 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable, RunnableBinding
 
 from runtape_integrations import anthropic, openai
+from runtape_integrations.formats import OPENAI_CHAT
 from runtape_integrations.langchain.messages import from_messages, to_response
 from runtape_integrations.values import Json
 from runtape_sdk import BadOption
-from runtape_sdk.integrations import OPENAI_CHAT, DrivenModel
+from runtape_sdk.integrations import DrivenModel
 
 _NAME_FIELDS = ("model_name", "model", "model_id")
 

@@ -4,23 +4,13 @@ import os
 from functools import partial
 from typing import Any
 
-from runtape_integrations import http
-from runtape_integrations.http.connectors import CONNECTORS
+from runtape_integrations.formats import OPENAI_CHAT, OPENAI_RESPONSES
+from runtape_integrations.http import on_httpx
 from runtape_integrations.http.messages import AZURE
 from runtape_integrations.openai import tool_runner
 from runtape_integrations.stainless.connection import ClientConnection, drive_client, through_client
 from runtape_integrations.stainless.recorder import Recorder
-from runtape_sdk.integrations import (
-    CONVERSE,
-    GEMINI,
-    OLLAMA_CHAT,
-    OPENAI_CHAT,
-    OPENAI_RESPONSES,
-    Connector,
-    Endpoint,
-    Integration,
-    WireFormat,
-)
+from runtape_sdk.integrations import Connector, Endpoint, Integration, WireFormat
 
 _FORMATS: dict[str, WireFormat] = {wire.name: wire for wire in (OPENAI_CHAT, OPENAI_RESPONSES)}
 _OWN_KEYS = ("OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN")
@@ -77,11 +67,10 @@ _CONNECTOR = Connector(
     with_key=_with_key,
     platforms={AZURE: _AZURE},
 )
-# This integration is always installed, so it also brings the HTTP layer, which serves any client.
 INTEGRATION = Integration(
     name="openai",
-    seams=[*Recorder("openai", _FORMATS.values()).seams(), *http.SEAMS, *tool_runner.SEAMS],
-    connectors=dict.fromkeys(_FORMATS, _CONNECTOR) | CONNECTORS,
+    seams=[*Recorder("openai", _FORMATS.values()).seams(), *on_httpx.SEAMS, *tool_runner.SEAMS],
+    connectors=dict.fromkeys(_FORMATS, _CONNECTOR),
     drive=partial(drive_client, "openai", _FORMATS),
-    formats=[*_FORMATS.values(), GEMINI, CONVERSE, OLLAMA_CHAT],
+    formats=list(_FORMATS.values()),
 )

@@ -13,9 +13,10 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from runtape_integrations.formats import OPENAI_RESPONSES
 from runtape_integrations.http.on_httpx import tee
 from runtape_integrations.values import Json
-from runtape_sdk.integrations import OPENAI_RESPONSES, ActiveRun, ModelCall
+from runtape_sdk.integrations import ActiveRun, ModelCall
 
 _CONVERSATION = re.compile(r"/conversations(?:/(?P<id>[^/]+)/items(?:/(?P<item>[^/]+))?)?$")
 _POLL = re.compile(r"/responses/(?P<id>[^/]+)(?:/cancel)?$")

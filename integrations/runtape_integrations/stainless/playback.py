@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
+from runtape_integrations.formats import OPENAI_RESPONSES
 from runtape_integrations.http.messages import Response, from_tape
 from runtape_integrations.http.on_httpx import PLAN
 from runtape_integrations.stainless.held import local_answer
 from runtape_integrations.values import Json
-from runtape_sdk.integrations import OPENAI_RESPONSES, ModelCall, Taped, WireFormat, current_run
+from runtape_sdk.integrations import ModelCall, Taped, WireFormat, current_run
 
 _CHANGES_NOTHING = ("/embeddings", "/moderations", "/count_tokens", "/input_tokens")
 

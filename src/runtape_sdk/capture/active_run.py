@@ -3,7 +3,6 @@
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from runtape_sdk.capture.audit_hook import check_url
 from runtape_sdk.capture.recording import Recording, Span, running_span
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.failures import Blocked
@@ -68,10 +67,6 @@ class ActiveRun:
         """Stop a replay that may not send this request, which is no model call. A harmless one changes nothing."""
         if self._playback and not self.may_send:
             self._playback.other_request(what, harmless=harmless)
-
-    def check_url(self, url: object) -> None:
-        """Raise `Blocked` if a policy forbids the current tool to reach this address."""
-        check_url(url)
 
     def refuse_unread(self, name: str) -> None:
         """For a call that a hook failed to read: stop a replay, or raise `Blocked` under guards. Else it may go on."""

@@ -81,7 +81,8 @@ def check_health() -> Health:
             hooked += [f"{seam.module}." for seam in integration.seams]
         except Exception as error:
             problems.append(f"The integration {entry.name} could not be loaded: {type(error).__name__}: {error}")
-    captures += _not_covered(hooked)
+    # The vendors' integrations share the seams of httpx with the HTTP layer.
+    captures = [*{(each.library, each.what): each for each in captures}.values(), *_not_covered(hooked)]
     problems += [
         f"{capture.library} {capture.version or ''} has no {', '.join(capture.missing_seams)}. So {capture.what} are "
         f"not recorded, and resume refuses to run. Upgrade runtape-sdk, or change the version of {capture.library}."

@@ -7,7 +7,7 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, Self
 
 from runtape_sdk.capture.active_run import ActiveRun
@@ -23,10 +23,8 @@ from runtape_sdk.core.redaction import add_credential, redact_text
 from runtape_sdk.core.run import Endpoint
 from runtape_sdk.store import names
 from runtape_sdk.wire.base import MCP_SERVER, WireFormat
-from runtape_sdk.wire.chat_layout import layout_of
 from runtape_sdk.wire.claiming import parse_json
 from runtape_sdk.wire.history import ADDED
-from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 
 _SETTINGS = ("temperature", "top_p", "seed", "max_tokens", "stream")
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key")
@@ -230,7 +228,7 @@ class ModelCall:
         response, held_error, complete = NO_RESULT, None, True
         with span.log_errors("reading a model's response"):
             if body is not None:
-                response, complete = self._read_last(body)
+                response, complete = self._read(body)
                 held_error = self.wire.error(response)
                 self._describe(response)
         if isinstance(error, GeneratorExit):  # the bytes of a stream show for themselves whether it was all read
@@ -269,25 +267,16 @@ class ModelCall:
         guards.count("model", span.name)
         span.admitted = True
 
-    def _read_last(self, body: bytes | Json) -> tuple[Json, bool]:
-        """Read the response that is stored, and note a stream's layout."""
-        if self.wire is not OPENAI_CHAT or not isinstance(body, bytes) or _is_object(body):
-            return self._read(body)
-        events = list(self.wire.read_stream(body))
-        if layout := layout_of(events):
-            self._span.set_shape(names.RESPONSE_LAYOUT, {"runs": layout})
-        return self.wire.assemble(events)
-
     def _read(self, body: bytes | Json) -> tuple[Json, bool]:
+        """The response, and whether it is whole. A stream's layout is noted on the way."""
         if not isinstance(body, bytes):
             return body, True
-        if not _is_object(body):
-            return self.wire.assemble(self.wire.read_stream(body))
-        try:
-            return parse_json(body), True
-        except ValueError:  # it was cut short, or has one object on each line
-            events = list(self.wire.read_stream(body))
-            return self.wire.assemble(events) if events else ({}, False)
+        if is_object := _is_object(body):
+            with suppress(ValueError):  # it was cut short, or has one object on each line
+                return parse_json(body), True
+        events = list(self.wire.read_stream(body))
+        self._span.set_shape(names.RESPONSE_LAYOUT, self.wire.layout_of(events))
+        return ({}, False) if is_object and not events else self.wire.assemble(events)
 
     def _describe(self, response: Json) -> None:
         usage, (response_id, model) = self.wire.usage(response), self.wire.identity(response)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,8 +41,8 @@ class Taped:
     delay: float = 0.0
     headers: Json | None = None
     """The response's recorded headers."""
-    stream: bytes | None = None
-    """The response as a stream, in the chunks in which it came, where those are known."""
+    events: Sequence[Json] = ()
+    """The response as a stream's events, cut as they came, where that is known."""
 
 
 @dataclass(frozen=True)

@@ -32,11 +32,11 @@ from runtape_sdk.executors.tape import (
     RecordedValues,
     Tape,
     as_stored,
+    events_of,
     has_no_end,
     headers_of,
     in_doubt,
     model_miss,
-    stream_of,
     tool_miss,
     wait_of,
 )
@@ -215,9 +215,9 @@ class Player:
                 response = self._options.responses.get(step.span_id, step.result) or None
                 if response:
                     self._admit(span, endpoint, request, response, "The recorded reply asks for")
-                stream = stream_of(step, request) if response is step.result else None
+                events = events_of(step, request) if response is step.result else []
                 self._taped[span.id] = Taped(
-                    response, self._values.error(step), wait_of(step), headers_of(step), stream
+                    response, self._values.error(step), wait_of(step), headers_of(step), events
                 )
                 return self._taped[span.id]
             self._values.refuse_stand_ins(request)

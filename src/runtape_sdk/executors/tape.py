@@ -6,6 +6,7 @@ import json
 import re
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple, NoReturn
@@ -27,9 +28,7 @@ from runtape_sdk.core.run_interventions import ReplaceResult
 from runtape_sdk.core.values import LEFT_OUT, plain
 from runtape_sdk.store import names
 from runtape_sdk.store.catalog import bullets
-from runtape_sdk.wire.chat_layout import laid_out
-from runtape_sdk.wire.formats import wire_format
-from runtape_sdk.wire.openai_chat import OPENAI_CHAT
+from runtape_sdk.wire.formats import wire_format, wire_of
 
 _COMPARED_LENGTH = 2000
 _ONCE_UNSTORED = re.compile(r"<(numpy|pandas)\.[\w.]+>")  # how the first release wrote all their values
@@ -341,13 +340,13 @@ def headers_of(step: Step) -> Json:
     return harmless_headers(headers) if isinstance(headers, dict) else {}
 
 
-def stream_of(step: Step, request: Json) -> bytes | None:
+def events_of(step: Step, request: Json) -> list[Json]:
     """A step's response in its recorded chunks, if the agent asks for the same kind of stream as it did."""
-    if not isinstance(layout := attribute(step, names.RESPONSE_LAYOUT), dict):
-        return None
-    recorded = step.arguments or {}
-    then, now = (OPENAI_CHAT.settings(each, *OPENAI_CHAT.stream_settings) for each in (recorded, request))
-    return laid_out(step.result, layout.get("runs", [])) if then == now else None
+    if (wire := wire_of(step)) and isinstance(layout := attribute(step, names.RESPONSE_LAYOUT), dict):
+        then, now = (wire.settings(each, *wire.stream_settings) for each in (step.arguments or {}, request))
+        with suppress(LookupError, TypeError, ValueError, AttributeError):  # the file may be a stranger's
+            return wire.laid_out(step.result, layout) if then == now else []
+    return []
 
 
 def wait_of(step: Step) -> float:

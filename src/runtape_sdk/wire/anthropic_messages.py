@@ -21,12 +21,14 @@ from runtape_sdk.wire.base import (
     new_id,
     objects,
     part_label,
+    slots_of_parts,
     text_of,
     tokens_in,
     without,
     without_nulls,
 )
 from runtape_sdk.wire.bundled import BundledFormat
+from runtape_sdk.wire.fragments import Fragment
 from runtape_sdk.wire.framing import AWS_FRAMES, SSE, aws_body, aws_events, is_aws_framed, sse_body, sse_events
 from runtape_sdk.wire.history import follow
 
@@ -262,10 +264,13 @@ class AnthropicMessages(BundledFormat):
     def read_stream(self, body: bytes) -> Iterator[Json]:
         return aws_events(body) if is_aws_framed(body) else sse_events(body)
 
-    def write_stream(self, response: Json, request: Json, route: str) -> tuple[str, bytes]:
-        if _BEDROCK_ROUTE.search(route):
-            return AWS_FRAMES, aws_body(self.events(response))
-        return SSE, sse_body(self.events(response), named=True)
+    def framed(self, events: Iterable[Json], route: str) -> tuple[str, bytes]:
+        return (AWS_FRAMES, aws_body(events)) if _BEDROCK_ROUTE.search(route) else (SSE, sse_body(events, named=True))
+
+    def fragment_in(self, event: Json) -> Fragment | None:
+        delta = field_of(event, "delta", {})
+        key = _IN_FRAGMENTS.get(str(delta.get("type")), "")
+        return Fragment(f"{event.get('index')}", ("delta", key)) if isinstance(delta.get(key), str) else None
 
     def recognise(self, answer: Json) -> Json | None:
         """A whole response, or a message that asks for a tool."""
@@ -361,10 +366,7 @@ def _content_slots(content: Any, slot: Slot) -> list[Slot]:
         return [slot]
     if isinstance(content, dict):  # a hosted tool's result, which must keep its shape
         return [inner for inner in _block_slots(content, slot) if inner.form == "text"]
-    slots = []
-    for i, block in objects(content):
-        slots += _block_slots(block, slot._replace(path=(*slot.path, i), label=part_label(slot.label, i, content)))
-    return slots
+    return slots_of_parts(content, slot, _block_slots)
 
 
 def _block_slots(block: Json, slot: Slot) -> list[Slot]:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 from runtape_sdk.core.data import Json, JsonPath, get_at, with_changes
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.reply import Reply, ToolCall, Usage
+from runtape_sdk.wire.fragments import Fragment, cut_up, lengths_in
 from runtape_sdk.wire.framing import SSE, sse_body, sse_events
 
 T = TypeVar("T", str, int, Json, list[Any])
@@ -350,7 +351,23 @@ class WireFormat(ABC):
 
     def write_stream(self, response: Json, request: Json, route: str) -> tuple[str, bytes]:
         """The content type and the body in which the provider would have streamed the response."""
-        return SSE, sse_body(self.events(response))
+        return self.framed(self.events(response), route)
+
+    def framed(self, events: Iterable[Json], route: str) -> tuple[str, bytes]:
+        """The content type and the body of a stream of these events."""
+        return SSE, sse_body(events)
+
+    def fragment_in(self, event: Json) -> Fragment | None:
+        """Where an event carries a part of a text, if it does."""
+        return None
+
+    def layout_of(self, events: Sequence[Json]) -> Json:
+        """What `laid_out` needs to cut a response as this stream was cut. It holds none of the stream's text."""
+        return {"lengths": lengths} if (lengths := lengths_in(events, self.fragment_in)) else {}
+
+    def laid_out(self, response: Json, layout: Json) -> list[Json]:
+        """The response's events, cut as a layout says. One that does not fit gives none, or raises."""
+        return list(cut_up(self.events(response), layout["lengths"], self.fragment_in))
 
     # History that the provider holds. By default it holds none.
 
@@ -437,6 +454,14 @@ def attachment_text(attachment: Json | str) -> str:
 
 def part_label(label: str, position: int, parts: Sequence[Any]) -> str:
     return label if len(parts) == 1 else f"{label}, part {position + 1}"
+
+
+def slots_of_parts(parts: Any, slot: Slot, slots_of: Callable[[Json, Slot], list[Slot]]) -> list[Slot]:
+    """The slots of a list of parts that lies at `slot`. `slots_of` gets each part, with its own path and label."""
+    slots = []
+    for i, part in objects(parts):
+        slots += slots_of(part, slot._replace(path=(*slot.path, i), label=part_label(slot.label, i, parts)))
+    return slots
 
 
 def is_sealed(part: Any) -> bool:

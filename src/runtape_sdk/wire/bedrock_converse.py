@@ -20,10 +20,12 @@ from runtape_sdk.wire.base import (
     new_id,
     objects,
     part_label,
+    slots_of_parts,
     text_of,
     tokens_in,
     without,
 )
+from runtape_sdk.wire.fragments import Fragment
 from runtape_sdk.wire.framing import AWS_FRAMES, aws_frame, aws_frames
 from runtape_sdk.wire.parts import PartsFormat, named_call
 
@@ -35,6 +37,7 @@ _OWN_FIELDS = ("inferenceConfig", "toolConfig", "additionalModelRequestFields", 
 _WANTS_THINKING_BACK = re.compile(r"must start with a thinking block|Expected `thinking`")
 _COUNTS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens", "outputTokens")
 _REASONING = ("text", "signature", "redactedContent")
+_IN_FRAGMENTS = (("text",), ("toolUse", "input"), ("reasoningContent", "text"))
 _AT_THE_STOP = ("stopReason", "additionalModelResponseFields")
 
 
@@ -79,7 +82,7 @@ class BedrockConverse(PartsFormat):
 
     def slots(self, request: Json) -> list[Slot]:
         slots = self.tool_slots(request)
-        slots += _list_slots(request.get("system"), Slot(("system",), "system", "system prompt"))
+        slots += slots_of_parts(request.get("system"), Slot(("system",), "system", "system prompt"), _block_slots)
         for name, value in field_of(request, "promptVariables", {}).items():
             slot = Slot(("promptVariables", name), "user", f"prompt variable {name}")
             slots += _block_slots(value, slot) if isinstance(value, dict) else []
@@ -93,7 +96,7 @@ class BedrockConverse(PartsFormat):
             elif result := field_of(block, "toolResult", {}):
                 label = f"result of {exchange.call if exchange else 'a tool'} {where}"
                 slot = Slot((*path, "toolResult", "content"), "result", label, exchange)
-                slots += _list_slots(result.get("content"), slot)
+                slots += slots_of_parts(result.get("content"), slot, _block_slots)
             elif "reasoningContent" in block:
                 inside = (*path, "reasoningContent", "reasoningText", "text")
                 slot = Slot(inside, "assistant", f"reasoning {where}", is_reasoning=True)
@@ -302,10 +305,18 @@ class BedrockConverse(PartsFormat):
     def read_stream(self, body: bytes) -> Iterator[Json]:
         return ({kind: payload} for kind, payload in aws_frames(body))
 
-    def write_stream(self, response: Json, request: Json, route: str) -> tuple[str, bytes]:
-        named = (each for event in self.events(response) for each in event.items())
+    def framed(self, events: Iterable[Json], route: str) -> tuple[str, bytes]:
+        named = (each for event in events for each in event.items())
         frames = (aws_frame(kind, data, "exception" if kind.endswith("Exception") else "event") for kind, data in named)
         return AWS_FRAMES, b"".join(frames)
+
+    def fragment_in(self, event: Json) -> Fragment | None:
+        fields = field_of(event, "contentBlockDelta", {})
+        for path in _IN_FRAGMENTS if fields else ():
+            with suppress(LookupError, TypeError):
+                if isinstance(get_at(fields["delta"], path), str):
+                    return Fragment(f"{fields.get('contentBlockIndex')}", ("contentBlockDelta", "delta", *path))
+        return None
 
 
 def _message(response: Json) -> Json:
@@ -332,13 +343,6 @@ def _use(call: ToolCall) -> Json:
     return {"toolUse": {"toolUseId": call.id or new_id("tooluse_"), "name": call.name, "input": call.arguments}}
 
 
-def _list_slots(blocks: Any, slot: Slot) -> list[Slot]:
-    slots = []
-    for i, block in objects(blocks):
-        slots += _block_slots(block, slot._replace(path=(*slot.path, i), label=part_label(slot.label, i, blocks)))
-    return slots
-
-
 def _block_slots(block: Json, slot: Slot) -> list[Slot]:
     """Blocks that are signed or not known have no slot, and so are never edited."""
 
@@ -352,10 +356,10 @@ def _block_slots(block: Json, slot: Slot) -> list[Slot]:
     if guarded := field_of(field_of(block, "guardContent", {}), "text", {}):
         return _block_slots(guarded, at("guardContent", "text"))
     for kind in block.keys() & {"searchResult", "citationsContent"}:
-        return _list_slots(field_of(block, kind, {}).get("content"), at(kind, "content"))
+        return slots_of_parts(field_of(block, kind, {}).get("content"), at(kind, "content"), _block_slots)
     source = field_of(field_of(block, "document", {}), "source", {})
     if source.keys() & {"text", "content"}:
-        inside = _list_slots(source.get("content"), at("document", "source", "content"))
+        inside = slots_of_parts(source.get("content"), at("document", "source", "content"), _block_slots)
         return inside or _block_slots(source, at("document", "source"))
     return [slot._replace(form="attachment")] if block.keys() & _MEDIA else []
 

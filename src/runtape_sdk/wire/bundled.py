@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.reply import Reply
-from runtape_sdk.wire.base import EditItems, FinishKind, Slot, WireFormat, objects, part_label
+from runtape_sdk.wire.base import EditItems, FinishKind, Slot, WireFormat, objects, slots_of_parts
 
 ID_FIELDS = ("id", "call_id", "tool_call_id", "tool_use_id")
 DECIDED = "decided"
@@ -80,15 +80,12 @@ class BundledFormat(WireFormat):
 
 def content_slots(content: Any, slot: Slot) -> list[Slot]:
     """The slots of a string, or of a list of parts as both OpenAI formats have them."""
-    if isinstance(content, str):
-        return [slot]
-    slots = []
-    for i, part in objects(content):
-        label = part_label(slot.label, i, content)
-        key = next((key for key in ("text", "refusal") if isinstance(part.get(key), str)), None)
-        path = (*slot.path, i, key) if key else (*slot.path, i)
-        slots.append(slot._replace(path=path, label=label, form="text" if key else "attachment"))
-    return slots
+    return [slot] if isinstance(content, str) else slots_of_parts(content, slot, _part_slots)
+
+
+def _part_slots(part: Json, slot: Slot) -> list[Slot]:
+    key = next((key for key in ("text", "refusal") if isinstance(part.get(key), str)), None)
+    return [slot._replace(path=(*slot.path, key), form="text") if key else slot._replace(form="attachment")]
 
 
 def _is_hollow(item: Any) -> bool:

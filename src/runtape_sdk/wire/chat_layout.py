@@ -12,8 +12,6 @@ from copy import deepcopy
 from typing import Any
 
 from runtape_sdk.core.data import Json, JsonPath, get_at
-from runtape_sdk.wire.framing import sse_body
-from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 
 _TEXT = 0
 _CALL_FIELDS = frozenset({"index", "id", "type", "function"})
@@ -21,7 +19,7 @@ _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 _MOST_CHUNKS = 1_000_000  # a stranger's file may name any number
 
 
-def layout_of(events: Iterable[Json]) -> list[Json] | None:
+def runs_of(events: Iterable[Json]) -> list[Json] | None:
     """None if the chunks carry more than text, tool calls and usage."""
     runs: list[Json] = []
     try:
@@ -66,20 +64,9 @@ def _call_outline(call: Json, lengths: list[int]) -> Json:
     return call | {"function": call["function"] | {"arguments": _TEXT}}
 
 
-def laid_out(response: Json, layout: list[Json]) -> bytes | None:
-    """The body of the stream. None if chunks of that layout would not add up to the response."""
-    try:
-        if sum(abs(run["times"]) for run in layout) > _MOST_CHUNKS:
-            return None
-        chunks = _chunks(response, layout)
-        if OPENAI_CHAT.assemble(chunks)[0] == response:
-            return sse_body(chunks) + b"data: [DONE]\n\n"
-    except _MALFORMED:
-        pass
-    return None
-
-
-def _chunks(response: Json, layout: list[Json]) -> list[Json]:
+def chunks_of(response: Json, layout: list[Json]) -> list[Json]:
+    if sum(abs(run["times"]) for run in layout) > _MOST_CHUNKS:
+        return []
     head = {key: value for key, value in response.items() if key not in ("choices", "usage")}
     messages = {choice["index"]: choice["message"] for choice in response["choices"]}
     calls: defaultdict[int, _Calls] = defaultdict(_Calls)

@@ -402,10 +402,10 @@ class Gemini(PartsFormat):
             yield from sse_events(body)
             yield from json_objects(re.split(rb"\r?\n\r?\n", body.rstrip())[-1:])
 
-    def write_stream(self, response: Json, request: Json, route: str) -> tuple[str, bytes]:
+    def framed(self, events: Iterable[Json], route: str) -> tuple[str, bytes]:
         if "alt=sse" in route:
-            return SSE, sse_body(self.events(response))
-        return "application/json", json.dumps(list(self.events(response))).encode()
+            return SSE, sse_body(events)
+        return "application/json", json.dumps(list(events)).encode()
 
     def held_ids(self, request: Json) -> list[str]:
         return [str(name)] if (name := value_of(request, "cachedContent")) else []

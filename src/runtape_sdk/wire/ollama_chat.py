@@ -17,6 +17,7 @@ from runtape_sdk.wire.base import (
     without,
     without_nulls,
 )
+from runtape_sdk.wire.fragments import Fragment
 from runtape_sdk.wire.framing import JSON_LINES, json_objects
 from runtape_sdk.wire.logged import LoggedFormat
 from runtape_sdk.wire.openai_chat import OPENAI_CHAT
@@ -25,6 +26,7 @@ from runtape_sdk.wire.parts import call_answered, named_call
 _ROLES: dict[str, Role] = {"system": "system", "assistant": "assistant", "tool": "result"}
 _OPTIONS = (*SAMPLING, "stop", "frequency_penalty", "presence_penalty", "min_p", "repeat_penalty", "num_ctx")
 _IN_A_MESSAGE = ("role", "content", "thinking", "images", "tool_calls", "tool_name", "tool_call_id")
+_TEXTS = ("thinking", "content")
 _OWN_FIELDS = ("think", "keep_alive")
 _IN_A_REQUEST = ("model", "tools", "format", "options", *_OWN_FIELDS)
 
@@ -207,8 +209,10 @@ class OllamaChat(LoggedFormat):
     def events(self, response: Json) -> Iterator[Json]:
         """The last chunk has the counts and an empty message, so an agent may stop reading when it sees `done`."""
         if "message" in response:
-            said = {key: response[key] for key in ("model", "created_at", "message", "logprobs") if key in response}
-            yield said | {"done": False}
+            head = {key: response[key] for key in ("model", "created_at") if key in response} | {"done": False}
+            *first, last = _in_parts(field_of(response, "message", {}))
+            yield from (head | {"message": part} for part in first)
+            yield head | {"message": last} | ({"logprobs": response["logprobs"]} if "logprobs" in response else {})
         if response.get("error"):
             yield {"error": response["error"]}
         elif response.get("done"):
@@ -217,8 +221,20 @@ class OllamaChat(LoggedFormat):
     def read_stream(self, body: bytes) -> Iterator[Json]:
         return json_objects(body.splitlines())
 
-    def write_stream(self, response: Json, request: Json, route: str) -> tuple[str, bytes]:
-        return JSON_LINES, "".join(f"{json.dumps(event)}\n" for event in self.events(response)).encode()
+    def framed(self, events: Iterable[Json], route: str) -> tuple[str, bytes]:
+        return JSON_LINES, "".join(f"{json.dumps(event)}\n" for event in events).encode()
+
+    def fragment_in(self, event: Json) -> Fragment | None:
+        """A chunk with log-probabilities is not cut, since each fragment would repeat them."""
+        message = {} if "logprobs" in event else field_of(event, "message", {})
+        return next((Fragment(key, ("message", key)) for key in _TEXTS if field_of(message, key, "")), None)
+
+
+def _in_parts(message: Json) -> list[Json]:
+    """A message as Ollama streams it: the thinking, then the text, and then the calls."""
+    blank = {"role": message.get("role", "assistant"), "content": ""}
+    parts = [*({key: message[key]} for key in _TEXTS if message.get(key)), without(message, "role", *_TEXTS)]
+    return [blank | part for part in parts if part] or [blank]
 
 
 def _role(message: Json) -> str:

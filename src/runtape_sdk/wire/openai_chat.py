@@ -20,6 +20,7 @@ from runtape_sdk.wire.base import (
     without,
 )
 from runtape_sdk.wire.bundled import BundledFormat, content_slots
+from runtape_sdk.wire.chat_layout import chunks_of, runs_of
 from runtape_sdk.wire.framing import SSE, sse_body
 
 _ROLES: dict[str, Role] = {
@@ -164,7 +165,17 @@ class OpenAIChat(BundledFormat):
         chunks = [chunk for chunk in self.events(response) if with_usage or chunk["choices"]]
         if chunks and response.get("usage"):  # a server that sends it unasked has it on its last ordinary chunk
             chunks[-1] |= {"usage": response["usage"]}
-        return SSE, sse_body(chunks) + b"data: [DONE]\n\n"
+        return self.framed(chunks, route)
+
+    def framed(self, events: Iterable[Json], route: str) -> tuple[str, bytes]:
+        return SSE, sse_body(events) + b"data: [DONE]\n\n"
+
+    def layout_of(self, events: Sequence[Json]) -> Json:
+        return {"runs": runs} if (runs := runs_of(events)) else {}
+
+    def laid_out(self, response: Json, layout: Json) -> list[Json]:
+        chunks = chunks_of(response, layout["runs"])
+        return chunks if self.assemble(chunks)[0] == response else []
 
     def recognise(self, answer: Json) -> Json | None:
         """A whole response, or an assistant message."""

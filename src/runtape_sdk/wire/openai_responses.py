@@ -23,6 +23,7 @@ from runtape_sdk.wire.base import (
     without,
 )
 from runtape_sdk.wire.bundled import BundledFormat, content_slots
+from runtape_sdk.wire.fragments import Fragment
 from runtape_sdk.wire.framing import SSE, sse_body
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
@@ -198,11 +199,19 @@ class OpenAIResponses(BundledFormat):
         return response, response.get("status") not in (None, *history.UNFINISHED)
 
     def events(self, response: Json) -> Iterator[Json]:
-        for number, (name, fields) in enumerate(_named_events(response)):
-            yield {"type": f"response.{name}", "sequence_number": number, **fields}
+        return _numbered({"type": f"response.{name}", **fields} for name, fields in _named_events(response))
 
-    def write_stream(self, response: Json, request: Json, route: str) -> tuple[str, bytes]:
-        return SSE, sse_body(self.events(response), named=True)
+    def framed(self, events: Iterable[Json], route: str) -> tuple[str, bytes]:
+        return SSE, sse_body(events, named=True)
+
+    def fragment_in(self, event: Json) -> Fragment | None:
+        if not isinstance(event.get("delta"), str):
+            return None
+        places = (event.get(key) for key in ("type", "output_index", "content_index", "summary_index"))
+        return Fragment(":".join(str(place) for place in places if place is not None), ("delta",))
+
+    def laid_out(self, response: Json, layout: Json) -> list[Json]:
+        return list(_numbered(super().laid_out(response, layout)))
 
     def recognise(self, answer: Json) -> Json | None:
         """A whole response, or one call."""
@@ -312,6 +321,10 @@ def _so_far(item: Json, text: str) -> Json:
     if text and str(item.get("type")) in _ARGUMENTS:
         return item | {_ARGUMENTS[item["type"]]: text}
     return item | {"content": [{"type": "output_text", "text": text, "annotations": []}]} if text else item
+
+
+def _numbered(events: Iterable[Json]) -> Iterator[Json]:
+    return (event | {"sequence_number": number} for number, event in enumerate(events))
 
 
 def _named_events(response: Json) -> Iterator[tuple[str, Json]]:
