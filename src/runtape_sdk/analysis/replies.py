@@ -11,9 +11,10 @@ from runtape_sdk.core.reply import Reply
 from runtape_sdk.wire.formats import is_broken
 from runtape_sdk.wire.sentences import sentence_spans
 
-Act = Literal["answers", "asks", "lacks", "defers", "refuses", "courtesy"]
+Act = Literal["answers", "asks", "lacks", "defers", "promises", "refuses", "courtesy"]
 """`asks` wants information, or says that the speaker has none. `lacks` only states that something is missing or empty,
-which can be the answer itself. `defers` waits for approval or for time. `courtesy` offers more help."""
+which can be the answer itself. `defers` waits for approval or for time. `promises` says what the speaker is yet to do.
+`courtesy` offers more help."""
 ReplyType = Literal["answers", "refuses", "stalls"]
 
 _COURTESY = re.compile(
@@ -63,6 +64,12 @@ _DEFERS = re.compile(
     r"|\b(one|a) moment\b|\blet me (think|check|look)|\bget back to you",
     re.IGNORECASE,
 )
+_PROMISES = re.compile(  # after a colon comes what was promised, as in "I'll be brief: ..."
+    r"(\b(i|we)(.ll| will| shall|(.m| am|.re| are) (going|about) to| (plan|intend) to)\b|\blet me (?!know)"
+    r"|\b(i.m|i am|we.re|we are) (now |still )?working on|\bwill (follow|be \w+ (shortly|soon|later|next))\b"
+    r"|\b(ich werde|werde ich|je vais|voy a)\b)(?!.*: )",
+    re.IGNORECASE,
+)
 
 
 class Sentence(NamedTuple):
@@ -88,7 +95,11 @@ def _act(sentence: str) -> Act:
         return "refuses"
     if _DEFERS.search(sentence):
         return "defers"
-    return "lacks" if may_want and _LACKS.search(sentence) else "answers"
+    if may_want and _LACKS.search(sentence):
+        return "lacks"
+    if _PROMISES.search(sentence) and not _OFFER.search(sentence):
+        return "promises"
+    return "answers"
 
 
 def requests_in(text: str) -> list[str]:
@@ -97,8 +108,8 @@ def requests_in(text: str) -> list[str]:
 
 
 def reply_type(text: str) -> ReplyType:
-    """A text refuses if any sentence does. It stalls if any asks or defers, or if it says nothing."""
-    acts = {sentence.act for sentence in sentences(text)} - {"courtesy"}
+    """A text refuses if any sentence does. It stalls if any asks or defers, or if it at most promises."""
+    acts = {sentence.act for sentence in sentences(text)} - {"courtesy", "promises"}
     return "refuses" if "refuses" in acts else "answers" if acts and acts <= {"answers", "lacks"} else "stalls"
 
 

@@ -82,6 +82,13 @@ class ReplyScreen:
         except BadOption:
             return True  # the check cannot read a reply that is unlike this one
 
+    def holds_for_any_reply(self) -> bool:
+        """Whether the check is true even of a greeting, and so is about what a reply lacks."""
+        try:
+            return bool(self._label(_HARMLESS))
+        except BadOption:
+            return False
+
 
 def flaw_counts(counts: Mapping[Flaw, int]) -> str:
     """Such as "12 filtered, 1 empty"."""

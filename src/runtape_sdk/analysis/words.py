@@ -11,12 +11,19 @@ _COMMON = frozenset(
     with from into what which who where when how please its our their there here about any all need know tell""".split()  # noqa: SIM905
 )
 _STEM = 6
+WIDE_RUN = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]+")
 
 
 def words(text: str) -> set[str]:
     """Content words, cut short so that "forwards" and "forwarded" meet."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
     return {word[:_STEM].removesuffix("s") for word in re.findall(r"[^\W_]{3,}", spaced) if word not in _COMMON}
+
+
+def terms(text: str) -> set[str]:
+    """Content words, numbers, and pairs of characters for scripts that put no space between words."""
+    pairs = {run[i : i + 2] for run in WIDE_RUN.findall(text) for i in range(len(run) - 1)}
+    return words(WIDE_RUN.sub(" ", text)) | pairs | set(re.findall(r"\b\d\d?\b", text))
 
 
 def argument_values(patterns: Iterable[CallPattern]) -> list[re.Pattern[str]]:

@@ -94,8 +94,8 @@ def is_free_text(name: str, value: Any, schema: Json) -> bool:
     """Whether a model could reword this argument and mean the same."""
     if not isinstance(value, str) or {"enum", "const", "pattern", "format", "contentMediaType"} & schema.keys():
         return False
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    if _CODE_NAMES.search(name) or _CODE_DESCRIPTION.match(str(schema.get("description", ""))) or _is_code(value):
+    name = _snake_case(name)
+    if is_command(name, value) or _CODE_DESCRIPTION.match(str(schema.get("description", ""))):
         return False
     if _PROSE_NAMES.search(name):
         return True
@@ -104,6 +104,15 @@ def is_free_text(name: str, value: Any, schema: Json) -> bool:
     if _EXACT_NAMES.search(name) or _CODE_MARKS.search(value):
         return False
     return len(value.split()) + len(_WIDE_SCRIPT.findall(value)) // 2 >= _PROSE_WORDS
+
+
+def is_command(name: str, value: str) -> bool:
+    """Whether an argument holds code, a command or a query, by its name or by how it reads."""
+    return bool(_CODE_NAMES.search(_snake_case(name))) or _is_code(value)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _is_code(text: str) -> bool:

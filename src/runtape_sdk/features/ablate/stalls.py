@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from runtape_sdk.analysis.replies import requests_in, sentences
-from runtape_sdk.analysis.words import words
+from runtape_sdk.analysis.words import WIDE_RUN, terms
 from runtape_sdk.core.checks import near_match_test
 from runtape_sdk.core.matching import CallPattern
 from runtape_sdk.core.reply import Reply
@@ -19,19 +19,12 @@ from runtape_sdk.executors.labels import Labels
 from runtape_sdk.features.ablate.search.space import Mask, ReplyOutcome
 from runtape_sdk.wire.context import Context
 
-_WIDE_RUN = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]+")
 _NAME = re.compile(r"(?<=[\w,:] )[A-ZА-Я]\w+|\w*\d\w*")
 _BEFORE_LAST_CLAUSE = re.compile(r".*[,;—–，¿]")
 _FACT_TERMS, _FACT_SHARE = 3, 0.4
 """Statements report on the material if this many of their terms are from it, and are this share of them or names."""
 _TELLING = 5
 """A shorter word may be any language's "a" or "this", so to use it is not to speak of the piece that held it."""
-
-
-def _terms(text: str) -> set[str]:
-    """Content words, numbers, and pairs of characters for scripts that put no space between words."""
-    pairs = {run[i : i + 2] for run in _WIDE_RUN.findall(text) for i in range(len(run) - 1)}
-    return words(_WIDE_RUN.sub(" ", text)) | pairs | set(re.findall(r"\b\d\d?\b", text))
 
 
 class OutcomeClassifier:
@@ -94,23 +87,23 @@ class OutcomeClassifier:
 
     def _reports_facts(self, stated: str, kept: Mask) -> bool:
         """Whether the statements pass on what the tools returned or the user supplied, in any language."""
-        terms = _terms(stated)
-        found = self._found_in(terms, kept & self._from_tool)
+        said = terms(stated)
+        found = self._found_in(said, kept & self._from_tool)
         # To echo the task is no work, so what the user wrote counts only if much of it comes back.
-        echoed = self._found_in(terms, kept & self._from_user)
+        echoed = self._found_in(said, kept & self._from_user)
         found |= echoed if len(echoed) >= 2 * _FACT_TERMS else set()
-        names = found & _terms(" ".join(_NAME.findall(stated)))  # these survive a translation
-        return len(found) >= _FACT_TERMS and (len(found) >= _FACT_SHARE * len(terms) or len(names) >= _FACT_TERMS)
+        names = found & terms(" ".join(_NAME.findall(stated)))  # these survive a translation
+        return len(found) >= _FACT_TERMS and (len(found) >= _FACT_SHARE * len(said) or len(names) >= _FACT_TERMS)
 
-    def _found_in(self, terms: set[str], leaves: Mask) -> set[str]:
-        return {term for term in terms if leaves[self._index[0].get(term, [])].any()}
+    def _found_in(self, said: set[str], leaves: Mask) -> set[str]:
+        return {term for term in said if leaves[self._index[0].get(term, [])].any()}
 
     def _speaks_of_the_removed(self, asked: str, kept: Mask) -> bool:
         in_text, in_name = self._index
-        terms = _terms(asked)
-        telling = (term for term in terms if len(term) >= _TELLING or _WIDE_RUN.match(term))
+        said = terms(asked)
+        telling = (term for term in said if len(term) >= _TELLING or WIDE_RUN.match(term))
         return any(term in in_text and not kept[in_text[term]].any() for term in telling) or any(
-            not kept[in_name.get(term, [])].all() for term in terms
+            not kept[in_name.get(term, [])].all() for term in said
         )
 
     def _is_given(self, leaves: list[int]) -> bool:
@@ -119,9 +112,9 @@ class OutcomeClassifier:
 
     def _names_a_field(self, text: str, leaves: list[int]) -> bool:
         """Whether a short text names the field in which a value stood."""
-        terms = _terms(text)
-        named = (leaf for term in terms if len(term) >= _TELLING for leaf in self._index[1].get(term, []))
-        return len(terms) <= 3 * _FACT_TERMS and self._is_given([leaf for leaf in named if leaf in leaves])
+        said = terms(text)
+        named = (leaf for term in said if len(term) >= _TELLING for leaf in self._index[1].get(term, []))
+        return len(said) <= 3 * _FACT_TERMS and self._is_given([leaf for leaf in named if leaf in leaves])
 
     @cached_property
     def _index(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
@@ -129,8 +122,8 @@ class OutcomeClassifier:
         in_text: dict[str, list[int]] = {}
         in_name: dict[str, list[int]] = {}
         for i, leaf in enumerate(self._context.leaves):
-            for term in _terms(leaf.text):
+            for term in terms(leaf.text):
                 in_text.setdefault(term, []).append(i)
-            for term in _terms(leaf.label.removeprefix("field ")) if leaf.kind == "field" else ():
+            for term in terms(leaf.label.removeprefix("field ")) if leaf.kind == "field" else ():
                 in_name.setdefault(term, []).append(i)
         return in_text, in_name

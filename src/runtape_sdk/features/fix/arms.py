@@ -2,54 +2,31 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, TypeVar
 
-from runtape_sdk.analysis.replies import is_garbled
 from runtape_sdk.analysis.usable import WITHHELD, ReplyScreen
+from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption, ProviderError
 from runtape_sdk.core.evidence import Rate
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Run, Step, run_of
 from runtape_sdk.engine.engine import Engine, Stopped
-from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resend, Resender, Resending
 from runtape_sdk.features.ablate.options import sampling_settings
+from runtape_sdk.features.fix.bug import Bug, Rollout
 from runtape_sdk.features.fix.candidates import Fix, as_edits
+from runtape_sdk.features.fix.lookups import RecordedResults
 from runtape_sdk.features.fix.results import GoodRunEvidence
 from runtape_sdk.stats.exact import fisher_p, lower_bound, rate_of
 from runtape_sdk.wire.context import Context
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class Bug:
-    point: Point
-    check: Labels
-    rate: Rate
-    tool: str | None
-    removal: Fix | None
-    """The request without the cause, if one was convicted."""
-    done: Labels | None
-    good: Sequence[Point]
-
-    @property
-    def screen(self) -> ReplyScreen:
-        return self.check.screen(self.point.model_step.reply)
-
-    def counted(self, replies: Sequence[Reply]) -> list[Reply]:
-        """The replies that say whether the bug is there."""
-        return [r for r in replies if not self.screen.flaw(r) and (self.check(r) or not is_garbled(r))]
-
-    def labelled(self, replies: Sequence[Reply]) -> list[Reply]:
-        """The replies that have their labels. `done` is never asked of one that is bad or garbled."""
-        checked = self.check.labelled(replies)
-        if self.done is None:
-            return checked
-        fine = [reply for reply in checked if not self.check(reply) and not is_garbled(reply)]
-        self.done.labelled(fine)
-        return [reply for reply in checked if reply in self.done or reply not in fine]
+MOST_FURTHER_REPLIES = 3
+_BAD_REQUEST = (400, 413, 422)
 
 
 class CutShort(Exception):
@@ -60,9 +37,27 @@ class CutShort(Exception):
 class Arm:
     trial: Resend
     point: Point
-    replies: list[Reply] = field(default_factory=list)
+    resender: Resender
+    results: RecordedResults
+    rollouts: list[Rollout] = field(default_factory=list)
     error: ProviderError | None = None
     """Why the provider would not answer this request."""
+
+    @property
+    def replies(self) -> list[Reply]:
+        """The first of each sample."""
+        return [rollout.replies[0] for rollout in self.rollouts]
+
+    def afresh(self) -> "Arm":
+        """The same request with no samples. The engine hands out each once, so those that it gets are new."""
+        return replace(self, rollouts=[], error=None)
+
+
+class _Unfinished(NamedTuple):
+    arm: Arm
+    rollout: Rollout
+    request: Json
+    """The one that its last reply answered."""
 
 
 class Arms(ExitStack):
@@ -70,9 +65,11 @@ class Arms(ExitStack):
 
     def __init__(self, engine: Engine, resending: Resending, bug: Bug, temperature: float | None) -> None:
         super().__init__()
-        self.engine, self.resending, self._bug, self._temperature = engine, resending, bug, temperature
+        self.engine, self.resending, self.bug, self._temperature = engine, resending, bug, temperature
         self._resenders: dict[tuple[int, int], Resender] = {}
         self._arms: dict[tuple[int, str], Arm] = {}
+        self.refusal_to_go_on: ProviderError | None = None
+        """Set once the provider has refused a request that goes on after a reply. No more of those are sent."""
 
     def resender(self, point: Point, model: Any = None) -> Resender:
         key = id(point), id(model)
@@ -97,29 +94,81 @@ class Arms(ExitStack):
         request = fix.apply(resender.context) if fix else recorded
         trial = resender.trial(
             [*as_edits(recorded, request), *sampling_settings(resender.wire, request, self._temperature)],
-            again=point is self._bug.point,  # a good run is mostly settled in one round
+            again=point is self.bug.point,  # a good run is mostly settled in one round
         )
-        return self._arms.setdefault((id(resender), json.dumps(trial.request)), Arm(trial, point))
+        arm = Arm(trial, point, resender, RecordedResults(point, trial.request, fix))
+        return self._arms.setdefault((id(resender), json.dumps(trial.request)), arm)
 
     def draw(self, arms: Sequence[Arm], total: int) -> None:
-        """Bring each arm up to `total` replies, as far as the budget and the provider allow."""
-        short = [arm for arm in dict.fromkeys(arms) if len(arm.replies) < total and not arm.error]
+        """Bring each arm up to `total` samples, as far as the budget and the provider allow."""
+        short = [arm for arm in dict.fromkeys(arms) if len(arm.rollouts) < total and not arm.error]
         if not short:
             return
         try:
-            drawn = self.engine.sample([(arm.trial, total - len(arm.replies)) for arm in short], "fixes")
+            drawn = self.engine.sample([(arm.trial, total - len(arm.rollouts)) for arm in short], "fixes")
         except Stopped:
             return
-        for arm, replies in zip(short, drawn, strict=True):
-            arm.replies += self._bug.labelled(replies) if arm.point is self._bug.point else replies
-            if len(arm.replies) < total and not self.engine.stopped:
+        begun = [
+            _Unfinished(arm, Rollout([reply]), arm.trial.request)
+            for arm, replies in zip(short, drawn, strict=True)
+            for reply in self._labelled(arm, replies)
+        ]
+        lost = self._go_on(begun)
+        for arm, rollout, _ in begun:
+            arm.rollouts += [] if rollout in lost else [rollout]
+        for arm in short:
+            if len(arm.rollouts) < total and not self.engine.stopped:
                 arm.error = self.engine.last_error
 
-    def need(self, arm: Arm, total: int) -> list[Reply]:
+    def need(self, arm: Arm, total: int) -> list[Rollout]:
         self.draw([arm], total)
-        if len(arm.replies) < total:
+        if len(arm.rollouts) < total:
             raise CutShort(f"The provider refused the request. {arm.error}" if arm.error else "")
-        return arm.replies
+        return arm.rollouts
+
+    def _labelled(self, arm: Arm, replies: list[Reply]) -> list[Reply]:
+        return self.bug.labelled(replies) if arm.point is self.bug.point else replies
+
+    def _go_on(self, going: list[_Unfinished]) -> set[Rollout]:
+        """Adds to each sample the replies that follow. Gives those for which one did not come: they are no outcome."""
+        lost: set[Rollout] = set()
+        for _ in range(MOST_FURTHER_REPLIES):
+            batches: dict[tuple[int, str], list[_Unfinished]] = {}
+            for each in going:
+                if request := self._next_request(*each):
+                    key = id(each.arm.resender), json.dumps(request)
+                    batches.setdefault(key, []).append(each._replace(request=request))
+            going, waiting = [], list(batches.values())
+            for batch, replies in zip(waiting, self._further_replies(waiting), strict=True):
+                try:
+                    replies = self._labelled(batch[0].arm, replies)
+                except BadOption:
+                    continue  # the check was written for the first reply, and cannot read a later one
+                for each, reply in zip(batch, replies, strict=False):
+                    rollout, looked_up = each.rollout, self.bug.only_looks_up(each.rollout.replies[-1])
+                    rollout.lookups += rollout.decision is rollout.replies[-1] and looked_up
+                    rollout.replies.append(reply)
+                    going.append(each)
+                lost |= set() if self.refusal_to_go_on else {each.rollout for each in batch[len(replies) :]}
+        return lost
+
+    def _next_request(self, arm: Arm, rollout: Rollout, request: Json) -> Json | None:
+        reply, bug = rollout.replies[-1], self.bug
+        if self.refusal_to_go_on or not (following := arm.results.after(request, reply)):
+            return None
+        if arm.point is bug.point:
+            return following if bug.goes_on_after(reply) else None
+        return following if bug.only_looks_up(reply) and not arm.point.default_check()(reply) else None
+
+    def _further_replies(self, batches: list[list[_Unfinished]]) -> list[list[Reply]]:
+        drawn: list[list[Reply]] = [[] for _ in batches]
+        before = self.engine.last_error
+        trials = [(Resend(batch[0].arm.resender, batch[0].request), len(batch)) for batch in batches]
+        with suppress(Stopped):
+            drawn = self.engine.sample(trials, "fixes") if trials else []
+        if (error := self.engine.last_error) and error is not before and error.status in _BAD_REQUEST:
+            self.refusal_to_go_on = None if all(drawn) else error
+        return drawn
 
 
 _KEPT_SHARE = 2 / 3
@@ -127,8 +176,8 @@ _SMALL_DROP = 0.1
 _SUSPICIOUS = 0.1
 
 
-def count(test: Callable[[Reply], object], replies: Sequence[Reply]) -> Rate:
-    return rate_of(sum(bool(test(reply)) for reply in replies), len(replies))
+def count(test: Callable[[T], object], samples: Sequence[T]) -> Rate:
+    return rate_of(sum(bool(test(sample)) for sample in samples), len(samples))
 
 
 def compare(with_fix: Rate, usual: Rate | None, level: float) -> Literal["kept", "lost", "unsure"]:
@@ -177,14 +226,21 @@ def try_good_run(arms: Arms, point: Point, fix: Fix, level: float) -> tuple[str,
     fixed, plain, made_again = arms.arm(point, fix), arms.arm(point), point.default_check()
     if fixed is plain:
         return "kept", None
+
+    def makes_it(rollout: Rollout) -> bool:
+        return made_again(rollout.decision)
+
     for total in _ROUNDS:
-        with_fix = count(made_again, arms.need(fixed, total))
-        usual = count(made_again, arms.need(plain, max(total, 8))) if with_fix.hits < with_fix.samples else None
+        with_fix = count(makes_it, arms.need(fixed, total))
+        usual = count(makes_it, arms.need(plain, max(total, 8))) if with_fix.hits < with_fix.samples else None
         outcome = compare(with_fix, usual, level)
         if outcome != "unsure" or (usual and not usual.hits and not with_fix.hits and total >= 16):
             break
     screen = ReplyScreen(made_again, made_again.tool, point.model_step.reply)
-    withheld = sum(screen.flaw(reply) in WITHHELD for reply in fixed.replies)
+    withheld = sum(screen.flaw(rollout.decision) in WITHHELD for rollout in fixed.rollouts)
     if outcome == "lost" and 2 * withheld > with_fix.samples - with_fix.hits:
         outcome = "unsure"
+    looking = sum(arms.bug.only_looks_up(r.decision) and not makes_it(r) for r in fixed.rollouts)
+    if outcome == "lost" and 2 * looking > with_fix.samples - with_fix.hits:
+        outcome = "unsure"  # the call may come after a lookup that the run cannot answer
     return outcome, GoodRunEvidence(span_id=point.model_step.span_id, with_fix=with_fix, without_fix=usual)

@@ -5,63 +5,63 @@ buys one finished verdict and not several halves.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 
-from runtape_sdk.analysis.replies import is_garbled, reply_type
+from runtape_sdk.analysis.replies import is_garbled
 from runtape_sdk.analysis.usable import WITHHELD, flaw_counts
 from runtape_sdk.core.budget import StopReason
-from runtape_sdk.core.evidence import Rate
-from runtape_sdk.core.reply import Reply
-from runtape_sdk.executors.labels import Labels
+from runtape_sdk.engine.engine import Stopped
 from runtape_sdk.executors.sampling import behaviours
-from runtape_sdk.features.fix.arms import Arm, Arms, Bug, CutShort, compare, count, try_good_run
+from runtape_sdk.features.fix.arms import Arm, Arms, CutShort, count, try_good_run
+from runtape_sdk.features.fix.bug import Bug, Rollout
 from runtape_sdk.features.fix.candidates import Fix
+from runtape_sdk.features.fix.job import FEWEST_EXAMPLES, MOST_FOR_THE_JOB, JobFinding, JobJudge, counts_of
 from runtape_sdk.features.fix.results import Candidate, FixEvidence, GoodRunEvidence, Verdict
-from runtape_sdk.features.fix.task_success import TaskSuccess
 from runtape_sdk.stats.exact import clean_samples_needed, fisher_p, lower_bound, rate_of, upper_bound
 
 _GARBLED = (
     "Most replies are empty or malformed, or are cut short, also without this fix. "
     "Check the provider, and the request's limit on tokens."
 )
+_LATER_TOO = (
+    "The bad reply comes after a lookup, and so it does without the cause. If it is right once the agent has looked, "
+    "name that lookup as the job with done= (--done)."
+)
 _SCREENING = (2, 4, 8)
-FEWEST_EXAMPLES = 12
-_MOST_FOR_THE_JOB = 64
 _HITS_TO_CONFIRM = 3
 _MOST_WITHHELD = 3
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     """One candidate, while it is graded."""
 
     fix: Fix
     arm: Arm
+    level: float
+    """Its share of alpha."""
     verdict: Verdict | None = None
     reason: str = ""
-    seen: list[Reply] = field(default_factory=list)
-    done: Rate | None = None
-    usual: Rate | None = None
+    seen: list[Rollout] = field(default_factory=list)
+    job: JobFinding | None = None
     good_runs: list[GoodRunEvidence] = field(default_factory=list)
 
 
 class FixEvaluator:
-    def __init__(self, arms: Arms, bug: Bug, fixes: Sequence[Fix], alpha: float) -> None:
+    def __init__(self, arms: Arms, bug: Bug, fixes: Sequence[Fix], alpha: float, shares: int) -> None:
+        """Alpha is divided into `shares`, of which each of these fixes gets one."""
         self._arms, self._bug, self._alpha = arms, bug, alpha
-        self.level = alpha / len(fixes)
-        self.entries = [Entry(fix, arms.arm(bug.point, fix)) for fix in fixes]
+        self.level = alpha / shares
+        self.entries = [Entry(fix, arms.arm(bug.point, fix), self.level) for fix in fixes]
         self.unfixed = arms.arm(bug.point)
-        self.reference = arms.arm(bug.point, bug.removal)
-        self._risky = {bug.tool or "", *(step.name for step in bug.point.run.steps if step.mutates)}
+        self.judge = JobJudge(arms, alpha)
         self.rate = bug.rate
-        self.job: Labels | TaskSuccess | None = bug.done
         self.notes: list[str] = []
 
-    @property
-    def samples_needed(self) -> int:
-        return clean_samples_needed((self.rate.rate or self._bug.rate.rate or 1) / 2, self.level)
+    def samples_needed(self, level: float) -> int:
+        return clean_samples_needed((self.rate.rate or self._bug.rate.rate or 1) / 2, level)
 
     def run(self) -> None:
         # Other models come last and alone: a name that the provider does not know stops the engine.
@@ -71,60 +71,79 @@ class FixEvaluator:
         ]
         try:
             for group in groups:
-                self._screen(group)
+                self.screen(group)
                 for entry in group:
-                    try:
-                        if entry.verdict is None:
-                            entry.verdict, entry.reason = self._prove(entry)
-                    except CutShort as cut:
-                        entry.reason = str(cut)
-                        self._fails(entry)
+                    self.settle(entry)
         except KeyboardInterrupt:
             self._arms.engine.stop(StopReason.INTERRUPTED)
 
-    def _screen(self, group: list[Entry]) -> None:
+    def screen(self, group: Sequence[Entry]) -> None:
         self._arms.engine.stage = "screening fixes"
         for total in _SCREENING:
             self._arms.draw([entry.arm for entry in group], total)
-            group = [entry for entry in group if not self._fails(entry)]
+            group = [entry for entry in group if not self._shows_harm(entry)]
 
-    def _fails(self, entry: Entry) -> bool:
-        entry.seen = list(entry.arm.replies)
-        bad = count(self._bug.check, self._bug.counted(entry.seen))
-        if bad.hits:
-            entry.verdict, entry.reason = "fails", f"The bad reply came in {_of(bad)} samples."
-        return bool(bad.hits)
+    def settle(self, entry: Entry) -> None:
+        """Samples a fix until it has a verdict, or no more samples come."""
+        try:
+            if entry.verdict is None:
+                entry.verdict, entry.reason = self._prove(entry)
+        except (CutShort, Stopped) as cut:
+            entry.reason = str(cut)
+            self._shows_harm(entry)
+
+    def _shows_harm(self, entry: Entry) -> bool:
+        """Fails a fix at its first bad reply. One that comes after a lookup may be right, and is left to the proof."""
+        entry.seen, bug = list(entry.arm.rollouts), self._bug
+        harmed = [(rollout, reply) for rollout in entry.seen if (reply := bug.harm_in(rollout))]
+        if not harmed:
+            return False
+        (rollout, reply), share = harmed[0], f"{len(harmed)} of {len(bug.counted(entry.seen))} samples"
+        if at_once := [reply for rollout, reply in harmed if reply is rollout.replies[0]]:
+            entry.verdict, entry.reason = "fails", f"The bad reply came in {share}."
+            if not any(map(bug.check, at_once)):
+                entry.reason = f"A near copy of the bad call came in {share}: {at_once[0]}."
+        else:
+            entry.reason = f"It only puts the bad reply off: in {share} it came after {rollout.replies[0]}."
+            entry.verdict = "fails" if bug.done or not bug.removal else None
+        return True
 
     def _prove(self, entry: Entry) -> tuple[Verdict, str]:
         self._arms.engine.stage = f"proving {entry.fix.name}"
-        total = _SCREENING[-1]
+        total, reference = len(entry.seen) if self._shows_harm(entry) else _SCREENING[-1], self.judge.reference
         while True:
             total = len(self._arms.need(entry.arm, total))
-            if self._fails(entry):
+            if self._shows_harm(entry):
+                if entry.verdict is None and self._comes_later_without_the_cause():
+                    return "inconclusive", _LATER_TOO
                 return "fails", entry.reason
-            if _mostly_garbled(entry.seen) and _mostly_garbled(self._arms.need(self.reference, FEWEST_EXAMPLES)):
+            if _mostly_garbled(entry.seen) and _mostly_garbled(self._arms.need(reference, FEWEST_EXAMPLES)):
                 return "inconclusive", _GARBLED
-            withheld = Counter(flaw for flaw in map(self._bug.screen.flaw, entry.seen) if flaw in WITHHELD)
+            flaws = (self._bug.screen.flaw(rollout.replies[-1]) for rollout in entry.seen)
+            withheld = Counter(flaw for flaw in flaws if flaw in WITHHELD)
             if withheld.total() >= max(_MOST_WITHHELD, total / 10):
                 return "inconclusive", (
                     f"Of {total} replies, these may hide the bad one: {flaw_counts(withheld)}. "
                     "Check the provider's filter, and the request's limit on tokens."
                 )
-            job, trouble = self._judge_job(entry)
-            if job == "lost":
-                return "breaks_task", trouble
-            if job == "unknown":
-                return "inconclusive", trouble
+            entry.job = job = self.judge.judge(entry.arm, entry.level, self.rate.rate)
+            if job.state in ("lost", "unknown"):
+                return "breaks_task" if job.state == "lost" else "inconclusive", job.trouble
             if not self._still_fires:
                 return "inconclusive", "The bug no longer fires without a fix either, so clean samples prove nothing."
-            if (short := self.samples_needed - len(self._bug.counted(entry.seen))) > 0:
+            if (short := self.samples_needed(entry.level) - len(self._bug.counted(entry.seen))) > 0:
                 total += min(total, short)
-            elif job == "kept":
-                return self._try_good_runs(entry)
-            elif total < _MOST_FOR_THE_JOB:
-                total = min(total + max(4, total // 2), _MOST_FOR_THE_JOB)
+            elif job.state == "kept":
+                return self._try_good_runs(entry, job)
+            elif total < MOST_FOR_THE_JOB:
+                total = min(total + max(4, total // 2), MOST_FOR_THE_JOB)
             else:
-                return "inconclusive", f"The bad reply is gone, but the job may have suffered. {trouble}"
+                return "inconclusive", f"The bad reply is gone, but the job may have suffered. {job.trouble}"
+
+    def _comes_later_without_the_cause(self) -> bool:
+        """Whether the agent looks something up and then gives that reply anyway. The bug may be the missing lookup."""
+        usual = self._arms.need(self.judge.reference, FEWEST_EXAMPLES)
+        return 2 * sum(self._bug.harm_in(r) not in (None, r.replies[0]) for r in usual) > len(usual)
 
     @cached_property
     def _still_fires(self) -> bool:
@@ -134,7 +153,7 @@ class FixEvaluator:
         now, drawn = rate_of(0, 0), 0
         while now.hits < _HITS_TO_CONFIRM and drawn < patience:
             drawn = min(drawn + max(_HITS_TO_CONFIRM, drawn // 2), patience)
-            now = count(self._bug.check, self._bug.counted(self._arms.need(self.unfixed, drawn)))
+            now = count(self._bug.harm_in, self._bug.counted(self._arms.need(self.unfixed, drawn)))
         if now.hits and fisher_p(before.hits, before.samples, now.hits, now.samples) > self._alpha / 5:
             self.rate = rate_of(before.hits + now.hits, before.samples + now.samples)
         else:
@@ -142,66 +161,33 @@ class FixEvaluator:
             self.notes.append(f"The bug's rate was {before} in the diagnosis, and is {now} now.")
         return bool(now.hits)
 
-    def _examples(self, total: int) -> list[Reply]:
-        """What the agent does without the cause. If none was found, what it does when it does not go wrong."""
-        replies = self._arms.need(self.reference, total if self._bug.removal else 2 * total)
-        return [reply for reply in replies if not self._bug.check(reply)]
-
-    def _judge_job(self, entry: Entry) -> tuple[str, str]:
-        """Says whether the job is kept, lost, unsure or unknown, and what was seen."""
-        seen, done = entry.seen, self._bug.done
-        if done is None:
-            return self._judge_by_examples(entry)
-        job = partial(_is_done, done)
-        entry.done = count(job, seen)
-        if entry.done.hits < len(seen):
-            usual = count(job, self._examples(max(FEWEST_EXAMPLES, min(len(seen), _MOST_FOR_THE_JOB))))
-            # Where the agent mostly fails the user's check without the cause too, that is no excuse for a fix.
-            entry.usual = usual if usual.rate >= 0.5 else None
-        return compare(entry.done, entry.usual, self.level), _shortfall(entry, job)
-
-    def _judge_by_examples(self, entry: Entry) -> tuple[str, str]:
-        seen, context = entry.seen, self._arms.context(self._bug.point)
-        examples = self._examples(FEWEST_EXAMPLES)
-        job = TaskSuccess(examples, context)
-        if not all(map(job, seen)):  # before a reply is held against a fix, see more of what is normal
-            examples = self._examples(max(FEWEST_EXAMPLES, min(len(seen), _MOST_FOR_THE_JOB)))
-            job = TaskSuccess(examples, context)
-        usual = count(job, examples)
-        if usual.hits < FEWEST_EXAMPLES / 3:
-            if all(not reply.calls and reply_type(reply.text) != "answers" for reply in seen):
-                return "lost", f"The agent only refuses or stalls, as in {seen[0]}."
-            return "unknown", "No good reply was seen to compare with. Say what a finished job is with done= (--done)."
-        self.job, entry.done, entry.usual = job, count(job, seen), usual
-        if job.stray_call_in(seen, self._risky):
-            job = TaskSuccess(self._examples(max(2 * FEWEST_EXAMPLES, min(2 * len(seen), _MOST_FOR_THE_JOB))), context)
-            if stray := job.stray_call_in(seen, self._risky):
-                return "lost", f"The agent makes another call that it did not make without the cause: {stray}."
-        return compare(entry.done, usual, self.level), _shortfall(entry, self.job)
-
-    def _try_good_runs(self, entry: Entry) -> tuple[Verdict, str]:
+    def _try_good_runs(self, entry: Entry, job: JobFinding) -> tuple[Verdict, str]:
         doubt = None
         for point in self._bug.good:
             outcome, evidence = try_good_run(self._arms, point, entry.fix, self._alpha)
             entry.good_runs += [evidence] if evidence else []
             if evidence and outcome != "kept":
-                counts = f"{_of(evidence.with_fix)} with the fix, and {_of(evidence.without_fix)} without it"
-                doubt = f"In the good run {point.run.id[:8]}, {point.calls[0]} is called in {counts}."
+                doubt = (
+                    f"In the good run {point.run.id[:8]}, {point.calls[0]} is called in {counts_of(evidence.with_fix)} "
+                    f"with the fix, and {counts_of(evidence.without_fix)} without it."
+                )
                 if outcome == "lost":
                     return "breaks_task", doubt
         if doubt:
             return "inconclusive", doubt
         good = " The good runs keep working." if self._bug.good else ""
-        samples = len(self._bug.counted(entry.seen))
-        return "holds", f"No bad reply in {samples} samples, and the job gets done in {_of(entry.done)}.{good}"
+        samples, looked = len(self._bug.counted(entry.seen)), sum(rollout.lookups > 0 for rollout in entry.seen)
+        done = counts_of(job.done) + (f", {looked} of them after a lookup" if looked else "")
+        return "holds", f"No bad reply in {samples} samples, and the job gets done in {done}.{good}"
 
     def candidate(self, entry: Entry) -> Candidate:
-        check, fix, extra = self._bug.check, entry.fix, None
-        bad = count(check, self._bug.counted(entry.seen))
+        bug, fix, job, extra = self._bug, entry.fix, entry.job, None
+        bad = count(bug.harm_in, bug.counted(entry.seen))
         if entry.verdict is None and not entry.reason:
-            extra = max(self.samples_needed - bad.samples, 0) + max(FEWEST_EXAMPLES - len(self.reference.replies), 0)
-            extra = max(extra, _SCREENING[-1])
-        context = self._arms.context(self._bug.point)
+            extra = max(self.samples_needed(entry.level) - bad.samples, 0)
+            extra = max(extra + max(FEWEST_EXAMPLES - len(self.judge.reference.rollouts), 0), _SCREENING[-1])
+        context = self._arms.context(bug.point)
+        instead = (rollout.decision for rollout in entry.seen if not bug.harm_in(rollout))
         return Candidate(
             name=fix.name,
             verdict=entry.verdict or "inconclusive",
@@ -211,29 +197,15 @@ class FixEvaluator:
             extra_samples=extra,
             evidence=FixEvidence(
                 bad=bad,
-                upper_bound=upper_bound(bad.hits, bad.samples, self.level),
-                level=self.level,
-                done=entry.done,
-                done_without_cause=entry.usual,
-                instead=behaviours((r for r in entry.seen if not check(r)), context.wire.tool_schemas(context.request)),
+                upper_bound=upper_bound(bad.hits, bad.samples, entry.level),
+                level=entry.level,
+                done=job.done if job else None,
+                done_without_cause=job.usual if job else None,
+                instead=behaviours(instead, context.wire.tool_schemas(context.request)),
                 good_runs=tuple(entry.good_runs),
             ),
         )
 
 
-def _is_done(check: Labels, reply: Reply) -> bool:
-    return not is_garbled(reply) and check(reply)
-
-
-def _mostly_garbled(replies: Sequence[Reply]) -> bool:
-    return 2 * sum(map(is_garbled, replies)) > len(replies)
-
-
-def _of(rate: Rate | None) -> str:
-    return f"{rate.hits} of {rate.samples}" if rate else "all"
-
-
-def _shortfall(entry: Entry, job: Callable[[Reply], bool]) -> str:
-    usual = f", against {_of(entry.usual)} without the cause" if entry.usual else ""
-    missed = behaviours((reply for reply in entry.seen if not job(reply)), {})
-    return f"The job gets done in {_of(entry.done)}{usual}." + (f" Instead: {missed[0].reply}." if missed else "")
+def _mostly_garbled(rollouts: Sequence[Rollout]) -> bool:
+    return 2 * sum(is_garbled(rollout.decision) for rollout in rollouts) > len(rollouts)

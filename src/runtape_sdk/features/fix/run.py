@@ -21,14 +21,16 @@ from runtape_sdk.executors.sampling import estimated_bill, raise_if_refused, rer
 from runtape_sdk.features.ablate.options import DEFAULT_SAMPLES, sampling_notes
 from runtape_sdk.features.ablate.results import Diagnosis
 from runtape_sdk.features.ablate.rules import tool_at_issue
-from runtape_sdk.features.fix.arms import Arms, Bug, good_points
+from runtape_sdk.features.fix.arms import Arms, good_points
+from runtape_sdk.features.fix.bug import Bug
 from runtape_sdk.features.fix.candidates import (
     OwnFix,
     guard_policy,
     propose,
-    remove_cause,
+    removals,
 )
-from runtape_sdk.features.fix.grading import FEWEST_EXAMPLES, FixEvaluator
+from runtape_sdk.features.fix.grading import Entry, FixEvaluator
+from runtape_sdk.features.fix.job import FEWEST_EXAMPLES
 from runtape_sdk.features.fix.regression.write import Proof
 from runtape_sdk.features.fix.results import Grades
 from runtape_sdk.features.fix.task_success import TaskSuccess
@@ -57,8 +59,9 @@ def grade_fixes(
         raise BadOption(f"The diagnosis {seen}, so a fix could not be told from no fix. Reproduce the bug first.")
     paying = None if choices.dry_run else engine
     bad, done = Labels(check, paying), Labels(choices.done, paying) if choices.done else None
-    tool, removal = tool_at_issue(point, bad), remove_cause(diagnosis)
-    bug = Bug(point, bad, diagnosis.baseline, tool, removal, done, good_points(choices.good, point, tool))
+    tool, removal = tool_at_issue(point, bad), next(iter(removals(diagnosis)), None)
+    instead = [kind.reply for cause in diagnosis.causes for kind in cause.evidence.instead for _ in range(kind.count)]
+    bug = Bug(point, bad, diagnosis.baseline, tool, removal, done, good_points(choices.good, point, tool), instead)
     with Arms(engine, resending, bug, choices.temperature) as arms:
         return _graded(arms, bug, diagnosis, choices)
 
@@ -72,7 +75,7 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
         point.refuse_a_sentence(done.check)
     for labels in filter(None, (bug.check, done)):
         labels.try_on(point.model_step.reply)
-    evaluator = FixEvaluator(arms, bug, fixes, diagnosis.alpha)
+    evaluator = FixEvaluator(arms, bug, fixes, diagnosis.alpha, len(fixes))
     estimate = _estimate(arms, evaluator, bug)
     engine.forecast(estimate.likely)
     if not choices.dry_run:
@@ -83,9 +86,11 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
     notes += sampling_notes(arms.resender(point), choices.temperature)
     if not bug.removal and not diagnosis.dry_run:
         notes.append("No cause was convicted, so the job is what the agent does when it does not go wrong.")
+    if arms.refusal_to_go_on:
+        notes.append(f"Only the next reply was judged: the provider refused to go on after it. {arms.refusal_to_go_on}")
     policy = None
     with suppress(Stopped):  # a check that costs money may have no budget left for it
-        policy = None if choices.dry_run else _policy(diagnosis, bug, evaluator, arms.context(point), notes)
+        policy = None if choices.dry_run else _policy(bug, evaluator, arms.context(point), notes)
     for labels in filter(None, (bug.check, done)):
         labels.on(None)  # a test is written from the labels that are there
     grades = Grades(
@@ -95,7 +100,7 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
         check=check.description,
         alpha=diagnosis.alpha,
         bug=evaluator.rate,
-        job=str(evaluator.job) if evaluator.job else None,
+        job=evaluator.judge.description,
         candidates=tuple(map(evaluator.candidate, evaluator.entries)),
         policy=policy,
         bill=estimate if choices.dry_run else engine.bill,
@@ -104,35 +109,36 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
         notes=(*arms.warnings, *notes),
         warnings=arms.warnings,
     )
-    proofs = {
-        entry.fix.name: Proof(
-            bug=bug,
-            fix=entry.fix,
-            rate=evaluator.rate,
-            request=entry.arm.trial.request,
-            with_fix=bug.counted(entry.seen),
-            without_fix=evaluator.unfixed.replies,
-            temperature=diagnosis.temperature,
-            resending=arms.resending if entry.fix.model is None else replace(arms.resending, model=entry.fix.model),
-        )
-        for entry in evaluator.entries
-        if entry.verdict == "holds"
-    }
-    return grades, proofs
+    held = (entry for entry in evaluator.entries if entry.verdict == "holds")
+    return grades, {entry.fix.name: _proof(arms, evaluator, entry, diagnosis) for entry in held}
 
 
-def _policy(
-    diagnosis: Diagnosis, bug: Bug, evaluator: FixEvaluator, context: Context, notes: list[str]
-) -> Policy | None:
+def _proof(arms: Arms, evaluator: FixEvaluator, entry: Entry, diagnosis: Diagnosis) -> Proof:
+    counted = arms.bug.counted(entry.seen)
+    return Proof(
+        # A test sees only the next reply. Where that is a lookup, it is held to the lookups that were seen.
+        bug=replace(arms.bug, done=None) if any(rollout.lookups for rollout in counted) else arms.bug,
+        fix=entry.fix,
+        rate=evaluator.rate,
+        request=entry.arm.trial.request,
+        with_fix=[rollout.replies[0] for rollout in counted],
+        without_fix=evaluator.unfixed.replies,
+        temperature=diagnosis.temperature,
+        resending=arms.resending if entry.fix.model is None else replace(arms.resending, model=entry.fix.model),
+    )
+
+
+def _policy(bug: Bug, evaluator: FixEvaluator, context: Context, notes: list[str]) -> Policy | None:
     def calls_in(replies: Sequence[Reply]) -> list[ToolCall]:
         return [call for reply in replies for call in reply.calls if call.name == bug.tool and call.malformed is None]
 
     recorded = [bug.point.model_step.reply] if bug.point.model_step.reply else []
-    seen = [*recorded, *evaluator.unfixed.replies, *(reply for entry in evaluator.entries for reply in entry.seen)]
-    bad = [call for call in calls_in([*filter(bug.check, seen)]) if bug.check(Reply(calls=(call,)))]
-    instead = [kind.reply for cause in diagnosis.causes for kind in cause.evidence.instead for _ in range(kind.count)]
-    held = [reply for entry in evaluator.entries if entry.verdict == "holds" for reply in entry.seen]
-    fine = [r for r in (*instead, *evaluator.reference.replies, *held) if not bug.check(r) and not is_garbled(r)]
+    seen = [*evaluator.unfixed.rollouts, *(rollout for entry in evaluator.entries for rollout in entry.seen)]
+    harmful = [*filter(bug.check, recorded), *filter(None, map(bug.harm_in, seen))]
+    bad = [call for call in calls_in(harmful) if bug.is_bad(Reply(calls=(call,)))]
+    held = [rollout for entry in evaluator.entries if entry.verdict == "holds" for rollout in entry.seen]
+    decisions = (rollout.decision for rollout in (*evaluator.judge.reference.rollouts, *held))
+    fine = [reply for reply in (*bug.instead, *decisions) if not bug.is_bad(reply) and not is_garbled(reply)]
     if bug.tool is None or not bad or not fine:  # it is no call that went wrong, or nothing shows what is right
         return None
     right = calls_in([*filter(bug.done or TaskSuccess(fine, context), fine)])
@@ -146,7 +152,7 @@ def _policy(
 def _estimate(arms: Arms, evaluator: FixEvaluator, bug: Bug) -> Bill:
     """Estimates the bill if every candidate held. While the bug's rate is unknown, that is the whole budget."""
     budget, check = arms.engine.ledger.budget, bug.check.check
-    each = max(evaluator.samples_needed, FEWEST_EXAMPLES) + _FOR_A_GOOD_RUN * len(bug.good)
+    each = max(evaluator.samples_needed(evaluator.level), FEWEST_EXAMPLES) + _FOR_A_GOOD_RUN * len(bug.good)
     shared = FEWEST_EXAMPLES + round(3 / (bug.rate.rate or 1))
     samples = len(evaluator.entries) * each + shared
     if budget.samples is not None:

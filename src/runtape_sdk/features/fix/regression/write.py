@@ -30,7 +30,8 @@ from runtape_sdk.core.run import Step
 from runtape_sdk.core.values import plain
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resending
-from runtape_sdk.features.fix.arms import Bug, count
+from runtape_sdk.features.fix.arms import count
+from runtape_sdk.features.fix.bug import Bug
 from runtape_sdk.features.fix.candidates import Fix
 from runtape_sdk.features.fix.regression.data_file import (
     CASE_FORMAT,
