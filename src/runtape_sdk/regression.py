@@ -9,6 +9,7 @@ from runtape_sdk.api.base import require_count
 from runtape_sdk.core.errors import BadOption, CannotReplay, RuntapeError
 from runtape_sdk.core.importing import import_object
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY
+from runtape_sdk.executors.keys import origin_of
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.features.fix.regression.data_file import read_case
@@ -33,12 +34,15 @@ def rerun(
     concurrency: int = DEFAULT_CONCURRENCY,
     allow_hosted_tools: bool = False,
     tier: str | None = None,
+    check_judge: str | None = None,
+    done_judge: str | None = None,
 ) -> Reruns:
     """Sample the model call that a test's data file holds, and count the bad replies. No tool runs.
 
     Functions are named as `module:function`, and `paths` (relative to the data file) are searched for them. Sampling
     ends early once more than `stop_above` replies are bad. An empty or malformed reply is drawn again. If sampling
-    cannot be finished, CouldNotTell is raised.
+    cannot be finished, CouldNotTell is raised. `check_judge` and `done_judge` give the address or the function of the
+    judge of a stored check.
     """
     __tracebackhide__ = True
     require_count("count", count)
@@ -53,7 +57,10 @@ def rerun(
         run, is_bad, is_done, model = (None if name is None else import_object(name) for name in named)
         url = (session.base_url or base_url) if model is None else None
         resending = Resending(model, url, concurrency, session.reuse, allow_hosted_tools, tier)
-        retest = Retest(case, session, is_bad, is_done, resending)
+        judges = (
+            each if each is None or origin_of(each) else import_object(each) for each in (check_judge, done_judge)
+        )
+        retest = Retest(case, session, is_bad, is_done, resending, *judges)
         tape = case.run()
         point = Point(tape, tape.steps[-1]) if run is None else todays_call(tape, run, offline=session.offline)
         found = retest.sample(point, count, stop_above, from_agent=agent is not None)

@@ -288,7 +288,7 @@ def test_version_1_of_the_data_file_still_runs(server, run_pytest):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2 of its format"),
+        ({"version": 3}, "version 3 of its format"),
         ({"format": "other"}, "not the data of a regression test"),
         ({"steps": []}, "damaged at steps"),
         ({"check": {"kind": "says", "pattern": "(", "flags": 0}}, "damaged at check"),

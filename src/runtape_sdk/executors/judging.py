@@ -81,6 +81,11 @@ class Judge:
     def __call__(self, reply: Reply) -> bool:
         return self.claim(reply)
 
+    @property
+    def has_address(self) -> bool:
+        """Whether `model` is a name that a provider knows, and not that of a function or an object."""
+        return bool(self.usual.pricing.url)
+
     def advice(self, refusal: ProviderError) -> str:
         if refusal.status in (401, 403):
             return self.questioner.resender.sign_in_advice

@@ -76,7 +76,8 @@ class Questioner:
         )
         self._point = Point(Run(id=lone.span_id, name=lone.name, steps=(lone,)), lone)
         # A tier is a field of the reruns' provider, which another may not know.
-        self._resending = replace(resending, model=model, base_url=base_url, tier=None if elsewhere else resending.tier)
+        self.resending = replace(resending, model=model, base_url=base_url, tier=None if elsewhere else resending.tier)
+        """Where the questions go."""
         self._open: Resender | None = None
         self._lock = threading.Lock()
 
@@ -84,7 +85,7 @@ class Questioner:
     def resender(self) -> Resender:
         """It has the model's name, and the advice for a refused key."""
         with self._lock:
-            self._open = self._open or self._resending.resender(self._point)
+            self._open = self._open or self.resending.resender(self._point)
             return self._open
 
     def question(self, text: str) -> Resend:

@@ -18,7 +18,8 @@ from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store.text import Damaged, read_json
 
 CASE_FORMAT = "runtape-sdk.regression"
-CASE_VERSION = 1
+CASE_VERSION = 2
+"""Version 1 has fewer fields and kinds of check, so it is read as it is."""
 
 
 class _Recipe(Frozen):
@@ -50,7 +51,26 @@ class CallsAgain(_Recipe):
     calls: tuple[ToolCall, ...] = Field(min_length=1)
 
 
-StoredCheck = Annotated[Called | NeverCalled | Says | CallsAgain, Field(discriminator="kind")]
+class Quotes(_Recipe):
+    kind: Literal["quotes"]
+    quote: str
+
+
+class Answered(_Recipe):
+    kind: Literal["answered"]
+    fields: Json = Field(min_length=1)
+
+
+class Judged(_Recipe):
+    kind: Literal["judged"]
+    claim: str
+    model: str | None = None
+    """The judge that the test was sized with. Its address or its function, if it has one, is in the test's source."""
+
+
+StoredCheck = Annotated[
+    Called | NeverCalled | Says | CallsAgain | Quotes | Answered | Judged, Field(discriminator="kind")
+]
 
 
 class StoredFix(Frozen):
@@ -69,6 +89,10 @@ class RegressionData(Frozen):
     fix: StoredFix
     check: StoredCheck | None = None
     """None when the test file names a function."""
+    done: StoredCheck | None = None
+    """None when the test file names a function, or the examples say what the job is."""
+    recorded: Reply | None = None
+    """The bad reply, for a judged check. A judge that does not find it bad would pass any agent."""
     without_fix: Rate
     with_fix: Rate
     temperature: float | None = None
@@ -99,15 +123,15 @@ def read_case(path: Path) -> RegressionData:
     stored = values[0] if len(values) == 1 else None
     if not isinstance(stored, dict) or stored.get("format") != CASE_FORMAT:
         raise refusal()
-    if stored.get("version") != CASE_VERSION:
+    if stored.get("version") not in range(1, CASE_VERSION + 1):
         raise UnreadableFile(
-            f"{path} is in version {stored.get('version')!r} of its format, and this runtape-sdk reads version "
-            f"{CASE_VERSION}. Upgrade runtape-sdk."
+            f"{path} is in version {stored.get('version')!r} of its format, and this runtape-sdk reads up to "
+            f"version {CASE_VERSION}. Upgrade runtape-sdk."
         )
     try:
         case = RegressionData.model_validate(stored)
-        if case.check:
-            case.check.build({})
+        for check in filter(None, (case.check, case.done)):
+            check.build({})
     except ValidationError as error:
         first = error.errors()[0]
         raise UnreadableFile(f"{path} is damaged at {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None

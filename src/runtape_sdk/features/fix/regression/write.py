@@ -28,6 +28,7 @@ from runtape_sdk.core.importing import Location, import_object, locate
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Step
 from runtape_sdk.core.values import plain
+from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.features.fix.arms import count
@@ -187,9 +188,14 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
     bug, fix, resending = proof.bug, proof.fix, proof.resending
     with_fix = count(bug.check, proof.with_fix)
     stored, check = _keep_check(proof)
-    done = _locate(bug.done.check) if bug.done else None
+    stored_done = _recipe_of(bug.done) if bug.done else None
+    done = _locate(bug.done.check) if bug.done and not stored_done else None
     examples = [reply for reply in proof.with_fix if bug.done is None or bug.done(reply)][:_EXAMPLES]
-    job = bug.done if bug.done and done else TaskSuccess(examples, Context(bug.point.wire, proof.request))
+    job = (
+        bug.done
+        if bug.done and (done or stored_done)
+        else TaskSuccess(examples, Context(bug.point.wire, proof.request))
+    )
     undone = upper_bound(sum(not job(reply) for reply in proof.with_fix), len(proof.with_fix))
     gate = gate_for(proof.rate, with_fix, undone, miss, false_alarm)
 
@@ -201,6 +207,12 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
         options["base_url"] = resending.base_url
     elif agent is None and bug.point.endpoint.base_url == NO_ADDRESS:
         raise BadOption("A model object answered this call, and a test can only reach it through agent= (--agent).")
+    for option, labels in (("check_judge", bug.check), ("done_judge", bug.done)):
+        way = labels.judge.questioner.resending if labels and labels.judge else Resending()
+        if not isinstance(way.model, str | None):
+            functions[option] = _named(way.model, "judge")
+        elif way.base_url and way.base_url != options.get("base_url"):
+            options[option] = way.base_url
     options = {key: str(found) for key, found in functions.items() if found} | options
     installed = {Path(sysconfig.get_path(place)).resolve() for place in ("purelib", "platlib", "stdlib")}
     if folders := {found.folder.resolve() for found in functions.values() if found} - installed:
@@ -217,6 +229,8 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
         test_sha256="",
         fix=StoredFix(name=fix.name, how=fix.how, text=fix.text, removes=from_tools),
         check=stored,
+        done=stored_done,
+        recorded=bug.point.model_step.reply if bug.check.judge else None,
         without_fix=proof.rate,
         with_fix=with_fix,
         temperature=proof.temperature,
@@ -237,19 +251,30 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
         raise BadOption(f"Cannot write {error.filename or path}: {error.strerror}.") from error
 
 
+def _stored(recipe: Json) -> StoredCheck:
+    parse: TypeAdapter[StoredCheck] = TypeAdapter(StoredCheck)
+    return parse.validate_python(recipe)
+
+
+def _recipe_of(labels: Labels) -> StoredCheck | None:
+    """A judge is stored by its name, so that it stays the same when the agent's model changes."""
+    recipe, judge = labels.check.recipe, labels.judge
+    named = {"model": judge.model} if judge and judge.has_address else {}
+    return _stored(plain(recipe) | named) if recipe else None
+
+
 def _keep_check(proof: Proof) -> tuple[StoredCheck | None, Location | None]:
     """Stores a check as data, or else by name. For a lambda, a stored check that always agreed stands in."""
     is_bad, point = proof.bug.check, proof.bug.point
     check = is_bad.check
-    parse: TypeAdapter[StoredCheck] = TypeAdapter(StoredCheck)
-    if check.recipe:
-        return parse.validate_python(plain(check.recipe)), None
+    if recipe := _recipe_of(is_bad):
+        return recipe, None
     if found := _locate(check):
         return None, found
     replies = [*proof.with_fix, *proof.without_fix, *filter(None, [point.model_step.reply])]
     recipes: list[Json] = [{"kind": "calls_again", "calls": point.calls}] if point.calls else []
     recipes += [{"kind": kind, "tool": proof.bug.tool} for kind in ("called", "never_called") if proof.bug.tool]
-    for stored in map(parse.validate_python, recipes):
+    for stored in map(_stored, recipes):
         stand_in: Check = stored.build(point.wire.tool_schemas(point.request))
         if all(is_bad.of(reply) in (None, stand_in(reply)) for reply in replies):
             return stored, None
