@@ -1,6 +1,8 @@
 """Threads, tasks and workers that outlive a run: none acts for a replay, and real runs go on beside it."""
 
 import asyncio
+import contextvars
+import gc
 import json
 import queue
 import threading
@@ -227,3 +229,9 @@ def test_a_shared_worker_never_puts_one_users_prompt_in_anothers_run(caplog, wor
     ada, bob = sorted(runtape.runs(), key=lambda run: run.steps[0].arguments["who"])
     assert [step.kind for step in ada.steps] == ["agent", "model"] and "Bob" not in ada.path.read_text()
     assert "a worker that is outside this run" in bob.steps[0].notes[0] and "was not recorded" in caplog.text
+
+
+def test_a_run_that_was_dropped_before_its_end_is_not_held():
+    run_id = contextvars.Context().run(lambda: runtape.trace("dropped").__enter__().id)
+    gc.collect()
+    assert run_id not in recording.REAL_RUNS

@@ -45,7 +45,7 @@ def open_agent(
     impose(span, (*IMPOSED.get(), *limits) if span.parent is None and span is not outer else limits)
     span.write_start()
     if span.parent is None and span is not outer and span.recording.writer.kept:
-        REAL_RUNS.add(span.recording)  # last, so that a start which is interrupted leaves nothing behind
+        REAL_RUNS[span.recording.id] = span.recording  # last, so that an interrupted start leaves nothing behind
     return span
 
 

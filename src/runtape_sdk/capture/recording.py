@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
+from weakref import WeakValueDictionary
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import Resource
@@ -49,8 +50,8 @@ CURRENT: ContextVar["Span | None"] = ContextVar("runtape_span", default=None)
 """The running code's span. It is never OpenTelemetry's current span, so the user's tracing and ours stay apart."""
 REPLAYS: list["Span"] = []
 """The root of each replay that is going on in this process."""
-REAL_RUNS: set["Recording"] = set()
-"""The runs that are going on in this process, and are no replays."""
+REAL_RUNS: WeakValueDictionary[str, "Recording"] = WeakValueDictionary()
+"""By id, the runs that are going on in this process, and are no replays. One that was dropped unended is not kept."""
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=REAL_RUNS.clear)
 GENERATOR_BLOCKS: GeneratorBlocks["Span"] = GeneratorBlocks()
@@ -317,7 +318,7 @@ class Span:
             self.ended = True
             self.recording.open_calls -= self.kind != "agent"
         if self.parent is None:
-            REAL_RUNS.discard(self.recording)
+            REAL_RUNS.pop(self.recording.id, None)
         try:
             self._record_end(result, error)
         except Exception as interruption:

@@ -158,7 +158,8 @@ def replay_behind(name: str, arguments: Any) -> Span | None:
     for root in list(REPLAYS):
         if root.recording.playback and root.recording.playback.expects(name, arguments):
             return root
-    if not (replays := _replays()) or any(name in run.asked_for for run in list(REAL_RUNS)):
+    real_runs = (reference() for reference in REAL_RUNS.valuerefs())  # a copy, since other threads start runs
+    if not (replays := _replays()) or any(run and name in run.asked_for for run in real_runs):
         return None
     return replays[-1] if _may_serve_a_replay() else None
 
