@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from runtape_sdk.api.ablate import Fixes, Report
+    from runtape_sdk.api.compare import Blame, CompareReport, compare, compare_async
     from runtape_sdk.api.diff import Diff, diff
     from runtape_sdk.api.replay import Replay, ResumedRun, Samples, replay
     from runtape_sdk.api.store import (
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 # Each name is loaded on first use, since pytest imports this package in every run, for its plugin.
 _NAMES = {
     "api.ablate": ["Fixes", "Report"],
+    "api.compare": ["Blame", "CompareReport", "compare", "compare_async"],
     "api.diff": ["Diff", "diff"],
     "api.replay": ["Replay", "ResumedRun", "Samples", "replay"],
     "api.store": [
@@ -77,9 +79,11 @@ _NAMES = {
 
 __all__ = [
     "BadOption",
+    "Blame",
     "Budget",
     "CannotReplay",
     "Check",
+    "CompareReport",
     "Diff",
     "Fixes",
     "GrepReport",
@@ -104,6 +108,8 @@ __all__ = [
     "__version__",
     "answered",
     "called",
+    "compare",
+    "compare_async",
     "diff",
     "gateway",
     "grep",

@@ -5,6 +5,7 @@ from runtape_sdk.core.evidence import Evidence, Rate
 from runtape_sdk.core.interventions import Piece, TextSource
 from runtape_sdk.core.run import RunLabel
 from runtape_sdk.features.ablate.results import Cause, NeededInput
+from runtape_sdk.features.compare.results import ChangedDecision, ChangeGroup, RequestChange
 from runtape_sdk.features.diff.results import Divergence
 from runtape_sdk.features.fix.results import Candidate
 from runtape_sdk.features.grep import Trail
@@ -17,6 +18,8 @@ __all__ = [
     "Bill",
     "Candidate",
     "Cause",
+    "ChangeGroup",
+    "ChangedDecision",
     "Divergence",
     "Evidence",
     "Group",
@@ -24,6 +27,7 @@ __all__ = [
     "Patch",
     "Piece",
     "Rate",
+    "RequestChange",
     "ResultSummary",
     "RunLabel",
     "StopReason",

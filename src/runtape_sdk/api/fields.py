@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from runtape_sdk.executors.sampling import SampleSet as SampleSet
     from runtape_sdk.features.ablate.results import Diagnosis as Diagnosis
     from runtape_sdk.features.audit.auditor import AuditReport as AuditReport
+    from runtape_sdk.features.compare.results import Blamed as Blamed
+    from runtape_sdk.features.compare.results import Compared as Compared
     from runtape_sdk.features.diff.results import DiffData as DiffData
     from runtape_sdk.features.fix.results import Grades as Grades
     from runtape_sdk.features.grep import Matches as Matches
@@ -22,5 +24,5 @@ if TYPE_CHECKING:
     from runtape_sdk.features.triage.results import Triaged as Triaged
     from runtape_sdk.store.pruning import Pruning as Pruning
 else:
-    JobStatus = SampleSet = Diagnosis = AuditReport = DiffData = Grades = Matches = object
+    JobStatus = SampleSet = Diagnosis = AuditReport = DiffData = Grades = Matches = Compared = Blamed = object
     Findings = Retries = Script = Verification = SuiteResult = Triaged = Pruning = object

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from runtape_sdk.cli import ablate, audit, diff, patch, resume, serve, start, store, suite
+from runtape_sdk.cli import ablate, audit, compare, diff, patch, resume, serve, start, store, suite
 from runtape_sdk.cli.gateway import with_gateway_flags
 from runtape_sdk.cli.output import Exit, complain
 from runtape_sdk.core.errors import ProviderError, RuntapeError
@@ -31,6 +31,7 @@ SECTIONS: dict[str, dict[str, Any]] = {
     },
     "Fix it, and keep it fixed": {
         "fix": ablate.fix,
+        "compare": compare.compare_runs,
         "suite": suite.suite,
         "audit": audit.audit_grader,
         "repro": audit.write_reproduction,

@@ -25,6 +25,9 @@ class Exit(IntEnum):
     COULD_NOT_TELL = 3
 
 
+GATE_EXITS = {"passed": Exit.DONE, "failed": Exit.GATE_FAILED, "inconclusive": Exit.COULD_NOT_TELL}
+
+
 def show(renderable: RenderableType, result_id: str | None = None) -> None:
     if sys.stdout.isatty():
         console = Console(markup=False, highlight=False)

@@ -10,11 +10,10 @@ import typer
 from runtape_sdk.api.suite import run_suite
 from runtape_sdk.cli import options
 from runtape_sdk.cli.options import flag
-from runtape_sdk.cli.output import Exit, progress_bar, show_result
+from runtape_sdk.cli.output import GATE_EXITS, progress_bar, show_result
 from runtape_sdk.cli.spending import paying
 from runtape_sdk.core.budget import Budget
 
-_EXITS = {"passed": Exit.DONE, "failed": Exit.GATE_FAILED, "inconclusive": Exit.COULD_NOT_TELL}
 _GATE, _FILES = "The gate", "Files for CI"
 
 
@@ -74,4 +73,4 @@ def suite(
         report.write_junit(junit)
     if markdown:
         report.write_markdown(markdown)
-    raise typer.Exit(_EXITS[report.verdict])
+    raise typer.Exit(GATE_EXITS[report.verdict])

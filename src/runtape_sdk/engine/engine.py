@@ -120,16 +120,16 @@ class Engine:
         self._has_children = False
         self._lock = threading.Lock()
 
-    def child(self, name: str, limit: int) -> "Engine":
+    def child(self, name: str, limit: int | None = None) -> "Engine":
         """An engine for one of several operations, on this one's ledger, cache and rate limit. It is not closed.
 
         A failing provider stops the child alone. Its results are cached under its name, so that children with equal
         requests neither share samples nor race for them. It ends short of passing `limit` results, cached ones
-        included, so that a second go ends where the first did.
+        included, so that a second go ends where the first did. What its own children ask for counts against that too.
         """
         child = Engine.__new__(Engine)
         child._shared = self._shared
-        child._begin(None, self, f"{name}/", limit)
+        child._begin(None, self, f"{self._prefix}{name}/", limit)
         return child
 
     def __enter__(self) -> Self:
@@ -237,6 +237,18 @@ class Engine:
         self.raise_if_stopped()
         if self._limit is not None and self.results + count > self._limit:
             raise Stopped
+        if self._parent:
+            self._parent._grant(count)
+
+    def _grant(self, count: int) -> None:
+        """Counts what a child asks for against this engine's limit, if it has one. Without room, it stops."""
+        if self._limit is None:
+            return
+        with self._lock:
+            if self.results + count > self._limit:
+                self.stopped = self.stopped or StopReason.BUDGET
+                raise Stopped
+            self.results += count
 
     def _affordable(self, trial: Trial[Any], wanted: int, ahead: list[Batch]) -> int:
         """Cuts a batch to what is left, so that the last of a budget is used."""

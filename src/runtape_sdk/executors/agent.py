@@ -24,10 +24,19 @@ _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 0.5
 
 
+def _qualname(agent: Agent) -> str | None:
+    return getattr(getattr(agent, "func", agent), "__qualname__", None)
+
+
+def calls_of(agent: Agent, run: Run) -> list[Step]:
+    """The steps that were recorded as calls of a function of this name."""
+    qualname = _qualname(agent)
+    return [step for step in run.steps if str(step.attributes.get(names.FUNCTION)).partition(":")[2] == qualname]
+
+
 def step_of(agent: Agent, run: Run, start: Step) -> Step:
     """The recorded call of this function: the root, unless it was called from within the run."""
-    qualname = getattr(getattr(agent, "func", agent), "__qualname__", None)
-    calls = [step for step in run.steps if str(step.attributes.get(names.FUNCTION)).partition(":")[2] == qualname]
+    qualname, calls = _qualname(agent), calls_of(agent, run)
     if not calls or calls[0] is run.steps[0]:
         return run.steps[0]
     steps, line = {step.span_id: step for step in run.steps}, [start]

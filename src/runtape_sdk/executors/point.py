@@ -22,6 +22,7 @@ from runtape_sdk.core.run import Endpoint, Run, Step
 from runtape_sdk.core.stated import stated_by, values_of_quote
 from runtape_sdk.core.structured import deciding_fields, field_names, object_in
 from runtape_sdk.core.written_calls import writes_again
+from runtape_sdk.store import names
 from runtape_sdk.store.folder import run_files, run_id_in, store_root
 from runtape_sdk.store.importers import read_file
 from runtape_sdk.store.packing import BLOB_REFERENCE
@@ -263,6 +264,20 @@ class Point:
         if step.reply and self.calls[0] not in step.reply.calls:
             return writes_again(self.calls[0], step.reply.text)
         return calls_again(self.calls, self.wire.tool_schemas(self._rebuilt.request))
+
+
+def lone_call(step: Step, request: Json) -> Point:
+    """The step with a request that stands by itself, apart from its run."""
+    lone = Step(
+        span_id=step.span_id,
+        kind="model",
+        name=((wire := wire_of(step)) and wire.model(request)) or step.name,
+        given=request,
+        endpoint=step.endpoint,
+        usage=step.usage,
+        attributes={key: value for key, value in step.attributes.items() if key == names.PROVIDER},
+    )
+    return Point(Run(id=lone.span_id, name=lone.name, steps=(lone,)), lone)
 
 
 def _refuse_misspelt(name: str, known: Collection[str], lacks: str) -> None:

@@ -62,7 +62,7 @@ class Resender:
         request = self.wire.with_settings(
             self.wire.for_resend(point.request), {"model": model} if isinstance(model, str) else {}
         )
-        self.context = Context(self.wire, request)
+        self.request = request
         self._premiums, self._tier = premiums(request), tier_fields(self.wire, tier) if tier else None
         self._delivery = delivery = Delivery(point, model, base_url, relay)
         self._own_name = delivery.own.name if delivery.own else ""
@@ -101,13 +101,18 @@ class Resender:
     def close(self) -> None:
         self._delivery.close()
 
+    @cached_property
+    def context(self) -> Context:
+        """The request in pieces. It is split on first use, which an operation that edits no piece never makes."""
+        return Context(self.wire, self.request)
+
     @property
     def batch_limit(self) -> int:
         return self._delivery.batch_limit
 
     @property
     def prices(self) -> Prices:
-        request = self.context.request
+        request = self.request
         return self.prompt_cache.prices(self._tokens.usage(size_of(request), 1), partial(self._price, request))
 
     def trial(self, edits: Sequence[RequestEdit] = (), gone: Sequence[bool] = (), *, again: bool = False) -> "Resend":

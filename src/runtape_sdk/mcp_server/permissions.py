@@ -149,14 +149,14 @@ def _named(names: str, guard: Guard | None) -> dict[str, Guard | None]:
 _GUARDS: dict[str, Guard | None] = {
     **_named("reference source from run runs subjects", Workspace.runs),
     **_named("good bad", Workspace.joined_runs),
-    **_named("tools truth workdir baseline junit markdown", Workspace.path),
+    **_named("tools truth workdir baseline junit markdown prompt_file old_prompt_file interventions", Workspace.path),
     **_named("write_test output", Workspace.beside),
     **_named("include", Workspace.tree),
     **_named("script file", Workspace.source_file),
     **_named("check grader environment agent edit done", Workspace.code),
     **_named("family", _name_or_code),
     **_named("arg", _value_or_code),
-    **_named("base_url judge_base_url allow_hosted_tools", None),  # the server's own flags decide these
+    **_named("base_url old_base_url judge_base_url allow_hosted_tools", None),  # the server's own flags decide these
     **_named("budget max_samples max_tokens max_money dry_run run_budget", None),
     **_named("called where never_called says alpha seed follow at limit kind", None),
     **_named("conversation metadata passed since until note", None),
@@ -164,6 +164,7 @@ _GUARDS: dict[str, Guard | None] = {
     **_named("model temperature concurrency cache tier redact requests_per_minute", None),
     **_named("rule try_model only only_mine miss false_alarm overwrite", None),
     **_named("key coverage predicted max_edits exact ask_model continuation baselines", None),
+    **_named("blame smallest_effect fail_on old_model", None),
     **_named("probe skip action offline timeout", None),
     **_named("sweep update_baseline cost_margin latency_margin text regex ignore_case", None),
 }
@@ -192,7 +193,7 @@ class Permissions:
                     guard(self.workspace, each)
 
     def _check_reruns(self, arguments: Json) -> None:
-        for url in (arguments[name] for name in ("base_url", "judge_base_url") if name in arguments):
+        for url in (arguments[name] for name in ("base_url", "judge_base_url", "old_base_url") if name in arguments):
             if url is not None and url.rstrip("/") not in {allowed.rstrip("/") for allowed in self.base_urls}:
                 raise BadOption(
                     f"The user's key would be sent to {shorten(url, 200)}, so only the user can allow that address, by "

@@ -169,6 +169,18 @@ COMMAND_TOOLS = (
         samples_option="budget",
     ),
     Tool(
+        "compare",
+        "Try a change on recorded runs",
+        "Before a change ships, show which recorded decisions it changes: give `prompt_file`, `model`, `agent` or "
+        "`interventions`. Changes are in `groups`, each with its `effect`, which a check or the runs' labels decide. "
+        "With `blame`, blamed.causes names the edit behind each group. The job's exit_code is 1 for a regression.",
+        _PAYS,
+        f"it {_RESENDS} With `agent`, that code runs on recorded results. It writes the reports that are named.",
+        "changes",
+        samples=_budget,
+        samples_option="budget",
+    ),
+    Tool(
         "repro",
         "Write and verify a reproduction",
         "Write a standalone script that scores the failing cases again: an audit's, a grader's failed runs, or a "

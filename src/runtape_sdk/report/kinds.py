@@ -10,12 +10,13 @@ from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Run
 from runtape_sdk.features.ablate.results import Diagnosis
 from runtape_sdk.features.audit.auditor import AuditReport
+from runtape_sdk.features.compare.results import Compared
 from runtape_sdk.features.diff.results import DiffData
 from runtape_sdk.features.fix.results import Grades
 from runtape_sdk.features.patch.results import Findings
 from runtape_sdk.features.suite.results import SuiteResult
 from runtape_sdk.features.triage.results import Triaged
-from runtape_sdk.report import ablate, audit, diff, fix, patch, suite, triage
+from runtape_sdk.report import ablate, audit, compare, diff, fix, patch, suite, triage
 from runtape_sdk.report.terminal import counted
 from runtape_sdk.store.results import ResultSummary, prepare, read_data
 
@@ -80,6 +81,7 @@ KINDS = {
         Kind("diff", DiffData, diff.render_diff, _diff),
         Kind("suite", SuiteResult, suite.render_suite, _suite),
         Kind("triage", Triaged, triage.render_triage, _triage),
+        Kind("compare", Compared, compare.render_compare, lambda data: (data.verdict, compare.outcome(data))),
         Kind("audit", AuditReport, audit.render_audit, lambda data: (data.verdict, audit.headline(data))),
     )
 }

@@ -21,7 +21,7 @@ _REST: dict[RunVerdict, tuple[str, str]] = {
     "no_step": ("No such step", "nothing to diagnose"),
     "cannot_replay": ("Cannot replay", ""),
 }
-_GROUPS, _EXAMPLES, _SHORT_ID = 10, 3, 12
+_GROUPS, _EXAMPLES, SHORT_ID = 10, 3, 12
 
 
 def render_triage(triage: Triaged) -> RenderableType:
@@ -83,7 +83,7 @@ def _group(group: Group, members: Sequence[TriagedRun], failed: int) -> Iterator
         ("Wordings", f"{group.wordings:,}, with small differences" if group.wordings > 1 else None),
         ("Calls", ", ".join(name for name, _ in calls.most_common(_EXAMPLES)) or None),
         ("Bad replies", f"{control.hits:,}/{control.samples:,} with it, {treated.hits:,}/{treated.samples:,} without"),
-        ("Such as", _examples(group.confirmed)),
+        ("Such as", examples(group.confirmed)),
         ("Only present", f"in {counted(len(group.unconfirmed), 'more run')}" if group.unconfirmed else None),
         ("Not yet tried", f"in {counted(len(group.untried), 'run')} with this text" if group.untried else None),
     )
@@ -94,12 +94,12 @@ def _unexplained(triage: Triaged) -> Iterator[tuple[str, str]]:
     for verdict, (label, meaning) in _REST.items():
         runs = [run for run in triage.runs if run.verdict == verdict]
         if runs and not (triage.dry_run and verdict == "not_reached"):
-            reason = next((f"\n{run.run_id[:_SHORT_ID]}: {run.reason}" for run in runs if run.reason), "")
-            examples = _examples([run.run_id for run in runs])
-            yield label, f"{counted(len(runs), 'run')}{meaning and ': ' + meaning} ({examples}){reason}"
+            reason = next((f"\n{run.run_id[:SHORT_ID]}: {run.reason}" for run in runs if run.reason), "")
+            which = examples([run.run_id for run in runs])
+            yield label, f"{counted(len(runs), 'run')}{meaning and ': ' + meaning} ({which}){reason}"
     if triage.unreadable:
         yield "Unreadable", f"{counted(len(triage.unreadable), 'file')}\n{shorten(triage.unreadable[0], 240)}"
 
 
-def _examples(run_ids: Sequence[str]) -> str:
-    return ", ".join(run_id[:_SHORT_ID] for run_id in run_ids[:_EXAMPLES]) + (", …" if run_ids[_EXAMPLES:] else "")
+def examples(run_ids: Sequence[str]) -> str:
+    return ", ".join(run_id[:SHORT_ID] for run_id in run_ids[:_EXAMPLES]) + (", …" if run_ids[_EXAMPLES:] else "")

@@ -21,7 +21,7 @@ from runtape_sdk.features.diff.results import ComparedCall, Key, PairComparison
 from runtape_sdk.features.diff.run import read_trajectories
 from runtape_sdk.features.patch.calls import tool_steps
 from runtape_sdk.features.patch.results import Patch
-from runtape_sdk.report import ablate, audit, diff, fix, patch, triage
+from runtape_sdk.report import ablate, audit, compare, diff, fix, patch, triage
 from runtape_sdk.report.pages.content import Content, Mark, laid_out
 from runtape_sdk.report.pages.rendering import Links, render
 from runtape_sdk.report.pages.suite_runs import typical
@@ -32,7 +32,15 @@ from runtape_sdk.wire.messages import Part, messages_in
 
 _AROUND, _FEWEST_FOLDED = 4, 6
 _SHOWN_WHOLE = 24
-_WORDS = {"audit": audit, "diagnosis": ablate, "diff": diff, "fixes": fix, "patch": patch, "triage": triage}
+_WORDS = {
+    "audit": audit,
+    "compare": compare,
+    "diagnosis": ablate,
+    "diff": diff,
+    "fixes": fix,
+    "patch": patch,
+    "triage": triage,
+}
 FindRun = Callable[[str], Run | None]
 
 

@@ -9,14 +9,14 @@ from runtape_sdk.core.checks import as_check, judged
 from runtape_sdk.core.data import Frozen, Json
 from runtape_sdk.core.errors import BadOption, CannotReplay, RuntapeError, problem_of
 from runtape_sdk.core.reply import Reply
-from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.run import Run
 from runtape_sdk.engine.budget import Ledger
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.executors.agent import Agent
 from runtape_sdk.executors.judging import Doubts, with_judge
 from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.options import Ending, Halted, ReplayOptions
-from runtape_sdk.executors.point import Point
+from runtape_sdk.executors.point import Point, lone_call
 from runtape_sdk.executors.rerun import Rerun
 from runtape_sdk.executors.resend import Resend, Resender, Resending
 from runtape_sdk.executors.sampling import raise_if_refused
@@ -26,7 +26,6 @@ from runtape_sdk.features.fix.regression.data_file import Judged, RegressionData
 from runtape_sdk.features.fix.regression.session import Session
 from runtape_sdk.features.fix.task_success import TaskSuccess
 from runtape_sdk.store import names
-from runtape_sdk.wire.formats import wire_of
 
 _IN_PLACE_OF = {"args": " As the agent, give a function that supplies it and calls yours."}
 """What to advise in place of an option of `resume`, which a written test does not have."""
@@ -79,20 +78,6 @@ def todays_call(tape: Run, agent: Agent, *, offline: bool) -> Point:
             "Record the bug's case again with today's agent, and write the test again."
         )
     return point
-
-
-def lone_call(step: Step, request: Json) -> Point:
-    """The step with a request that stands by itself, apart from its run."""
-    lone = Step(
-        span_id=step.span_id,
-        kind="model",
-        name=((wire := wire_of(step)) and wire.model(request)) or step.name,
-        given=request,
-        endpoint=step.endpoint,
-        usage=step.usage,
-        attributes={key: value for key, value in step.attributes.items() if key == names.PROVIDER},
-    )
-    return Point(Run(id=lone.span_id, name=lone.name, steps=(lone,)), lone)
 
 
 _ROUND = 16

@@ -29,7 +29,7 @@ from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Step
 from runtape_sdk.core.values import plain
 from runtape_sdk.executors.labels import Labels
-from runtape_sdk.executors.point import Point
+from runtape_sdk.executors.point import Point, lone_call
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.features.fix.arms import count
 from runtape_sdk.features.fix.bug import Bug
@@ -42,7 +42,7 @@ from runtape_sdk.features.fix.regression.data_file import (
     StoredFix,
     read_case,
 )
-from runtape_sdk.features.fix.regression.run import lone_call, replay_to_the_end
+from runtape_sdk.features.fix.regression.run import replay_to_the_end
 from runtape_sdk.features.fix.task_success import TaskSuccess
 from runtape_sdk.stats.exact import MOST_RERUNS, Gate, clean_samples_needed, most_expected, size_gate, upper_bound
 from runtape_sdk.store.text import read_text
