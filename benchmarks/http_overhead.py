@@ -1,9 +1,10 @@
 """What the HTTP layer costs, as ratios of CPU time within one run.
 
-The server is a stand-in in another process, so only the client's work counts. Short blocks with the seams applied,
-inside a run, alternate with blocks in which every seam is undone. Each figure is the median of those pairs' ratios.
+The server is a stand-in in another process, so only the client's work counts. Two client processes take turns at short
+blocks of requests, so that both meet the same load. One is inside a run, and the other has never applied a seam. Each
+figure is the median of those pairs' ratios. With --control neither is in a run, which shows the method's own noise.
 
-    python benchmarks/http_overhead.py [--pairs 150]
+    python benchmarks/http_overhead.py [--pairs 150] [--control]
 """
 
 import argparse
@@ -24,9 +25,9 @@ import requests
 import urllib3
 
 import runtape_sdk as runtape
-from runtape_sdk.capture.integrations import install, uninstall
 
-BLOCK = 20
+BLOCK = 10
+FORK = multiprocessing.get_context("fork")
 ORDER = {"order": "A1", "lines": [{"sku": f"S{i}", "count": i, "note": "Leave it at the door."} for i in range(8)]}
 MESSAGES = [{"role": "user", "content": "Where is order A1? " * 20}] * 10
 CHOICE = {"index": 0, "message": {"role": "assistant", "content": "It is late."}, "finish_reason": "stop"}
@@ -48,21 +49,33 @@ class Handler(socketserver.StreamRequestHandler):
                 length = 0
 
 
-def ratio(block, pairs):
+def serve_blocks(pipe, url, traced):
+    """Gives the names of its blocks, and then the CPU time of each that it is asked for."""
+    with asyncio.Runner() as runner, runtape.trace("benchmark") if traced else nullcontext():
+        known = dict(blocks(url, runner))
+        pipe.send(list(known))
+        for name in iter(pipe.recv, None):
+            start = time.process_time()
+            known[name](BLOCK)
+            pipe.send(time.process_time() - start)
+
+
+def client(url, traced):
+    ours, theirs = FORK.Pipe()
+    FORK.Process(target=serve_blocks, args=(theirs, url, traced), daemon=True).start()
+    return ours
+
+
+def ratio(name, bare_client, traced_client, pairs):
     """The median ratio, the ends of its 95% interval, and a bare request's CPU time in microseconds."""
     ratios, bare = [], []
     for pair in range(pairs):
         took = {}
-        for traced in (True, False) if pair % 2 else (False, True):
-            install()
-            uninstall()
-            with runtape.trace("benchmark") if traced else nullcontext():
-                block(BLOCK // 2)  # a patched class has lost its caches
-                start = time.process_time()
-                block(BLOCK)
-                took[traced] = time.process_time() - start
-        ratios.append(took[True] / took[False])
-        bare.append(took[False] / BLOCK * 1e6)
+        for pipe in (bare_client, traced_client)[:: 1 if pair % 2 else -1]:
+            pipe.send(name)
+            took[pipe] = pipe.recv()
+        ratios.append(took[traced_client] / took[bare_client])
+        bare.append(took[bare_client] / BLOCK * 1e6)
     ratios.sort()
     reach = round(0.98 * pairs**0.5)
     ends = ratios[max(0, pairs // 2 - reach)], ratios[min(pairs - 1, pairs // 2 + reach)]
@@ -94,22 +107,25 @@ def blocks(url, runner):
     vendor, chat = openai.OpenAI(base_url=url, api_key="none"), {"model": "m", "messages": MESSAGES}
     yield "model call, openai", repeated(lambda: vendor.chat.completions.create(**chat))
     yield "model call, httpx", repeated(lambda: clients["httpx"].post(f"{url}/chat/completions", json=chat))
-    runner.run(session.close())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--pairs", type=int, default=150)
     parser.add_argument("--only", default="", help="Measure the rows whose name holds this.")
+    parser.add_argument("--control", action="store_true", help="Compare two clients outside any run.")
     options = parser.parse_args()
     server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
-    multiprocessing.get_context("fork").Process(target=server.serve_forever, daemon=True).start()
-    with tempfile.TemporaryDirectory() as store, asyncio.Runner() as runner:
+    FORK.Process(target=server.serve_forever, daemon=True).start()
+    with tempfile.TemporaryDirectory() as store:
         os.environ["RUNTAPE_DIR"] = store
+        url = f"http://127.0.0.1:{server.server_address[1]}"
+        clients = client(url, traced=False), client(url, traced=not options.control)
+        names, _ = (pipe.recv() for pipe in clients)
         print(f"{'request':20} {'bare':>8}  ratio  95% interval")
-        for name, block in blocks(f"http://127.0.0.1:{server.server_address[1]}", runner):
+        for name in names:
             if options.only in name:
-                middle, low, high, bare = ratio(block, options.pairs)
+                middle, low, high, bare = ratio(name, *clients, options.pairs)
                 print(f"{name:20} {bare:5.0f} us  {middle:.3f}  {low:.3f} to {high:.3f}", flush=True)
 
 

@@ -11,6 +11,7 @@ Json = dict[str, Any]
 JsonPath = tuple[str | int, ...]
 
 _BASE64 = re.compile(r"(?:data:[\w.+/;=-]{0,200};base64,)?(?:[A-Za-z0-9+/]++|[A-Za-z0-9_-]++)=*")
+_COMPACT = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))  # json.dumps would build one for each call
 _SMALLEST_BLOB = 16_384
 
 
@@ -19,7 +20,7 @@ class Frozen(BaseModel):
 
 
 def compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _COMPACT.encode(value)
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:

@@ -50,6 +50,7 @@ _SHAPES = [
         ),
     ]
 ]
+_ALL_HINTS = (*HINTS, *(hint for _, hints, _ in _SHAPES for hint in hints))
 _MAX_CREDENTIALS = 256
 _MIN_CREDENTIAL_LENGTH = 12  # shorter keys are dummies such as "ollama", and would blank out ordinary words
 
@@ -135,12 +136,11 @@ def redact_text(text: str) -> str:
         for secret in list(_credentials):
             if secret in text:
                 text = text.replace(secret, placeholder("api-key", secret))
-        if _shapes_wanted():
-            lowered = text.lower()
+        if (hinted := set(filter(text.lower().__contains__, _ALL_HINTS))) and _shapes_wanted():
             for kind, hints, pattern in _SHAPES:
-                if any(hint in lowered for hint in hints):
+                if not hinted.isdisjoint(hints):
                     text = _replace(kind, pattern, text)
-            if any(hint in lowered for hint in HINTS):
+            if not hinted.isdisjoint(HINTS):
                 text = _without_named_secrets(text)
     for rule in _rules:
         text = rule(text)
