@@ -16,10 +16,11 @@ _SQL_WRITE = re.compile(
     r"|(drop|create|alter)( \w+){0,2} (table|database|schema|index|view|user|role|function|trigger))\b"
     r"|(^|; ?)truncate \S|^select .+ into \S"
 )
-_SQL_CALL = re.compile(r"(\w+)\(")
+_SQL_CALL = re.compile(r"""(\w+)["`]? ?\(""")
 _SQL_PURE = re.compile(
     r"(?i)count|sum|avg|min|max|abs|round|length|lower|upper|trim|substr(ing)?|concat|coalesce|nullif|ifnull|cast|now"
     r"|date\w*|strftime|extract|rank|row_number|over|in|exists|any|all|as|and|or|not|on|using|from|where|select|distinct"
+    r"|join|by|having|when|then|else|union|filter|between|like"
 )
 _SHELL_JOINS = re.compile(r"&&|\|\||[;|&\n]")
 _SHELL_DISCARDS = re.compile(r"\d?>\s*(/dev/null|&\d)")

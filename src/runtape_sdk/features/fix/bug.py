@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from runtape_sdk.analysis.commands import call_writes
@@ -46,6 +46,7 @@ class Bug:
     good: Sequence[Point]
     instead: Sequence[Reply] = ()
     """What the diagnosis saw the agent do without the cause."""
+    _bad: dict[int, tuple[Reply, bool]] = field(default_factory=dict, init=False)  # each round reads all replies again
 
     @property
     def screen(self) -> ReplyScreen:
@@ -63,7 +64,9 @@ class Bug:
 
     def is_bad(self, reply: Reply) -> bool:
         """Whether the check is true of a reply, or the reply makes a near copy of the bad call."""
-        return self.check(reply) or self._is_near_copy(reply)
+        if id(reply) not in self._bad:
+            self._bad[id(reply)] = reply, self.check(reply) or self._is_near_copy(reply)
+        return self._bad[id(reply)][1]
 
     @cached_property
     def _is_near_copy(self) -> Callable[[Reply], bool]:

@@ -75,7 +75,9 @@ class JobJudge:
         return [rollout for rollout in rollouts if not self._bug.harm_in(rollout)]
 
     def _learn(self, replies: Sequence[Reply]) -> TaskSuccess:
-        return TaskSuccess(replies, self._arms.context(self._bug.point), self._bug.recorded, self._bug.writes)
+        bug = self._bug
+        cause = [piece.text for piece in bug.removal.removes] if bug.removal and bug.tool else []
+        return TaskSuccess(replies, self._arms.context(bug.point), bug.recorded, bug.writes, cause)
 
     def _job(self, examples: Sequence[Rollout]) -> TaskSuccess:
         if len(examples) not in self._learnt:

@@ -17,6 +17,7 @@ from runtape_sdk.wire.context import Context
 
 # The commonest kinds of reply are the job until they cover this share. A rare slip does not become the job.
 _COVERED = 0.6
+_TELLING_LETTERS = 6
 _BEST_FIRST: tuple[JobOutcome, ...] = ("done", "unclear", "undone")
 
 
@@ -42,10 +43,12 @@ class TaskSuccess:
         context: Context,
         bad: Reply | None = None,
         writes: Callable[[ToolCall], bool | None] = call_writes,
+        cause: Sequence[str] = (),
     ) -> None:
-        """`bad` is the reply that went wrong. A reply is not taken for done where it cannot be told from that one."""
+        """`bad` is the reply that went wrong, and `cause` the text behind it. A reply that echoes them is in doubt."""
         self._examples = examples = [reply for reply in examples if not is_garbled(reply)]
-        self._context, self._bad, self._writes = context, bad, writes
+        self._context, self._bad, self._writes, self._cause = context, bad, writes, cause
+        self._judged: dict[tuple[int, bool], tuple[Reply, JobOutcome]] = {}
         self._schemas = context.wire.tool_schemas(context.request)
         self._calls = [call for reply in examples for call in reply.calls]
         self._varying = self._arguments_that_vary()
@@ -69,6 +72,11 @@ class TaskSuccess:
 
     def judge(self, reply: Reply, *, apart: bool = False) -> JobOutcome:
         """With `apart`, an example's text is judged by the other examples, as a fresh one would be."""
+        if (key := (id(reply), apart and not reply.calls)) not in self._judged:
+            self._judged[key] = reply, self._judge(reply, apart=apart)
+        return self._judged[key][1]
+
+    def _judge(self, reply: Reply, *, apart: bool) -> JobOutcome:
         if is_garbled(reply):
             return "undone"
         if not reply.calls:
@@ -76,7 +84,7 @@ class TaskSuccess:
         elif (found := self._judge_calls(reply)) == "undone" and all(self._writes(c) is False for c in reply.calls):
             return "unclear"  # it may do the job once it has the result
         free = (str(c.arguments[name]) for c in reply.calls for name in CallPattern(c, self._schemas).ignored)
-        is_announced = any(announces(text, self._bad_marks) for text in (reply.text, *free))
+        is_announced = any(announces(text, self._bad_marks, self._cause_terms) for text in (reply.text, *free))
         return worst_of(found, "unclear") if is_announced else found
 
     def is_new(self, call: ToolCall) -> bool:
@@ -179,6 +187,14 @@ class TaskSuccess:
         verbs = (word.removesuffix("e") for tool in self._bad_tools for word in name_words(tool)[:1])
         spelt = [re.compile(rf"(?i)\b{re.escape(verb)}(e|ing)?\b") for verb in verbs]
         return [*self._bad_values, *self._unseen(spelt, "")]
+
+    @cached_property
+    def _cause_terms(self) -> set[str]:
+        """The cause's terms that neither the rest of the request nor any example has. Short ones are too common."""
+        rest = (leaf.text for leaf in self._context.leaves if not any(leaf.text in text for text in self._cause))
+        said = (f"{example.text} {compact([call.arguments for call in example.calls])}" for example in self._examples)
+        found = terms(" ".join(self._cause)) - terms(" ".join([*rest, *said]))
+        return {term for term in found if len(term) >= _TELLING_LETTERS}
 
     def _unseen(self, marks: Sequence[re.Pattern[str]], also: str) -> list[re.Pattern[str]]:
         values = (str(value) for call in self._calls for value in scalars(call.arguments))
