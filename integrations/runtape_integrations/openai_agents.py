@@ -7,6 +7,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from runtape_integrations import agent_sessions
 from runtape_integrations.values import Arguments, Json, Swapped, action_of
 from runtape_sdk import ToolCall
 from runtape_sdk.integrations import Integration, LogErrors, Seam, call_tool_async, current_run, declare_tools
@@ -193,4 +194,4 @@ _NATIVE_SEAMS = [
     _seam("ApplyPatchAction.execute", partial(_execute, "apply_patch_tool", _patch)),
     _seam("ComputerAction._execute_action_and_capture", _computer),
 ]
-INTEGRATION = Integration(name="openai_agents", seams=[*_FUNCTION_SEAMS, *_NATIVE_SEAMS])
+INTEGRATION = Integration(name="openai_agents", seams=[*_FUNCTION_SEAMS, *_NATIVE_SEAMS, agent_sessions.SEAM])

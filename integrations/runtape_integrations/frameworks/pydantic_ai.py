@@ -39,6 +39,7 @@ def _seam(module: str, attribute: str, wrapper: Any) -> Seam:
 
 INTEGRATION = Integration(
     name="pydantic_ai",
+    pauses=["pydantic_ai.exceptions:ApprovalRequired", "pydantic_ai.exceptions:CallDeferred"],
     seams=[
         _seam("_function_schema", "FunctionSchema.call", hook(_call)),
         _seam("tool_manager", "ToolManager.for_run_step", declaring(_offered)),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from runtape_sdk.analysis.turns import earlier_turns, given_text
+from runtape_sdk.analysis.turns import earlier_turns, text_in
 from runtape_sdk.core.interventions import Piece, TextSource
 from runtape_sdk.core.run import Run
 from runtape_sdk.store import names
@@ -102,4 +102,7 @@ class Sources:
     def _said(self) -> dict[str, str]:
         """What the user and the model said themselves. A file that has the same words is not where they came from."""
         replies = (step.reply.text for turn in self._turns for step in turn.steps if step.reply)
-        return {"user": given_text([turn.steps[0] for turn in self._turns]), "assistant": one_line(" ".join(replies))}
+        return {
+            "user": text_in([turn.steps[0].arguments for turn in self._turns]),
+            "assistant": one_line(" ".join(replies)),
+        }

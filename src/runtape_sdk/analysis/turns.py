@@ -1,7 +1,7 @@
 """Reads a run as a turn of a conversation: the turns before it, and the part of its requests that they left."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from runtape_sdk.core.data import Json, get_at, scalars
 from runtape_sdk.core.resumed import ORIGIN, is_replay
@@ -13,6 +13,8 @@ from runtape_sdk.store.literals import one_line
 from runtape_sdk.wire.base import Slot, WireFormat
 from runtape_sdk.wire.formats import wire_of
 
+FIRST_CALLS = 4
+"""A run that is given earlier turns shows them within this many model calls. Reading all would take quadratic time."""
 _RUNS_SEARCHED = 50
 """How far back the turns of a conversation that has no id are looked for."""
 _ROLES = ("assistant", "result", "user", "system")
@@ -103,12 +105,10 @@ def earlier_turns(run: Run) -> list[Run]:
         ids = [other.id for other in before]
         origin = run.metadata[ORIGIN]["run_id"] if is_replay(run) else None
         return before[: ids.index(origin)] if origin in ids else before
-    for step in (step for step in run.steps if step.kind == "model"):
+    for step in [step for step in run.steps if step.kind == "model"][:FIRST_CALLS]:
         items = items_sent(step)
         if end := history_end(items, step, run):
             return [other for other in _runs_before(run) if history_start(items, end, [other], named=False) < end]
-        if len(items) > 1:  # a later call holds no more of the past, and reading each would take quadratic time
-            break
     return []
 
 
@@ -122,6 +122,6 @@ def _runs_before(run: Run) -> Iterator[Run]:
         yield from readable_runs(earlier[-_RUNS_SEARCHED:])
 
 
-def given_text(steps: Sequence[Step]) -> str:
-    """The text in the arguments of these steps, as one line."""
-    return one_line(" ".join(text for step in steps for text in scalars(step.arguments) if isinstance(text, str)))
+def text_in(value: Any) -> str:
+    """The strings in a JSON value, as one line."""
+    return one_line(" ".join(text for text in scalars(value) if isinstance(text, str)))

@@ -3,6 +3,7 @@
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from runtape_sdk.capture import memory
 from runtape_sdk.capture.recording import Recording, Span, running_span
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.failures import Blocked
@@ -58,6 +59,22 @@ class ActiveRun:
     def upcoming(self) -> list[Turn]:
         """In a replay, the recorded model calls that the agent has not come to."""
         return turns(self._playback.upcoming()) if self._playback else []
+
+    @property
+    def replays_memory(self) -> bool:
+        """Whether memory that outlives the run must not be written to, and is to be read with `recall`."""
+        return self._span.recording.recall is not None
+
+    def keep(self, key: str, value: Any) -> None:
+        """Put on the tape a value that the run has read from such memory."""
+        memory.keep(self._span, key, value)
+
+    def recall(self, key: str, otherwise: str | None = None) -> tuple[Any] | None:
+        """The next value that the recorded run kept under the key, or its last, in a tuple of one.
+
+        If it kept none, the result is None, and `otherwise` is among the replay's notes.
+        """
+        return memory.recall(self._span, key, otherwise)
 
     def note(self, text: str) -> None:
         """Add a remark to the current step."""

@@ -11,7 +11,7 @@ from runtape_sdk.capture.guarding import IMPOSED, Guards, Limits, Meter
 from runtape_sdk.capture.integrations import install
 from runtape_sdk.capture.own_errors import LogErrors
 from runtape_sdk.capture.policy import PolicyChecker
-from runtape_sdk.capture.recording import REAL_RUNS, Span, StateHook, running_span
+from runtape_sdk.capture.recording import REAL_RUNS, RealRuns, Span, StateHook, running_span
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.importing import refuse_run_on_import
@@ -45,6 +45,7 @@ def open_agent(
     impose(span, (*IMPOSED.get(), *limits) if span.parent is None and span is not outer else limits)
     span.write_start()
     if span.parent is None and span is not outer and span.recording.writer.kept:
+        RealRuns.begun += 1
         REAL_RUNS[span.recording.id] = span.recording  # last, so that an interrupted start leaves nothing behind
     return span
 

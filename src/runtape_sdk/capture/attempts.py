@@ -15,7 +15,7 @@ from typing import Any
 from runtape_sdk.capture.playback import attempt, attempt_async
 from runtape_sdk.capture.recording import CURRENT, Span, error_text
 from runtape_sdk.core.errors import BadOption
-from runtape_sdk.core.failures import GuardError, ToolTimeout
+from runtape_sdk.core.failures import GuardError, ToolTimeout, is_pause
 from runtape_sdk.store import names
 
 Retryable = type[BaseException] | tuple[type[BaseException], ...]
@@ -124,7 +124,7 @@ class _Call:
 
     def _may_retry(self, error: BaseException) -> bool:
         span, entered, self._entered = self._span, self._entered, False
-        if isinstance(error, GuardError) and not isinstance(error, ToolTimeout):
+        if is_pause(error) or (isinstance(error, GuardError) and not isinstance(error, ToolTimeout)):
             return False
         if span and span.substitute and entered:
             return False  # the tape holds what came of all the attempts

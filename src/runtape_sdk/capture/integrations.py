@@ -10,6 +10,7 @@ from runtape_sdk.capture import processes, sockets, threads, workers
 from runtape_sdk.capture.own_errors import LogErrors
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.core.data import Json
+from runtape_sdk.core.failures import PAUSES
 from runtape_sdk.core.run import Endpoint
 from runtape_sdk.wire.base import WireFormat
 from runtape_sdk.wire.formats import load_integrations
@@ -88,6 +89,8 @@ class Integration:
     drive: Callable[[Any, str], DrivenModel | None] | None = None
     """Gets a model object and a wire format's name. It returns None for an object that it does not know."""
     formats: Sequence[WireFormat] = ()
+    pauses: Sequence[str] = ()
+    """The exceptions, each as `module:name`, by which the framework stops a step to wait for a person."""
 
 
 _lock = threading.RLock()
@@ -102,6 +105,7 @@ def integrations() -> tuple[Integration, ...]:
             if isinstance(loaded, Exception):
                 raise loaded
             found.append(loaded)
+            PAUSES.update(loaded.pauses)
     return tuple(found)
 
 

@@ -30,7 +30,7 @@ from runtape_sdk.capture.playback import Halt, Interferer, LiveRequest, Substitu
 from runtape_sdk.core.conversation import CONVERSATION_ID, stored_id
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.errors import BadOption
-from runtape_sdk.core.failures import Failure, causes, failure_of
+from runtape_sdk.core.failures import Failure, causes, failure_of, is_pause
 from runtape_sdk.core.redaction import redact_text, redact_value
 from runtape_sdk.core.run import Step, StepKind
 from runtape_sdk.core.shapes import Shape, describe_error, typed
@@ -57,6 +57,11 @@ if hasattr(os, "register_at_fork"):
 GENERATOR_BLOCKS: GeneratorBlocks["Span"] = GeneratorBlocks()
 _RECORDED_IDS: ContextVar[tuple[int, int] | None] = ContextVar("runtape_recorded_ids", default=None)
 """While set, a new span gets this run's id and this step's, so that a recovery can finish a recorded step."""
+
+
+class RealRuns:
+    begun = 0
+    """How many runs that are no replays this process has begun."""
 
 
 class Playback(Protocol):
@@ -119,6 +124,8 @@ class Recording:
         """Above 0 when this process goes on with a run that another began."""
         self.recognise: Callable[[Span], None] | None = None
         """In a recovery, it is shown each step that runs again in any case: a sub-agent, or a hand-off."""
+        self.recall: Callable[[str, str | None], tuple[Any] | None] | None = None
+        """In a replay that is kept apart from the agent's memory, it gives what the recorded run read there."""
         self.forks: dict[int, Span] = {}
         """In a forked process, by its id, the root of the run that takes this one's place there."""
 
@@ -345,6 +352,9 @@ class Span:
         if error is not None and self.kind != "agent" and not isinstance(error, Halt):
             with self.log_errors("storing an exception"):
                 self.set_shape(names.EXCEPTION, describe_error(error))
+        if error is not None and is_pause(error):
+            self.attributes[names.PAUSED], error = True, None
+            self.note("It paused here, to wait for a person.")
         if self.recording.playback:
             self.recording.playback.ended(self, error)
         with self.log_errors("recording a step"):

@@ -22,6 +22,8 @@ class Failure(StrEnum):
     IN_DOUBT = "in_doubt"
 
 
+PAUSES: set[str] = set()
+"""The exception classes that the integrations name as pauses, each as `module:name`."""
 _OTHERWISE = {"tool": Failure.TOOL_ERROR, "model": Failure.MODEL_ERROR, "agent": Failure.AGENT_ERROR}
 
 
@@ -54,6 +56,11 @@ class BudgetExceeded(GuardError):
     """The run has spent its budget, so this call was not made."""
 
     failure = Failure.BUDGET_EXCEEDED
+
+
+def is_pause(error: BaseException | None) -> bool:
+    """Whether a framework raises this to wait for a person, as for an approval. It is then no failure."""
+    return any(f"{kind.__module__}:{kind.__qualname__}" in PAUSES for kind in type(error).__mro__)
 
 
 def failure_of(error: BaseException, kind: str) -> Failure:

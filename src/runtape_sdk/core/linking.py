@@ -66,7 +66,7 @@ def _claim(step: Step, waiting: dict[str, list[Asked]]) -> Asked | None:
         reversed(range(len(calls))),
         key=lambda i: (step.call_id is not None and calls[i].call.id == step.call_id, _fit(step, calls[i])),
     )
-    return calls.pop(best)
+    return calls[best] if step.attributes.get("runtape.paused") else calls.pop(best)  # it is made again when resumed
 
 
 def _fit(step: Step, asked: Asked) -> float:

@@ -36,6 +36,8 @@ class ReplayOptions:
     """Whether a live replay lets through requests that change nothing, such as embeddings."""
     stop_at_requests: bool = False
     """Whether any request that the agent's own code sends stops the replay. Otherwise it is sent, and listed."""
+    real_memory: bool = False
+    """Whether the agent uses its memory as a real run would. Otherwise it gets the recorded turn's, and writes none."""
     tools: Callable[[str, Any], Any] | None = None
     """Serves every tool call, by name and arguments, in place of the tape."""
     model: object | None = None

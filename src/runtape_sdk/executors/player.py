@@ -24,6 +24,7 @@ from runtape_sdk.core.run_interventions import ReplaceResult
 from runtape_sdk.core.values import plain
 from runtape_sdk.engine.budget import Ledger
 from runtape_sdk.executors.agent import Agent, arguments_for
+from runtape_sdk.executors.history import HistoryRestorer, RecordedHistory, memory_reads
 from runtape_sdk.executors.live import LiveCalls, LiveEdits, ask_own
 from runtape_sdk.executors.options import ReplayOptions
 from runtape_sdk.executors.point import Point
@@ -75,6 +76,7 @@ class ReplaySetup:
         self.start = options.start or run.steps[0]
         self.reach = reach_of(agent, options.args.values())
         self.interception = Interception(run, self.reach, options.live_tools)
+        self.history = RecordedHistory(run)
         self.cancel = CANCEL.get() or threading.Event()
 
     def arguments(self) -> inspect.BoundArguments:
@@ -106,6 +108,8 @@ class Player:
         """What the agent's own code has sent, in order."""
         self.is_offline = not setup.options.live
         self._closed, self._cancel = False, setup.cancel
+        self._reads = memory_reads(setup.run)
+        self._history = None if setup.options.real_memory else HistoryRestorer(setup.history, tape, self.notes)
 
     def has_stopped(self) -> bool:
         if self._cancel.is_set():
@@ -172,6 +176,17 @@ class Player:
         outcome = partial(raise_or_return, error) if error is not None else lambda: result
         return Substitute(outcome, wait_of(step), yielded, awaited)
 
+    def recall(self, key: str, otherwise: str | None) -> tuple[Any] | None:
+        """It answers after a stop too, since a framework saves its state as it unwinds."""
+        with self._lock:
+            if not (reads := self._reads.get(key)):
+                self.notes |= {otherwise: otherwise} if otherwise else {}
+                return None
+            read = reads.popleft() if len(reads) > 1 else reads[0]
+            if read.get("redacted"):
+                self.notes["redacted"] = "The agent's memory was redacted: it held placeholders in place of secrets."
+            return (self._values.remembered(read),)
+
     def expects(self, name: str, arguments: Any) -> bool:
         with self._lock:
             return self._asked_for.holds(name, as_stored(arguments))
@@ -204,6 +219,13 @@ class Player:
                 return self._taped[span.id]
             refuse_missing_seams()  # again, since the agent may have imported a library by now
             endpoint = Endpoint.model_validate_json(span.attributes[names.ENDPOINT])
+            if self._history:
+                wire, is_retry = wire_format(endpoint.format), names.SOURCE in span.attributes
+                diverged = is_retry or bool(self.live.begun)
+                if (
+                    restored := self._history.restored(wire, request, tools_above(span), diverged=diverged)
+                ) is not request:
+                    span.request = request = restored
             step = None
             if names.SOURCE not in span.attributes:  # else it is a live call's retry
                 step = self._recorded_call(span, endpoint.format, request)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -258,7 +259,8 @@ class Recovery:
             return self._carry_on(run, plan)
 
     def _carry_on(self, run: Run, plan: RecoveryPlan) -> Played:
-        setup = ReplaySetup(run, self._agent, self._options, self._ledger, run.steps[0])
+        options = self._options if is_replay(run) else replace(self._options, real_memory=True)
+        setup = ReplaySetup(run, self._agent, options, self._ledger, run.steps[0])
         arguments, player = setup.arguments(), RecoveryPlayer(setup, plan)
         root = self._reopen(run)
         root.recording.recognise = player.recognise

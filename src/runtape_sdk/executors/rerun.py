@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from runtape_sdk.executors.agent import Agent, call_agent, step_of
 from runtape_sdk.executors.forecast import RecordedCalls, with_forecast
 from runtape_sdk.executors.live import own_name, refuse_hosted_tools
 from runtape_sdk.executors.options import Played, ReplayOptions
+from runtape_sdk.executors.own_memory import OFF_THE_TAPE, put_back_after
 from runtape_sdk.executors.player import Player, ReplaySetup
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.tape import Tape
@@ -78,6 +79,7 @@ def play_agent(
 ) -> tuple[Any, BaseException | None]:
     """Runs the agent under a player. Gives what it returned, or else NO_RESULT and what it raised."""
     root.recording.playback = setup.options.around(player) if setup.options.around else player
+    root.recording.recall = None if setup.options.real_memory else player.recall
     value, raised = NO_RESULT, None
     REPLAYS.append(root)
     try:
@@ -117,6 +119,8 @@ class Rerun:
         )
         self.tape = self._new_tape()
         """For looking at. Each play has its own."""
+        self.memory_notes = (OFF_THE_TAPE,) if not options.real_memory and setup.history.may_be_written else ()
+        """Says so if the agent may write to a memory from which the replay cannot be kept apart."""
         setup.interception.refuse_unseen_tools(self.tape)
         setup.arguments()
         setup.edits()
@@ -134,7 +138,10 @@ class Rerun:
         tape, arguments = self._new_tape(), self.setup.arguments()
         player = Player(self.setup, tape)
         root = self._open_root(dict(arguments.arguments))
-        value, raised = play_agent(self.setup, arguments, root, player)
+        containers = self.setup.reach.containers
+        guard = put_back_after(self.setup.run, arguments.arguments, containers, player.notes)
+        with guard if self.memory_notes else nullcontext():
+            value, raised = play_agent(self.setup, arguments, root, player)
         failure = player.failure or player.provider_error
         root.finish(NO_RESULT if failure else value, failure or raised)
         path = root.recording.writer.path
@@ -184,7 +191,7 @@ def resume_run(
     with Engine(budget, cache=False, progress=progress, inline=Inline(in_callers_context=True)) as engine:
         rerun = Rerun(point.run, agent, options, engine.ledger)
         _refuse_unknown_targets(rerun, options)
-        notes = _decided_on_tape(point, options)
+        notes = _decided_on_tape(point, options) + rerun.memory_notes
         unplayed = Resumed(id="", name=point.run.name, steps=(), origin=rerun.origin, notes=notes)
         estimate = _estimate(rerun, options, engine.ledger.budget) if dry_run or options.live else Bill()
         engine.forecast(estimate.likely)

@@ -45,6 +45,8 @@ class Reach:
     bare: dict[str, str] = field(default_factory=dict)
     """By name, where each function without it is defined."""
     classes: list[type] = field(default_factory=list)
+    containers: list[Any] = field(default_factory=list)
+    """Its lists and dictionaries, with those that hold its modules' variables and its objects' attributes."""
     decorates: bool = False
     """Whether the code applies `runtape.tool` as it runs, so that a bare function may yet become a tool."""
 
@@ -69,8 +71,19 @@ def reach_of(agent: Any, others: Iterable[Any] = ()) -> Reach:
                 reach.bare.setdefault(item.__name__, f"{item.__code__.co_filename}:{item.__code__.co_firstlineno}")
         elif issubclass(type(item), type):
             reach.classes.append(item)
+        reach.containers += _containers_of(item, own)
         waiting.extend(_referred_to(item, own))
     return reach
+
+
+def _containers_of(item: Any, own: str) -> list[Any]:
+    kind = type(item)
+    if issubclass(kind, dict | list | deque):
+        return [item]
+    if kind is FunctionType:
+        return [item.__globals__] if is_users(item.__module__, own) and "__wrapped__" not in vars(item) else []
+    has_attributes = kind.__dictoffset__ and not issubclass(kind, type) and is_users(kind.__module__, own)
+    return [object.__getattribute__(item, "__dict__")] if has_attributes else []
 
 
 def _referred_to(item: Any, own: str) -> list[Any]:

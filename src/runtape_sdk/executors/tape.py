@@ -372,6 +372,9 @@ class RecordedValues:
         return self._built(step.name, lambda built: built.value(step.result, attribute(step, names.RESULT_SHAPE)))
 
     def error(self, step: Step) -> BaseException | None:
+        if step.attributes.get(names.PAUSED):
+            pause: BaseException = self._built(step.name, lambda built: built.error(attribute(step, names.EXCEPTION)))
+            return pause
         if step.error is None:
             return None
         # An imported step has only the name of its exception, if that.
@@ -383,6 +386,9 @@ class RecordedValues:
             step.name, lambda built: built.error(attribute(step, names.EXCEPTION) or named, text)
         )
         return error
+
+    def remembered(self, read: Json) -> Any:
+        return self._built("a read of its memory", lambda built: built.value(read["value"], read["shape"]))
 
     def replacement(self, tool: str, edit: ReplaceResult) -> Any:
         if described := edit.error:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
-from runtape_sdk.core.data import Json, map_strings
+from runtape_sdk.core.data import Json, compact, map_strings
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Deferred, Endpoint, Run, Step, StepKind
 from runtape_sdk.store import names
@@ -133,6 +133,8 @@ class _StoredRun:
         kind = _KINDS[attributes[names.OPERATION]]
         status, ended = span.get("status", {}), span["endTimeUnixNano"]
         result = self._content(attributes, names.RESULT_OF[kind])
+        if any(BLOB_PREFIX in read for read in attributes.get(names.MEMORY, ())):
+            attributes[names.MEMORY] = [compact(self._with_blobs(json.loads(r))) for r in attributes[names.MEMORY]]
         if kind == "model":
             specific = self._model_fields(attributes, result, usable)
         else:

@@ -222,6 +222,7 @@ class TaskReplay:
             model=scripted,
             before_live=scripted.note_format if scripted else None,
             around=injector.around,
+            real_memory=not isinstance(model, Recorded) or on_kill is not None,
         )
         return script, injector
 
