@@ -13,6 +13,8 @@ nav:
   - Quick start: quickstart.md
   - Find the cause:
       - recording.md
+      - conversations.md
+      - production.md
       - ablation.md
       - answers.md
       - patches.md

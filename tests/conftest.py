@@ -50,6 +50,15 @@ def store(tmp_path):
 
 
 @pytest.fixture
+def collector(monkeypatch):
+    from tests.support.collector import collecting
+
+    monkeypatch.setattr("runtape_sdk.capture.own_errors._warned", set())
+    with collecting() as server:
+        yield server
+
+
+@pytest.fixture
 def cli(capsys):
     """Runs the command line in this process, and gives its exit code, output and errors."""
     from runtape_sdk.cli import main

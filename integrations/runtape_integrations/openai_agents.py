@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from runtape_integrations import agent_sessions
+from runtape_integrations.conversations import naming_conversation
 from runtape_integrations.values import Arguments, Json, Swapped, action_of
 from runtape_sdk import ToolCall
 from runtape_sdk.integrations import Integration, LogErrors, Seam, call_tool_async, current_run, declare_tools
@@ -194,4 +196,33 @@ _NATIVE_SEAMS = [
     _seam("ApplyPatchAction.execute", partial(_execute, "apply_patch_tool", _patch)),
     _seam("ComputerAction._execute_action_and_capture", _computer),
 ]
-INTEGRATION = Integration(name="openai_agents", seams=[*_FUNCTION_SEAMS, *_NATIVE_SEAMS, agent_sessions.SEAM])
+
+
+def _conversation_id(_runner: Any, _args: Arguments, kwargs: Json) -> object:
+    """In the SDK's own order: the conversation that the provider holds, the session, the group of traces."""
+    from agents.tracing import get_current_trace
+
+    session_id = None
+    with suppress(ValueError):  # a session that the provider holds has no id until it is first used
+        session_id = getattr(kwargs.get("session"), "session_id", None)
+    group_id = _field(kwargs.get("run_config"), "group_id") or _field(get_current_trace(), "group_id")
+    return kwargs.get("conversation_id") or session_id or group_id
+
+
+async def _session_made(wrapped: Any, _none: None, args: Arguments, kwargs: Json) -> Any:
+    session_id = await wrapped(*args, **kwargs)
+    if run := current_run():
+        with LogErrors("reading a conversation's id"):
+            run.set_conversation(session_id)
+    return session_id
+
+
+_SESSIONS = "Agents SDK conversation ids"
+_RUNNER_SEAMS = [
+    Seam("agents.run", "AgentRunner.run", naming_conversation(_conversation_id), _SESSIONS),
+    Seam("agents.run", "AgentRunner.run_streamed", naming_conversation(_conversation_id), _SESSIONS),
+    Seam("agents.memory.openai_conversations_session", "start_openai_conversations_session", _session_made, _SESSIONS),
+]
+INTEGRATION = Integration(
+    name="openai_agents", seams=[*_FUNCTION_SEAMS, *_NATIVE_SEAMS, *_RUNNER_SEAMS, agent_sessions.SEAM]
+)

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
         UnknownReference,
         UnreadableFile,
     )
-    from runtape_sdk.core.redaction import redact
+    from runtape_sdk.core.redaction import personal_data, redact
     from runtape_sdk.core.reply import Reply, ToolCall
     from runtape_sdk.core.resumed import ReplayMiss
     from runtape_sdk.core.run import Run, Step
@@ -69,7 +69,7 @@ _NAMES = {
     "core.budget": ["Budget"],
     "core.checks": ["Check", "answered", "called", "judged", "never_called", "says"],
     "core.errors": ["BadOption", "CannotReplay", "ProviderError", "RuntapeError", "UnknownReference", "UnreadableFile"],
-    "core.redaction": ["redact"],
+    "core.redaction": ["personal_data", "redact"],
     "core.reply": ["Reply", "ToolCall"],
     "core.resumed": ["ReplayMiss"],
     "core.run": ["Run", "Step"],
@@ -118,6 +118,7 @@ __all__ = [
     "load",
     "load_result",
     "never_called",
+    "personal_data",
     "prune",
     "redact",
     "replay",

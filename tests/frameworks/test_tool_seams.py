@@ -224,3 +224,8 @@ def test_a_replay_neither_reads_nor_fills_dspys_cache(office):
 
     assert at.act() == answer
     assert "from its cache" in " ".join(runtape.load().steps[0].notes)
+
+
+def test_adks_session_is_the_conversation(office):
+    office("google_adk").act()
+    assert runtape.load().conversation == "debug_session_id"  # the session that `run_debug` makes

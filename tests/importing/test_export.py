@@ -6,8 +6,6 @@ import os
 import re
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from google.protobuf import json_format
@@ -15,39 +13,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 import runtape_sdk as runtape
 from runtape_sdk import otlp
-from runtape_sdk.capture import own_errors
 from tests.importing.nursery import ORDER, REPLIES, SAMPLES, gullible, models, save, sent, story
+from tests.support.collector import collected
 from tests.support.responses_server import ResponsesServer
-
-
-class Collector(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.open.wait(20)
-        self.server.received.append((self.path, ExportTraceServiceRequest.FromString(body)))
-        self.send_response(self.server.status)
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def collector(monkeypatch):
-    monkeypatch.setattr(own_errors, "_warned", set())
-    with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as server:
-        server.received, server.status, server.open = [], 200, threading.Event()
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        server.open.set()
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-def collected(collector, folder):
-    assert otlp.flush(20)
-    return save(folder, [json_format.MessageToDict(request) for _, request in collector.received])
 
 
 def test_a_run_reaches_the_collector_with_whole_messages_and_imports_again(collector, record, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 import runtape_sdk as runtape
 from runtape_sdk.capture import recording
 from runtape_sdk.store import writer
-from runtape_sdk.store.catalog import summarise_file
+from runtape_sdk.store.summaries import summarise_file
 from runtape_sdk.testing import call_reply
 from tests.support import stories
 from tests.support.chat_server import KEY

@@ -290,7 +290,7 @@ def test_no_id_or_name_leads_out_of_the_store(provider, cli, tmp_path, store, na
     ):
         assert cli(*command.split())[0] == 0, command
         assert set(tmp_path.iterdir()) == {store, path.absolute()}
-        assert {each.name for each in store.iterdir()} <= {"runs", "results", "cache"}
+        assert {each.name for each in store.iterdir()} <= {"runs", "results", "cache", "index"}
 
 
 def test_an_attachment_that_links_to_a_file_of_yours_is_not_read(cli, store):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from runtape_integrations.conversations import naming_conversation
 from runtape_integrations.frameworks.hooks import (
     Function,
     as_step,
@@ -12,7 +13,7 @@ from runtape_integrations.frameworks.hooks import (
     is_generator,
     with_swapped,
 )
-from runtape_integrations.values import Json
+from runtape_integrations.values import Arguments, Json
 from runtape_sdk.integrations import Integration, Seam
 
 _FUNCTIONS, _AGENTS = "google.adk.tools.function_tool", "google.adk.tools.agent_tool"
@@ -35,10 +36,18 @@ def _offered(request: Any, _none: None) -> Iterator[str]:
             yield name
 
 
+def _session_id(_runner: Any, _args: Arguments, kwargs: Json) -> object:
+    return kwargs.get("session_id") or getattr(kwargs.get("session"), "id", None)
+
+
 INTEGRATION = Integration(
     name="google_adk",
     seams=[
         Seam(_FUNCTIONS, "FunctionTool.run_async", hook(_run), "ADK tools"),
         Seam("google.adk.models.llm_request", "LlmRequest.append_tools", declaring(_offered), "ADK tools"),
+        *(
+            Seam("google.adk.runners", f"Runner.{method}", naming_conversation(_session_id), "ADK sessions")
+            for method in ("run", "run_async", "run_live")
+        ),
     ],
 )

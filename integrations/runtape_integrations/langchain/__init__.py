@@ -5,6 +5,8 @@ import sys
 from typing import Any
 
 from runtape_integrations import retrievers
+from runtape_integrations.conversations import naming_conversation
+from runtape_integrations.langchain.graphs import running_node, thread_id
 from runtape_integrations.memory import routed
 from runtape_integrations.values import Arguments, Wrapper
 from runtape_sdk.integrations import DrivenModel, Integration, Seam, current_run
@@ -53,6 +55,7 @@ INTEGRATION = Integration(
     name="langchain",
     drive=_drive,
     pauses=["langgraph.errors:GraphInterrupt"],
+    node=running_node,
     seams=[
         *retrievers.LANGCHAIN_SEAMS,
         _memory_seam(
@@ -71,6 +74,10 @@ INTEGRATION = Integration(
         *(_model_seam(method, _in_a_run("chat_models.past_the_cache", method)) for method in _CACHED),
         *(
             Seam("langgraph.pregel", f"Pregel.{method}", _in_a_run("declarations.graph_started"), "graphs' tool lists")
+            for method in ("stream", "astream")
+        ),
+        *(
+            Seam("langgraph.pregel", f"Pregel.{method}", naming_conversation(thread_id), "LangGraph threads")
             for method in ("stream", "astream")
         ),
         Seam(

@@ -20,8 +20,8 @@ from runtape_sdk.executors.options import ReplayOptions
 from runtape_sdk.executors.recovery import Recovery, owner_of
 from runtape_sdk.report.runs import render_recovered
 from runtape_sdk.report.terminal import plain_text
-from runtape_sdk.store.catalog import Source, summarise_file
-from runtape_sdk.store.folder import run_files, runs_folder, store_root
+from runtape_sdk.store.catalog import Source, unfinished_files
+from runtape_sdk.store.folder import runs_folder, store_root
 from runtape_sdk.store.native import IMPORTED_FROM
 
 
@@ -40,9 +40,9 @@ class RecoveredRun(Recovered):
 def unfinished() -> list[Run]:
     """The store's runs that have no end, and no process at work on them that can be seen from here. Oldest first."""
     found = []
-    for path in run_files(store_root()):
+    for path in unfinished_files():
         with suppress(UnreadableFile):  # one bad file must not hide the others
-            found += [load(path) for summary in summarise_file(path)[:1] if summary.status == "unfinished"]
+            found.append(load(path))
     return [run for run in found if owner_of(run) is None and IMPORTED_FROM not in run.steps[0].attributes]
 
 

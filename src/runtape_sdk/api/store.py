@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -11,15 +12,29 @@ from rich.console import RenderableType
 from runtape_sdk.api import fields
 from runtape_sdk.api.base import Result
 from runtape_sdk.capture.decorators import LiveRun
+from runtape_sdk.capture.keeping import keep_conversation
+from runtape_sdk.capture.recording import running_span
 from runtape_sdk.core.errors import BadOption, UnknownReference
 from runtape_sdk.core.redaction import redact_text
 from runtape_sdk.core.run import Run, RunLabel, Step
-from runtape_sdk.core.selection import Moment, Selection, age_of
+from runtape_sdk.core.selection import EVERY_RUN, Moment, Selection, age_of
+from runtape_sdk.core.switches import switch
 from runtape_sdk.features.grep import Matches, Trail, search
 from runtape_sdk.report.kinds import KINDS, ShownResult, open_data
 from runtape_sdk.report.store import render_matches, render_pruning
-from runtape_sdk.store.catalog import Source, find_run, is_path_or_folder, read_runs, runs_that_may_hold, stored_files
-from runtape_sdk.store.folder import runs_folder, store_root, suite_files
+from runtape_sdk.store.catalog import (
+    Source,
+    file_named,
+    find_file,
+    find_run,
+    is_path,
+    is_path_or_folder,
+    read_runs,
+    require_runs,
+    runs_that_may_hold,
+)
+from runtape_sdk.store.folder import runs_folder, store_root, suite_files, suites_folder
+from runtape_sdk.store.held import is_held, released_path
 from runtape_sdk.store.importers.calls import Supplied, Tools
 from runtape_sdk.store.pruning import Pruning, prune_store
 from runtape_sdk.store.results import ResultSummary, find_result, kept_results
@@ -91,8 +106,12 @@ def selected_runs(given: Any, selection: Selection, **supplied: Any) -> list[Run
     else:
         found = list(filter(selection.matches, runs_in(given, "runs", **supplied)))
     if not found:
-        raise UnknownReference(f"No run fits the selection: {selection}. `runtape-sdk ls` shows what there is.")
+        raise _none_fits(selection)
     return found
+
+
+def _none_fits(selection: Selection) -> UnknownReference:
+    return UnknownReference(f"No run fits the selection: {selection}. `runtape-sdk ls` shows what there is.")
 
 
 def label(run: OneRun, *, passed: bool | None = None, note: str | None = None) -> RunLabel:
@@ -102,13 +121,34 @@ def label(run: OneRun, *, passed: bool | None = None, note: str | None = None) -
     if passed is None and not note:
         raise BadOption("A label needs a verdict (passed=, --passed or --failed), a note (note=, --note) or both.")
     given = RunLabel(passed=passed, note=redact_text(note) if note else None, time=datetime.now(UTC))
-    found = one_run(run)
-    path = (
-        found.path if found.path and found.path.parent == runs_folder(found.path.parent.parent) else load(found.id).path
-    )
-    assert path is not None
-    add_label(path, given)
+    reference = run.id if isinstance(run, Run | LiveRun) else run
+    if reference == "" and switch("RUNTAPE_DISABLED", default=False):
+        return given  # the run was not recorded, and the application must go on as it would have
+    if (span := running_span()) and span.recording.playback and not span.recording.recovery:
+        return given  # a replay has no side effects
+    file = _stored_file(run)
+    if file.is_relative_to(suites_folder(store_root())):
+        raise BadOption("A suite replaces its runs each time, so they take no label. `runtape-sdk import` keeps one.")
+    if is_held(file):
+        keep_conversation(file.parent)
+        file = released_path(file)
+    add_label(file, given)
     return given
+
+
+def _stored_file(run: OneRun) -> Path:
+    if isinstance(run, LiveRun) or (isinstance(run, str) and not is_path(run)):
+        return find_file(run.id if isinstance(run, LiveRun) else run)
+    if not isinstance(run, Run | str | PathLike):
+        raise BadOption(f"label takes a run, a run's id or its file, not {run!r:.80}.")
+    found = one_run(run)
+    if found.path and found.path.parent == runs_folder(store_root()) and found.path.exists():
+        return found.path
+    if file := file_named(found.id):
+        return file
+    raise UnknownReference(
+        f"Run {found.id} is not in {store_root()}. Add it with `runtape-sdk import`, and label it then."
+    )
 
 
 class KeptResult(Result[Any]):
@@ -163,17 +203,24 @@ def grep(
 
     `runs` is a run, its id, a file, a folder or a list of those; by default, the whole store.
     """
-    return GrepReport._of(search(_runs(runs, "" if regex else str(text)), text, regex=regex, ignore_case=ignore_case))
+    return GrepReport._of(search_selected(text, runs, EVERY_RUN, regex=regex, ignore_case=ignore_case))
 
 
-def _runs(given: object, text: str) -> Iterable[Run | None]:
+def search_selected(text: str, runs: Runs | None, selection: Selection, *, regex: bool, ignore_case: bool) -> Matches:
+    found = search(_runs(runs, "" if regex else str(text), selection), text, regex=regex, ignore_case=ignore_case)
+    if selection and not found.searched:
+        raise _none_fits(selection)
+    return found
+
+
+def _runs(given: object, text: str, selection: Selection) -> Iterable[Run | None]:
     if given is None:
         if not suite_files(store_root()):
-            stored_files()  # an empty store is more likely the wrong folder than an answer
-        return runs_that_may_hold(None, text)
+            require_runs()
+        return runs_that_may_hold(None, text, selection)
     if isinstance(given, str | PathLike) and is_path_or_folder(given):
-        return runs_that_may_hold(given, text)
-    return runs_in(given, "runs")
+        return runs_that_may_hold(given, text, selection)
+    return filter(selection.matches, runs_in(given, "runs"))
 
 
 class PruneReport(Result[Pruning], fields.Pruning):

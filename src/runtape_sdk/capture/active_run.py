@@ -80,6 +80,14 @@ class ActiveRun:
         """Add a remark to the current step."""
         self._span.note(text)
 
+    def set_conversation(self, conversation: object) -> None:
+        """Make the run a turn of this conversation, unless it has one. What a tool starts names no conversation."""
+        span: Span | None = self._span
+        while span and span.kind != "tool":
+            span = span.parent
+        if span is None and conversation not in (None, ""):
+            self._span.set_conversation(str(conversation))
+
     def check_request(self, what: str, *, harmless: bool) -> None:
         """Stop a replay that may not send this request, which is no model call. A harmless one changes nothing."""
         if self._playback and not self.may_send:

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from opentelemetry.trace import get_current_span
+
 from runtape_sdk.capture.audit_hook import enforce_in_tools
+from runtape_sdk.capture.exporting import collector_setting
 from runtape_sdk.capture.from_arguments import About
 from runtape_sdk.capture.guarding import IMPOSED, Guards, Limits, Meter
 from runtape_sdk.capture.integrations import install
@@ -64,7 +67,7 @@ def _recorded(parent: Span | None, name: str, arguments: Json, about: About, fun
     else:
         span = Span("agent", name, parent)
         if parent is None:
-            span.attributes[names.PROCESS] = this_process()
+            _begin_run(span)
         if forked_from and forked_from.recording.writer.kept:
             span.note_fork(forked_from)
     span.attributes[names.AGENT_NAME] = redact_text(name)
@@ -79,6 +82,14 @@ def _recorded(parent: Span | None, name: str, arguments: Json, about: About, fun
     if span.parent and span.recording.recognise:
         span.recording.recognise(span)
     return span
+
+
+def _begin_run(root: Span) -> None:
+    root.attributes[names.PROCESS] = this_process()
+    if (enclosing := get_current_span().get_span_context()).is_valid:
+        root.attributes[names.ENCLOSING_TRACE] = f"{enclosing.trace_id:032x}"
+    if collector_setting():
+        root.recording.writer.unsaved = []
 
 
 def impose(span: Span, limits: tuple[Limits, ...]) -> None:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from types import FrameType
 from typing import Any, ParamSpec, TypedDict, TypeVar, Unpack, cast, overload
 
@@ -20,6 +21,7 @@ from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption, UnknownReference
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.core.run import Run, Step
+from runtape_sdk.store.held import is_held, released_path
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,15 +40,22 @@ class LiveRun:
 
     @property
     def steps(self) -> tuple[Step, ...]:
-        """The steps that are on disk so far. There are none when recording is off."""
-        return self.load().steps if self._span and self._span.recording.writer.path.exists() else ()
+        """The steps that are on record so far. There are none when recording is off."""
+        is_written = self._span and (self._span.recording.writer.is_in_memory or _file_of(self._span).exists())
+        return self.load().steps if is_written else ()
 
     def load(self) -> Run:
         if self._span is None:
             raise UnknownReference("This run was not recorded, because RUNTAPE_DISABLED is set.")
-        from runtape_sdk.store.importers import read_file  # recording alone never needs the importers
+        from runtape_sdk.store.native import read_written  # recording alone never needs a reader
 
-        return read_file(self._span.recording.writer.path)[0]
+        return read_written(_file_of(self._span), self._span.recording.writer.unsaved or ())[0]
+
+
+def _file_of(span: Span) -> Path:
+    """A run that was held may have been kept since."""
+    path = span.recording.writer.path
+    return released_path(path) if is_held(path) and not path.exists() else path
 
 
 class Trace:

@@ -1,10 +1,11 @@
-"""Sends finished runs to the user's OTLP collector. Spans are made from the run's file, so they are redacted."""
+"""Sends finished runs to the user's OTLP collector. Spans are made from the run's own lines, so they are redacted."""
 
 import atexit
 import os
 import queue
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -23,17 +24,26 @@ if TYPE_CHECKING:
 
 WAIT_AT_EXIT = 5.0
 _MOST_WAITING = 1000
+_MOST_BYTES_WAITING = 2**27  # of runs that are in memory alone
 _BATCH_CHARACTERS = 2**20  # collectors refuse large bodies, and every model span holds its whole history
 
 
-def export_run(path: Path) -> None:
-    """Queue the steps in this run file that have not been sent. Does nothing unless RUNTAPE_OTLP asks for it."""
+def collector_setting() -> str | None:
+    """RUNTAPE_OTLP, if it asks for runs to be exported."""
     setting = os.environ.get("RUNTAPE_OTLP", "").strip()
-    if setting.lower() in ("", "0", "false", "no"):
+    return None if setting.lower() in ("", "0", "false", "no") else setting
+
+
+def export_run(path: Path, unsaved: Sequence[bytes] | None = None) -> None:
+    """Queue a run's steps that have not been sent: those in its file, and those that the disk refused.
+
+    Does nothing unless RUNTAPE_OTLP asks for it.
+    """
+    if (setting := collector_setting()) is None:
         return
     with LogErrors("exporting a run"):
         if sender := _sender(setting, os.getpid()):
-            sender.offer(path)
+            sender.offer(path, tuple(unsaved or ()))
 
 
 def flush(timeout: float = WAIT_AT_EXIT) -> bool:
@@ -95,16 +105,19 @@ class _Sender:
         self._exporter = exporter
         _resource()  # it needs a thread pool, which cannot be started once Python is exiting
         import_module("runtape_sdk.store.genai")  # here, since a fork must not catch the thread within an import
-        self._waiting: queue.Queue[Path] = queue.Queue(_MOST_WAITING)
+        self._waiting: queue.Queue[tuple[Path, Sequence[bytes]]] = queue.Queue(_MOST_WAITING)
         self._sent: dict[Path, set[str]] = {}
         """A step can outlive its run, which is then offered again."""
         threading.Thread(target=self._work, name="runtape-sdk export", daemon=True).start()
 
-    def offer(self, path: Path) -> None:
-        try:
-            self._waiting.put_nowait(path)
-        except queue.Full:
-            warn_once("export queue", "the collector is not keeping up, so some runs are on disk only.")
+    def offer(self, path: Path, unsaved: Sequence[bytes]) -> None:
+        with self._waiting.mutex:
+            held = sum(len(line) for _, lines in self._waiting.queue for line in lines) if unsaved else 0
+        with suppress(queue.Full):
+            if held < _MOST_BYTES_WAITING:
+                return self._waiting.put_nowait((path, unsaved))
+        fate = "are lost, since they could not be written either" if unsaved else "are on disk only"
+        return warn_once(("export queue", fate), f"the collector is not keeping up, so some runs {fate}.")
 
     def flush(self, timeout: float) -> bool:
         with self._waiting.all_tasks_done:
@@ -112,26 +125,27 @@ class _Sender:
 
     def _work(self) -> None:
         while True:
-            path = self._waiting.get()
+            path, unsaved = self._waiting.get()
             try:
-                self._export(path)
+                self._export(path, unsaved)
             except Exception as error:  # its text is left out, as it could quote a header
                 warn_once(("export", type(error)), f"{type(error).__name__} while exporting {path.name}.")
             finally:
                 self._waiting.task_done()
 
-    def _export(self, path: Path) -> None:
-        from runtape_sdk.store.importers import read_file
+    def _export(self, path: Path, unsaved: Sequence[bytes]) -> None:
+        from runtape_sdk.store.native import read_written
 
         sent = self._sent.setdefault(path, set())
         for oldest in list(self._sent)[:-_MOST_WAITING]:
             del self._sent[oldest]
-        for run in read_file(path):
+        for run in read_written(path, unsaved):
             steps = [step for step in run.steps if step.finished and step.span_id not in sent]
             sent.update(step.span_id for step in steps)
             if not send(self._exporter, spans_of(run, steps)):
                 advice = "It is still on disk, and `runtape-sdk export` sends it again."
-                warn_once("export refused", f"the collector did not take run {run.id[:12]}. {advice}")
+                advice = "It could not be written either, so it is lost." if unsaved else advice
+                warn_once(("export refused", advice), f"the collector did not take run {run.id[:12]}. {advice}")
 
 
 _senders: list[_Sender] = []

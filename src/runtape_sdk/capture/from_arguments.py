@@ -10,6 +10,7 @@ from runtape_sdk.capture.recording import Within
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.signals import from_signal_handler
+from runtape_sdk.core.values import plain
 
 Conversation = str | int | Callable[..., object]
 Metadata = Json | Callable[..., Json | None]
@@ -89,9 +90,9 @@ def _checked(option: str, value: Any) -> Any:
         return None
     if option == "conversation":
         return str(value) or None
-    if not isinstance(value, Mapping):
+    if not isinstance(fields := value if isinstance(value, Mapping) else plain(value), Mapping):
         raise BadOption(f"It must be a dictionary, and is a {type(value).__name__}.")
-    return dict(value)
+    return dict(fields)
 
 
 def _signature_of(function: Callable[..., Any]) -> inspect.Signature | None:

@@ -11,12 +11,13 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import computed_field
 
+from runtape_sdk.capture.exporting import collector_setting
 from runtape_sdk.capture.integrations import Integration
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.core.data import Frozen
 from runtape_sdk.core.switches import switch
 from runtape_sdk.core.version import __version__
-from runtape_sdk.store.folder import store_root
+from runtape_sdk.store.folder import store_root, url_problem
 from runtape_sdk.wire.formats import GROUP
 
 _NO_TOOL_SEAM = "its tool calls are not recorded, so put @runtape.tool on each tool"
@@ -134,11 +135,11 @@ def _not_covered(hooked: list[str]) -> list[Capture]:
 
 
 def _store_problems() -> list[str]:
-    problems = []
+    problems = [problem] if (problem := url_problem()) else []
     if switch("RUNTAPE_DISABLED", default=False):
         problems.append("RUNTAPE_DISABLED is set, so nothing is recorded. Unset it.")
     store = store_root().absolute()
     nearest = next(path for path in (store, *store.parents) if os.path.exists(path))  # noqa: PTH110 (never raises)
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+    if not (collector_setting() or (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK))):
         problems.append(f"Runs cannot be saved, because {nearest} is not a writable folder. Set RUNTAPE_DIR.")
     return problems

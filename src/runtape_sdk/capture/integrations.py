@@ -8,6 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from runtape_sdk.capture import processes, sockets, threads, workers
 from runtape_sdk.capture.own_errors import LogErrors
+from runtape_sdk.capture.recording import NODE_SOURCES
 from runtape_sdk.capture.seams import Seam
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.failures import PAUSES
@@ -91,6 +92,8 @@ class Integration:
     formats: Sequence[WireFormat] = ()
     pauses: Sequence[str] = ()
     """The exceptions, each as `module:name`, by which the framework stops a step to wait for a person."""
+    node: Callable[[], str | None] | None = None
+    """Names the node of the framework's graph that the calling code is in. It is asked as each step begins."""
 
 
 _lock = threading.RLock()
@@ -127,6 +130,7 @@ def install() -> None:
     with _lock:
         for seam in () if _installed else _seams():
             seam.apply()
+        NODE_SOURCES[:] = [integration.node for integration in integrations() if integration.node]
         _installed = True
 
 
@@ -135,4 +139,5 @@ def uninstall() -> None:
     with _lock:
         for seam in _seams():
             seam.undo()
+        NODE_SOURCES.clear()
         _installed = False

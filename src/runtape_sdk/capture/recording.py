@@ -22,9 +22,9 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 from opentelemetry.trace import Span as OtelSpan
 from opentelemetry.trace import SpanKind, StatusCode, Tracer, set_span_in_context
 
-from runtape_sdk.capture.exporting import export_run
 from runtape_sdk.capture.generator_blocks import GeneratorBlocks
 from runtape_sdk.capture.guarding import Guards, Meter
+from runtape_sdk.capture.keeping import settle
 from runtape_sdk.capture.own_errors import LogErrors, warn_once
 from runtape_sdk.capture.playback import Halt, Interferer, LiveRequest, Substitute, Taped
 from runtape_sdk.core.conversation import CONVERSATION_ID, stored_id
@@ -55,6 +55,8 @@ REAL_RUNS: WeakValueDictionary[str, "Recording"] = WeakValueDictionary()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=REAL_RUNS.clear)
 GENERATOR_BLOCKS: GeneratorBlocks["Span"] = GeneratorBlocks()
+NODE_SOURCES: list[Callable[[], str | None]] = []
+"""The integrations' functions that name the graph node which the running code is in."""
 _RECORDED_IDS: ContextVar[tuple[int, int] | None] = ContextVar("runtape_recorded_ids", default=None)
 """While set, a new span gets this run's id and this step's, so that a recovery can finish a recorded step."""
 
@@ -119,6 +121,10 @@ class Recording:
         """Names of tools that are known to come through the tool seam."""
         self.asked_for: set[str] = set()
         """Names of the tools that its model has asked for."""
+        self.tools_run: set[str] = set()
+        self.conversation: str | None = None
+        """The id of its conversation, before any redaction."""
+        self.failed_steps: set[str] = set()
         self.open_calls = 0
         self.recovery = 0
         """Above 0 when this process goes on with a run that another began."""
@@ -133,6 +139,15 @@ class Recording:
     def is_inherited(self) -> bool:
         """Whether this process got it by a fork. A replay holds there too, or real tools would run."""
         return self.process != os.getpid() and self.playback is None
+
+    def settle(self) -> None:
+        """Keep and export a real run that has ended, or hold it."""
+        if self.writer.refusal:
+            reason = self.writer.refusal.strerror or self.writer.refusal
+            warn_once(self.store, f"cannot write to {self.store}: {reason}. Runs go to the collector alone.")
+        if self.writer.kept:
+            failed, busy = bool(self.failed_steps), self.open_calls > 0
+            settle(self.writer, self.store, self.conversation or self.id, failed=failed, busy=busy)
 
 
 class Span:
@@ -183,8 +198,16 @@ class Span:
         with self.recording.writer.lock:
             self.recording.counts[kind] += 1
             self.recording.open_calls += kind != "agent"
+        if parent:
+            self._note_node()
         if parent and parent.kind == "tool" and not (parent.announced or parent.ended):
             parent.write_start()  # after a crash, this step would have no place in the run without it
+
+    def _note_node(self) -> None:
+        with LogErrors("reading a graph's node"):
+            for source in NODE_SOURCES:
+                if node := source():
+                    self.attributes[names.NODE] = redact_text(node)
 
     @property
     def is_recording(self) -> bool:
@@ -206,6 +229,7 @@ class Span:
                 return False
             self.ended = False
             self.recording.open_calls += 1
+            self.recording.failed_steps.discard(self.id)
         for key in (names.ERROR_TYPE, names.FAILURE, names.EXCEPTION, names.RESPONSE, names.NOTES):
             self.attributes.pop(key, None)
         self._start_as(self.id, self.started_ns)
@@ -257,16 +281,15 @@ class Span:
     def root(self) -> "Span":
         return self.parent.root if self.parent else self
 
-    def set_conversation(self, given: str) -> bool:
-        """Make this step's run a turn of a conversation. False if it is one already: the first to be named holds."""
+    def set_conversation(self, given: str) -> None:
+        """Make this step's run a turn of a conversation, unless it is one already: the first to be named holds."""
         root = self.root
         with self.recording.writer.lock:
             if root.ended or CONVERSATION_ID in root.attributes:
-                return False
-            root.attributes[CONVERSATION_ID] = stored_id(given)
+                return
+            root.attributes[CONVERSATION_ID], self.recording.conversation = stored_id(given), given
             if root.announced:
                 root.write_start()
-            return True
 
     def note(self, text: str) -> None:
         self.attributes[names.NOTES] = list(dict.fromkeys([*self.attributes.get(names.NOTES, ()), text]))
@@ -364,14 +387,16 @@ class Span:
                 self._classify(error)
                 self.attributes[names.ERROR_TYPE] = type(error).__qualname__
                 self._otel.set_status(StatusCode.ERROR, error_text(error))
+                self.recording.failed_steps.add(self.id)
             if self.meters:
                 self._note_spending()
             if self.durable:
                 self.attributes[names.CHECKPOINT] = True
             self._write(self._otel, {names.OPERATION: names.OPERATIONS[self.kind]}, time.time_ns(), self.durable)
-            recording = self.recording
-            if recording.ended and not recording.playback and recording.writer.kept and not recording.is_inherited:
-                export_run(recording.writer.path)
+        recording = self.recording
+        if recording.ended and not (recording.playback or recording.is_inherited or self.silent):
+            with self.log_errors("keeping a run"), recording.writer.lock:
+                recording.settle()
 
     def _note_spending(self) -> None:
         priced = (meter for meter in self.meters if meter.budget.money is not None)
@@ -401,6 +426,7 @@ class Span:
     def _note_totals(self) -> None:
         recording = self.recording
         self.attributes |= {names.MODEL_CALLS: recording.counts["model"], names.TOOL_CALLS: recording.counts["tool"]}
+        self.attributes[names.TOOLS_CALLED] = sorted({*map(redact_text, {*recording.asked_for}), *recording.tools_run})
         if recording.declared:
             self.attributes[names.DECLARED_TOOLS] = sorted(recording.declared)
 
@@ -413,6 +439,8 @@ class Span:
             attributes[names.RECOVERY] = self.recording.recovery
         # One lock over both steps, so that no line refers to an item that is not yet in the file.
         with writer.lock:
+            if names.TOOL_NAME in attributes:
+                self.recording.tools_run.add(attributes[names.TOOL_NAME])
             try:
                 if self.request is not None:
                     packed = writer.packer.pack(self.request)
@@ -423,6 +451,7 @@ class Span:
                 span.end(ended_ns)
                 assert isinstance(span, ReadableSpan)
                 writer.write(span, durable=durable)
+                writer.has_ended |= self.parent is None and names.STARTED not in heading
             except BaseException:
                 writer.packer.forget()
                 raise

@@ -18,6 +18,7 @@ SECTIONS: dict[str, dict[str, Any]] = {
     "Look at runs": {
         "ls": store.list_runs,
         "show": store.show_run_or_step,
+        "label": store.label_run,
         "grep": store.grep_runs,
         "view": serve.view,
         "results": store.list_or_show_results,

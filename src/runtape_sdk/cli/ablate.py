@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from runtape_sdk.api.ablate import DEFAULT_CHANCE, Report
-from runtape_sdk.api.store import runs_in
+from runtape_sdk.api.store import runs_in, selected_runs
 from runtape_sdk.api.triage import SAMPLES_A_RUN, triage
 from runtape_sdk.cli import options
 from runtape_sdk.cli.options import Many, SearchFlags, apply_redactions, flag, with_shared_flags
@@ -144,6 +144,7 @@ def fix(
 @with_shared_flags
 def triage_runs(
     flags: SearchFlags,
+    which: options.SelectionFlags,
     runs: Annotated[
         Many, typer.Argument(metavar="[RUNS]...", help="Run ids, files or folders. By default, the store.")
     ] = None,
@@ -158,9 +159,11 @@ def triage_runs(
     """Group many failed runs by cause, under one budget. Only the model is rerun, never a tool."""
     apply_redactions(flags.redact)
     limit = Budget(samples=budget, tokens=flags.max_tokens, money=flags.max_money)
+    selection = which.selection
+    chosen = selected_runs(runs or None, selection, tools=flags.tools, model=flags.model) if selection else runs
     with paying(flags.yes), progress_bar(budget) as progress:
         result = triage(
-            runs or None,
+            chosen or None,
             **flags.arguments(),
             at=at,
             budget=None if limit == Budget() else limit,

@@ -7,20 +7,24 @@ from typing import Annotated, Any
 import typer
 
 from runtape_sdk.api.diff import diff
-from runtape_sdk.api.store import load, runs
-from runtape_sdk.cli.options import AsJson, From, ToolsFile, flag
+from runtape_sdk.api.store import load, runs, selected_runs
+from runtape_sdk.cli.options import AsJson, From, SelectionFlags, ToolsFile, flag, with_shared_flags
 from runtape_sdk.cli.output import Exit, show, show_json
 from runtape_sdk.cli.patch import environment_from
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run
+from runtape_sdk.core.selection import Selection
 from runtape_sdk.features.diff.results import PairComparison
 from runtape_sdk.report.diff import render_diff
 from runtape_sdk.store.catalog import is_path, is_path_or_folder, only_match
 
-_SIDE = "a run's id, a file or a folder; several are joined by commas"
+_SIDE = "a run's id, a file, a folder, label:passed or label:failed; several are joined by commas"
+_VERDICTS = {"label:passed": True, "label:failed": False}
 
 
+@with_shared_flags
 def diff_command(
+    which: SelectionFlags,
     good: Annotated[str, typer.Argument(metavar="GOOD", help=f"The runs that passed: {_SIDE}.")],
     bad: Annotated[str, typer.Argument(metavar="BAD", help="The runs that failed, in the same form.")],
     key: Annotated[str, flag("--key", "What pairs two calls.", "landmark|state")] = "landmark",
@@ -38,8 +42,11 @@ def diff_command(
 
     Exits with 3 when the runs cannot be aligned.
     """
+    selection = which.selection
+    if selection.passed is not None:
+        raise BadOption("A diff has two sides, so name each one's verdict: `diff label:passed label:failed`.")
     within = runs(source, tools=tools) if source else None
-    goods, bads = (_side(text, within, tools) for text in (good, bad))
+    goods, bads = (_side(text, within, tools, selection) for text in (good, bad))
     chosen: Any = key
     world = environment_from(environment) if environment else None
     result = diff(goods, bads, key=chosen, coverage=coverage, predicted=predicted, environment=world)
@@ -53,11 +60,13 @@ def diff_command(
         raise typer.Exit(Exit.COULD_NOT_TELL)
 
 
-def _side(text: str, within: list[Run] | None, tools: Path | None) -> list[Run]:
+def _side(text: str, within: list[Run] | None, tools: Path | None, selection: Selection) -> list[Run]:
     references = [text] if "," in text and is_path(text) and Path(text).exists() else text.split(",")
     found = []
     for reference in filter(None, map(str.strip, references)):
-        if is_path_or_folder(reference):
+        if reference in _VERDICTS:
+            found += selected_runs(within, selection.model_copy(update={"passed": _VERDICTS[reference]}))
+        elif is_path_or_folder(reference):
             found += runs(reference, tools=tools)
         elif within is None:
             found.append(load(reference))
@@ -66,7 +75,7 @@ def _side(text: str, within: list[Run] | None, tools: Path | None) -> list[Run]:
             found.append(by_id[only_match(reference, list(by_id))])
     if not found:
         raise BadOption(f"There is no run in {text!r}.")
-    return found
+    return selected_runs(found, selection)
 
 
 def _next_commands(

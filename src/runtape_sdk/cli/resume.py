@@ -19,7 +19,7 @@ from runtape_sdk.core.interventions import AddRule
 from runtape_sdk.core.recovered import InDoubt
 from runtape_sdk.core.resumed import ReplayMiss
 from runtape_sdk.report.runs import render_unfinished
-from runtape_sdk.store.catalog import summarise
+from runtape_sdk.store.summaries import summarise
 
 _CHANGES, _MISSES = "Interventions", "Calls that are not on the tape"
 _DOUBTS = "Calls in doubt"

@@ -1,4 +1,4 @@
-"""The commands that read and maintain the store: ls, show, grep, results, status, import, export and prune."""
+"""The commands that read and maintain the store: ls, show, label, grep, results, status, import, export and prune."""
 
 import os
 from pathlib import Path
@@ -6,48 +6,83 @@ from typing import Annotated
 
 import typer
 
-from runtape_sdk.api.store import grep, load, load_result, prune, results, runs_in
+from runtape_sdk.api.store import label, load, load_result, prune, results, runs_in, search_selected
 from runtape_sdk.capture.exporting import open_exporter, send, spans_of
-from runtape_sdk.cli.options import AsJson, From, InRun, Many, ToolsFile, apply_redactions, find_replay, flag
+from runtape_sdk.cli.options import (
+    AsJson,
+    From,
+    InRun,
+    Many,
+    SelectionFlags,
+    ToolsFile,
+    apply_redactions,
+    find_replay,
+    flag,
+    with_shared_flags,
+)
 from runtape_sdk.cli.output import Exit, complain, show, show_json, show_result
 from runtape_sdk.core.errors import BadOption, UnreadableFile
-from runtape_sdk.core.run import Run, RunSummary
+from runtape_sdk.core.run import Run
 from runtape_sdk.jobs import list_jobs, load_job
 from runtape_sdk.report.kinds import KINDS
-from runtape_sdk.report.runs import render_run, render_runs, render_step
+from runtape_sdk.report.runs import render_labels, render_run, render_runs, render_step
 from runtape_sdk.report.store import render_imports, render_jobs, render_matches, render_results
-from runtape_sdk.report.terminal import counted, safe
-from runtape_sdk.store.catalog import files_in, read_paths, summarise_file
+from runtape_sdk.report.terminal import counted, safe, visible
+from runtape_sdk.store import catalog
 from runtape_sdk.store.folder import store_root, write_private
 from runtape_sdk.store.imported import import_runs
 from runtape_sdk.store.importers import Supplied
 from runtape_sdk.store.otlp import encode_line
 
+_USUAL_ROWS = 50
 
+
+@with_shared_flags
 def list_runs(
+    which: SelectionFlags,
     source: Annotated[
         Path | None, typer.Argument(metavar="[PATH]", help="A file or folder, or else the store.")
     ] = None,
     limit: Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Only the latest N.")] = None,
+    everything: Annotated[
+        bool, flag("--all", f"List every run, as --json does, not the latest {_USUAL_ROWS}.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List runs, the latest last."""
-    files = files_in(source)
-    found: list[RunSummary] = []
-    for file in files[-limit:] if limit else files:
-        try:
-            found += summarise_file(file)
-        except UnreadableFile as error:
-            if source and source.is_file():
-                raise
-            complain(f"Skipped: {error}")
-    found = found[-limit:] if limit else found
+
+    def skipped(problem: str) -> None:
+        if source and source.is_file():
+            raise UnreadableFile(problem)
+        complain(f"Skipped: {problem}")
+
+    selection, rows = which.selection, limit or (None if everything or as_json else _USUAL_ROWS)
+    found = catalog.list_runs(source, selection, rows and rows + 1, skipped)  # one more tells whether there are others
+    shown = found[-(rows or 0) :]
     if as_json:
-        show_json(found)
-    elif found:
-        show(render_runs(found))
+        show_json(shown)
+    elif shown:
+        show(render_runs(shown))
+        if len(found) > len(shown) and not limit:
+            print(f"These are the latest {rows}. For more, give --limit N, --all or a selection such as --since 2h.")
+    elif selection:
+        print(visible(f"No run in {source or store_root()} fits the selection: {selection}."))
     else:
         print(f"No runs in {source or store_root()}. Add @runtape.trace to your agent, or try `runtape-sdk demo`.")
+
+
+def label_run(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, a prefix of that, or its enclosing trace's.")],
+    passed: Annotated[bool | None, flag("--passed/--failed", "The verdict. Of several, the latest counts.")] = None,
+    note: Annotated[str | None, flag("--note", "What was right or wrong.", "TEXT")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Attach a verdict or a note to a run, and show all its labels."""
+    label(run, passed=passed, note=note)
+    labelled = load(load(run).id) if catalog.is_path(run) else load(run)
+    if as_json:
+        return show_json({"run_id": labelled.id, "passed": labelled.passed, "labels": labelled.labels})
+    return show(render_labels(labelled))
 
 
 def show_run_or_step(
@@ -73,7 +108,9 @@ def _show_run(run: Run, as_json: bool) -> None:
     return show_json(run) if as_json else show(render_run(run))
 
 
+@with_shared_flags
 def grep_runs(
+    which: SelectionFlags,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="Words, an id, an address or a number.")],
     source: From = None,
     run: InRun = None,
@@ -84,8 +121,8 @@ def grep_runs(
 ) -> None:
     """Show where a text or a value first entered each run, and which calls then used it."""
     within = find_replay(str(source.absolute()), None, run, None, None).run if source and run else source or run
-    found = grep(text, within, regex=regex, ignore_case=ignore_case)
-    show_json(found.data) if as_json else show(render_matches(found.data, everything))
+    found = search_selected(text, within, which.selection, regex=regex, ignore_case=ignore_case)
+    show_json(found) if as_json else show(render_matches(found, everything))
 
 
 def list_or_show_results(
@@ -139,7 +176,7 @@ def import_files(
 ) -> None:
     """Add other tools' traces and logs to the store, and say what they lack for a replay."""
     apply_redactions(redact)
-    found, refusals = read_paths(paths, Supplied.of(model, tools))
+    found, refusals = catalog.read_paths(paths, Supplied.of(model, tools))
     if not found:
         raise UnreadableFile("\n".join(refusals) or f"There is no run in {', '.join(map(str, paths))}.")
     for refusal in refusals:

@@ -11,6 +11,7 @@ from runtape_sdk.core.awaiting import wait
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.matching import CallPattern, same_value, value_key
+from runtape_sdk.core.redaction import redact_value
 from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.core.scoring import read_answer, score
 from runtape_sdk.core.stated import stated_by, values_of_quote
@@ -234,7 +235,8 @@ def as_check(check: CheckLike) -> Check:
 
 def _holds(value: Any, wanted: Any) -> bool:
     if not callable(wanted):
-        return same_value(value, wanted)
+        # Replies are redacted before a check sees them, so a value that a rule hides stands for its placeholder.
+        return same_value(value, wanted) or same_value(value, redact_value(wanted))
     # Here text is the argument's own, as in `to=lambda address: address.strip()`, and not a verdict in words.
     return bool(_truth(wanted(value)))
 

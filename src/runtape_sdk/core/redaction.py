@@ -1,15 +1,18 @@
 """Replaces secrets by stable placeholders: under one key, the same secret always gets the same one."""
 
 import hmac
+import logging
 import os
 import re
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from runtape_sdk.core.data import compact
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.named_secrets import HINTS, is_secret_field, named_secrets
-from runtape_sdk.core.switches import switch
+from runtape_sdk.core.personal_data import FINDERS
+from runtape_sdk.core.switches import WORDS, switch
 
 Rule = Callable[[str], str]
 
@@ -51,6 +54,8 @@ _SHAPES = [
     ]
 ]
 _ALL_HINTS = (*HINTS, *(hint for _, hints, _ in _SHAPES for hint in hints))
+_JSON_NUMBER_AT = re.compile(r'(\\*"):\s?\Z')
+_SMALLEST_CARD = 10**12
 _MAX_CREDENTIALS = 256
 _MIN_CREDENTIAL_LENGTH = 12  # shorter keys are dummies such as "ollama", and would blank out ordinary words
 
@@ -66,6 +71,8 @@ def take_key_from(source: Callable[[], bytes | None]) -> None:
 
 
 def _key() -> bytes:
+    if shared := os.environ.get("RUNTAPE_REDACTION_KEY"):
+        return os.fsencode(shared)
     return next(filter(None, (source() for source in _key_sources)), _OWN_KEY)
 
 
@@ -123,6 +130,41 @@ def redact(rule: str | re.Pattern[str] | Rule) -> Callable[[], None]:
     return lambda: _rules.remove(added)
 
 
+def personal_data(*kinds: str) -> Rule:
+    """A rule for `redact` that hides each "card", "email", "phone" and "iban", or only the kinds that are named.
+
+    A value gets the same placeholder however it is spaced or capitalised.
+    """
+    if unknown := [kind for kind in kinds if kind not in tuple(FINDERS)]:
+        raise BadOption(f"There is no rule named {unknown[0]!r}. There are: {', '.join(FINDERS)}.")
+    return partial(_without_personal_data, [kind for kind in FINDERS if kind in kinds or not kinds])
+
+
+def _without_personal_data(kinds: list[str], text: str) -> str:
+    for kind in kinds:
+        parts, position = [], 0
+        for start, end, value in FINDERS[kind](text):
+            # A number in JSON text becomes a string there, so that a call's arguments can still be read.
+            number = text[end : end + 1] in (",", "}", "\n") and _JSON_NUMBER_AT.search(text, max(start - 12, 0), start)
+            quote = number[1] if number else ""
+            parts += [text[position:start], quote, placeholder(kind, value), quote]
+            position = end
+        text = "".join([*parts, text[position:]])
+    return text
+
+
+@cache
+def _rules_named(setting: str) -> tuple[Rule, ...]:
+    """The ready rules that RUNTAPE_REDACT lists."""
+    words = set(setting.lower().replace(",", " ").split()) - set(WORDS)
+    if unknown := ", ".join(sorted(words - set(FINDERS))):
+        problem = (
+            f"RUNTAPE_REDACT names no rule in {unknown!r}, so that is not hidden. There are: {', '.join(FINDERS)}."
+        )
+        logging.getLogger("runtape_sdk").warning("runtape-sdk: %s", problem)
+    return (personal_data(*kinds),) if (kinds := words & set(FINDERS)) else ()
+
+
 def add_credential(secret: object) -> None:
     """Name a client's own key, so that it is caught whatever its shape."""
     if isinstance(secret, str) and len(secret) >= _MIN_CREDENTIAL_LENGTH and secret not in _credentials:
@@ -142,7 +184,7 @@ def redact_text(text: str) -> str:
                     text = _replace(kind, pattern, text)
             if not hinted.isdisjoint(HINTS):
                 text = _without_named_secrets(text)
-    for rule in _rules:
+    for rule in (*_rules_named(os.environ.get("RUNTAPE_REDACT", "")), *_rules):
         text = rule(text)
     return text
 
@@ -153,6 +195,12 @@ def redact_value(value: Any, text: Rule = redact_text) -> Any:
         return text(value)
     if isinstance(value, list):
         return [redact_value(item, text) for item in value]
+    if (
+        type(value) is int
+        and _SMALLEST_CARD <= value < 10**19
+        and (card := text(str(value))).startswith("[REDACTED:card:")
+    ):
+        return card
     if not isinstance(value, dict):
         return value
     redacted = {}
@@ -160,7 +208,7 @@ def redact_value(value: Any, text: Rule = redact_text) -> Any:
         clean = redact_value(item, text)
         if isinstance(clean, str) and clean and is_secret_field(key, clean) and not PLACEHOLDER.search(clean):
             clean = placeholder("secret", clean) if _shapes_wanted() else clean
-        redacted[text(key) if len(key) >= _MIN_CREDENTIAL_LENGTH else key] = clean
+        redacted[text(key) if len(key) >= _MIN_CREDENTIAL_LENGTH or "@" in key else key] = clean
     return redacted
 
 

@@ -1,11 +1,10 @@
 """A recorded execution, and the steps in it."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, PrivateAttr, computed_field
+from pydantic import AwareDatetime, Field, PrivateAttr, computed_field
 
 from runtape_sdk.core.budget import Spent
 from runtape_sdk.core.conversation import conversation_in
@@ -118,7 +117,7 @@ class RunLabel(Frozen):
 
     passed: bool | None = None
     note: str | None = None
-    time: datetime
+    time: AwareDatetime
 
 
 def latest_verdict(labels: Sequence[RunLabel]) -> bool | None:

@@ -73,8 +73,7 @@ class Selection(Frozen):
         return range(_nanoseconds(self.since, 0), _nanoseconds(self.until, LATEST_NS))
 
     def matches(self, run: Run | RunSummary) -> bool:
-        started = run.steps[0].started_ns if isinstance(run, Run) else run.started_ns
-        held = run.metadata
+        started, held = start_of(run), run.metadata
         return (
             (self.conversation is None or run.conversation in self.conversation_ids)
             and all(key in held and value_text(held[key]) in texts for key, texts in self.metadata_texts.items())
@@ -91,6 +90,10 @@ class Selection(Frozen):
 
 
 EVERY_RUN = Selection()
+
+
+def start_of(run: Run | RunSummary) -> int:
+    return run.steps[0].started_ns if isinstance(run, Run) else run.started_ns
 
 
 def value_text(value: Any) -> str:

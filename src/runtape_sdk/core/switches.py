@@ -2,8 +2,8 @@
 
 import os
 
-_WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+WORDS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
 def switch(variable: str, *, default: bool) -> bool:
-    return _WORDS.get(os.environ.get(variable, "").strip().lower(), default)
+    return WORDS.get(os.environ.get(variable, "").strip().lower(), default)

@@ -80,7 +80,7 @@ class Calls:
         return await run_sync(lambda: of_job(status, self._cap.left(), note, part, offset))
 
     def _read(self, tool: Tool, arguments: Json, part: str, offset: int) -> ToolResponse:
-        """Run a command that only reads, in this process: it runs none of the user's code."""
+        """Run a command in this process: it is quick, and runs none of the user's code."""
         options, results = self._options[tool.name], list[Any]()
         self._permissions.check(tool.name, options, arguments)
         run_command(command_line(tool.name, options, arguments), results)

@@ -85,6 +85,17 @@ COMMAND_TOOLS = (
         "Show a run's steps in brief, with their span ids. Given a span id or tool:NAME, show that step in full: "
         "for a model step, the exact request and reply.",
     ),
+    Tool(
+        "label",
+        "Label a run",
+        "Attach a verdict or a note to a run. `ls`, `grep` and `triage` select by the latest verdict, which may be a "
+        "user's, so give `passed` only when you are asked to.",
+        "none.",
+        "it adds a label to the store. Earlier labels stay.",
+        "adds",
+        is_job=False,
+        open_world=False,
+    ),
     _reader(
         "grep",
         "Trace a text through runs",

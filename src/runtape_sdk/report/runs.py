@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable, Sequence
+from datetime import date
 from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
+from rich.text import Text
 
 from runtape_sdk.core.data import compact, get_at, shorten
 from runtape_sdk.core.recovered import Recovered
@@ -21,6 +23,8 @@ _ANSWERED_BY = {
     "intervention": "An intervention gave this result.",
     "user": "This result was given by hand, in a recovery.",
 }
+_VERDICTS = {True: "passed", False: "failed", None: "note"}
+_ALARMS = {"Status": ("error", "unfinished"), "Label": ("failed",)}
 _KIND_STYLES = {"agent": "bold", "model": "cyan", "tool": "green"}
 
 
@@ -45,12 +49,36 @@ def events_of(step: Step) -> list[Event]:
 
 
 def render_runs(runs: Sequence[RunSummary]) -> RenderableType:
-    table = listing("Run", "Started", "Name", "Model calls", "Tool calls", "Status", wrapped="Name")
-    for run in runs:
-        counts = ("-" if count is None else count for count in (run.model_calls, run.tool_calls))
-        status = safe(run.status, "" if run.status == "ok" else "red")
-        table.add_row(*map(safe, (run.id[:12], when(run.started_ns) or "-", run.name, *counts)), status)
-    return table
+    """A listing. A column that would be empty is left out, and a name that all runs share is said once."""
+    shared_name = runs[0].name if len(runs) > 1 and len({run.name for run in runs}) == 1 else None
+    this_year = f"{date.today().year}-"
+    columns: dict[str, list[str]] = {
+        "Run": [run.id[:12] for run in runs],
+        "Started": [(when(run.started_ns) or "-")[:16].removeprefix(this_year) for run in runs],
+        "Name": [] if shared_name else [shorten(run.name, 24) for run in runs],
+        "Turn": [f"{shorten(run.conversation, 13)} #{run.turn or '?'}" if run.conversation else "" for run in runs],
+        "Model/tool": ["-" if run.model_calls is None else f"{run.model_calls}/{run.tool_calls}" for run in runs],
+        "Status": [run.status for run in runs],
+        "Label": [_VERDICTS[run.passed] if run.labels else "" for run in runs],
+        "Input": [shorten(run.input, 70) for run in runs],
+    }
+    shown = {heading: cells for heading, cells in columns.items() if any(cells)}
+    table = listing(*shown, wrapped="Input" if "Input" in shown else "Name")
+    for row in zip(*shown.values(), strict=True):
+        styles = ("red" if cell in _ALARMS.get(heading, ()) else "" for heading, cell in zip(shown, row, strict=True))
+        table.add_row(*map(safe, row, styles))
+    return Group(safe(f"Runs of {shared_name}", "dim"), table) if shared_name else table
+
+
+def render_labels(run: Run) -> RenderableType:
+    return facts(("Run", f"{run.id}  {run.name}"), ("Conversation", run.conversation), *_label_rows(run))
+
+
+def _label_rows(run: Run) -> list[tuple[str, str]]:
+    said = (
+        (each.time.astimezone(), _VERDICTS[each.passed], f": {each.note}" if each.note else "") for each in run.labels
+    )
+    return [("Label", f"{time:%Y-%m-%d %H:%M}  {verdict}{note}") for time, verdict, note in said]
 
 
 def render_run(run: Run) -> RenderableType:
@@ -59,14 +87,19 @@ def render_run(run: Run) -> RenderableType:
     for step in run.steps:
         depth = depths[step.span_id] = depths.get(step.parent_id, -1) + 1
         line = safe(_line(step))
+        if node := step.attributes.get(names.NODE):
+            line = Text.assemble(safe(f"{node}: ", "dim"), line, overflow="fold")
         if events := events_of(step):
             line.append(safe(f"  [{', '.join(event.mark for event in events)}]", "yellow"))
         table.add_row(safe(step.span_id), safe("  " * depth + step.kind, _KIND_STYLES[step.kind]), line)
     heading = facts(
         ("Run", f"{run.id}  {run.name}"),
         ("Started", when(run.steps[0].started_ns)),
+        ("Conversation", run.conversation),
+        ("Trace", run.steps[0].attributes.get(names.ENCLOSING_TRACE)),
         ("File", run.path),
         ("Metadata", shorten(compact(run.metadata), 200) if run.metadata else None),
+        *_label_rows(run),
         *(("Damaged", problem) for problem in run.problems),
     )
     return Group(heading, "", table)
@@ -77,6 +110,7 @@ def render_step(step: Step) -> RenderableType:
     request = step.arguments
     heading = facts(
         ("Step", f"{step.span_id}  {step.kind}  {step.name}"),
+        ("Node", step.attributes.get(names.NODE)),
         ("Endpoint", step.endpoint and step.endpoint.base_url),
         ("Arguments", None if wire else _in_full(request)),
         ("Result", None if wire or step.result is None else _in_full(step.result)),

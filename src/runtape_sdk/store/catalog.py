@@ -5,57 +5,129 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache, partial
 from os import PathLike
 from pathlib import Path
+from typing import TypeVar
 
 from runtape_sdk.core.errors import UnknownReference, UnreadableFile
 from runtape_sdk.core.run import Run, RunSummary
-from runtape_sdk.core.selection import EVERY_RUN, Selection
-from runtape_sdk.store.folder import resumed_root, run_files, run_id_in, runs_folder, store_root, suite_files
+from runtape_sdk.core.selection import EVERY_RUN, Selection, start_of
+from runtape_sdk.store.folder import (
+    RUN_SUFFIX,
+    FileStamp,
+    resumed_root,
+    run_files,
+    run_id_in,
+    run_names,
+    runs_folder,
+    stamp_of,
+    store_root,
+    suite_files,
+)
+from runtape_sdk.store.held import held_file
 from runtape_sdk.store.importers import Supplied, read_file, read_split_traces
+from runtape_sdk.store.index import RunIndex, ask_index
 from runtape_sdk.store.names import LINE_START
-from runtape_sdk.store.summaries import summarise as summarise
-from runtape_sdk.store.summaries import summarise_file as summarise_file
+from runtape_sdk.store.summaries import summarise_file
 
 Source = str | PathLike[str]
+Listed = TypeVar("Listed", Run, RunSummary)
 _LOG = logging.getLogger("runtape_sdk")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
 _MOST_BULLETS = 8
+_MOST_COMPARED = 500  # for an id that is not there, the nearest are sought among the latest
+_TRACE_ID = re.compile("[0-9a-f]{32}")
 
 
 def files_in(source: Source | None) -> list[Path]:
-    if source is None:
-        return run_files(store_root())
-    path = Path(source).expanduser()
+    if root := _store_at(source):
+        return run_files(root)
+    path = Path(source or "").expanduser()
     if not path.exists():
         raise UnreadableFile(f"There is no file or folder named {path}.")
     if not path.is_dir():
         return [path]
-    for root in (path, path / ".runtape"):
-        if runs_folder(root).is_dir():
-            return run_files(root)
     return sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.is_file())
 
 
-def list_runs(source: Source | None, selection: Selection = EVERY_RUN, limit: int | None = None) -> list[RunSummary]:
-    """Summaries of the selected runs, or of the latest `limit` of them, oldest first."""
-    found: list[RunSummary] = []
-    for file in files_in(source):
-        try:
-            found += summarise_file(file)
-        except UnreadableFile as error:
-            _LOG.warning("Skipped: %s", error)
-    turns: Counter[str | None] = Counter()
-    for at, each in sorted(enumerate(found), key=lambda pair: pair[1].started_ns):
-        turns[each.conversation] += 1
-        found[at] = each.model_copy(update={"turn": turns[each.conversation] if each.conversation else None})
-    return list(filter(selection.matches, found))[-(limit or 0) :]
+def _store_at(source: Source | None) -> Path | None:
+    if source is None:
+        return store_root()
+    path = Path(source).expanduser()
+    return next((root for root in (path, path / ".runtape") if runs_folder(root).is_dir()), None)
+
+
+def _is_indexed(source: Source | None) -> bool:
+    """Only the user's own store is. Another may be a stranger's, to be neither written to nor believed."""
+    root = _store_at(source)
+    return source is None or (root is not None and root.resolve() == store_root().resolve())
+
+
+def _skip(problem: str) -> None:
+    _LOG.warning("Skipped: %s", problem)
+
+
+def list_runs(
+    source: Source | None,
+    selection: Selection = EVERY_RUN,
+    limit: int | None = None,
+    skipped: Callable[[str], None] = _skip,
+) -> list[RunSummary]:
+    """Summaries of the selected runs, or of the latest `limit` of them, oldest first.
+
+    `skipped` is told why each file that holds no run does not.
+    """
+    if _is_indexed(source):
+        found, problems = ask_index(store_root(), lambda index: (index.summaries(selection, limit), index.problems()))
+    else:
+        every, problems = _summarise_each(files_in(source))
+        found = _in_order(filter(selection.matches, every), selection)[-(limit or 0) :]
+    for problem in problems:
+        skipped(problem)
+    return found
 
 
 def count_runs(source: Source | None, selection: Selection = EVERY_RUN) -> int:
-    return len(list_runs(source, selection))
+    if _is_indexed(source):
+        return ask_index(store_root(), lambda index: index.count(selection))
+    return sum(map(selection.matches, _summarise_each(files_in(source))[0]))
+
+
+def _summarise_each(files: list[Path]) -> tuple[list[RunSummary], list[str]]:
+    found: list[RunSummary] = []
+    problems = []
+    for file in files:
+        try:
+            found += _summaries_at(file, stamp_of(file))
+        except UnreadableFile as error:
+            problems.append(str(error))
+    turns: Counter[str] = Counter()
+    for at, run in sorted(enumerate(found), key=lambda pair: pair[1].started_ns):
+        if run.conversation is not None:
+            turns[run.conversation] += 1
+            found[at] = run.model_copy(update={"turn": turns[run.conversation]})
+    return found, problems
+
+
+@lru_cache(maxsize=2**14)
+def _summaries_at(file: Path, _stamp: FileStamp | None) -> list[RunSummary]:
+    """The viewer lists a folder for each page, and reads again only what has changed."""
+    return summarise_file(file)
+
+
+def _in_order(runs: Iterable[Listed], selection: Selection) -> list[Listed]:
+    """A conversation goes by time, since the files of imported runs are in the order in which they arrived."""
+    return list(runs) if selection.conversation is None else sorted(runs, key=start_of)
+
+
+def _files_for(source: Source | None, selection: Selection) -> list[Path]:
+    """The files that may hold selected runs."""
+    if selection and _store_at(source):
+        return list(dict.fromkeys(run.path for run in list_runs(source, selection) if run.path))
+    return files_in(source)
 
 
 def read_runs(source: Source | None, supplied: Supplied | None = None, selection: Selection = EVERY_RUN) -> list[Run]:
@@ -63,11 +135,10 @@ def read_runs(source: Source | None, supplied: Supplied | None = None, selection
     if source is not None and Path(source).expanduser().is_file():
         runs = read_file(Path(source).expanduser(), supplied)
     else:
-        runs = _joined(list(readable_runs(files_in(source), supplied)), supplied)
+        runs = _joined(list(readable_runs(_files_for(source, selection), supplied)), supplied)
     for path, problems in {run.path: run.problems for run in runs if run.problems}.items():
         _LOG.warning("Not all of %s could be read:%s", path, bullets(list(problems)))
-    runs = list(filter(selection.matches, runs))
-    return runs if selection.conversation is None else sorted(runs, key=lambda run: run.steps[0].started_ns)
+    return _in_order(filter(selection.matches, runs), selection)
 
 
 def read_paths(paths: Sequence[Path], supplied: Supplied) -> tuple[list[Run], list[str]]:
@@ -89,23 +160,46 @@ def _joined(runs: list[Run], supplied: Supplied | None) -> list[Run]:
     return list({run.id if run.id in whole else id(run): whole.get(run.id, run) for run in runs}.values())
 
 
-def readable_runs(files: list[Path], supplied: Supplied | None = None) -> Iterator[Run]:
+def readable_runs(files: Iterable[Path], supplied: Supplied | None = None) -> Iterator[Run]:
     for file in files:
         try:
             yield from read_file(file, supplied)
         except UnreadableFile as error:
-            _LOG.warning("Skipped: %s", error)
+            _skip(str(error))
+
+
+def require_runs() -> None:
+    """Raise if the store is empty, which is more likely the wrong folder than an answer."""
+    with suppress(OSError), os.scandir(runs_folder(store_root())) as entries:
+        if any(entry.name.endswith(RUN_SUFFIX) for entry in entries):
+            return
+    raise UnknownReference(
+        f"No run has been recorded in {store_root()}. Add @runtape.trace to your agent and run it, "
+        "or set RUNTAPE_DIR to the folder that holds your runs."
+    )
 
 
 def stored_files() -> list[Path]:
     """Lists the store's run files, newest first. An empty store is an error."""
-    files = run_files(store_root())[::-1]
-    if not files:
-        raise UnknownReference(
-            f"No run has been recorded in {store_root()}. Add @runtape.trace to your agent and run it, "
-            "or set RUNTAPE_DIR to the folder that holds your runs."
-        )
-    return files
+    require_runs()
+    return run_files(store_root())[::-1]
+
+
+def latest_files(count: int) -> list[Path]:
+    """The store's latest run files, newest first."""
+    return [run.path for run in list_runs(None, limit=count, skipped=lambda _: None)[::-1] if run.path]
+
+
+def files_calling(tool: str) -> Iterator[Path]:
+    """The store's files in which this tool ran or was asked for, newest first."""
+    file = None
+    while file := ask_index(store_root(), partial(RunIndex.latest_calling, tool=tool, before=file)):
+        yield file
+
+
+def unfinished_files() -> list[Path]:
+    """The store's files whose runs have no end, oldest first."""
+    return ask_index(store_root(), RunIndex.unfinished_files)
 
 
 def resumed_files() -> list[Path]:
@@ -123,19 +217,44 @@ def suite_runs(root: Path) -> dict[str, Path]:
 
 
 def find_run(reference: Source | None, supplied: Supplied | None = None) -> Run:
-    """The latest run, or the one with this id, prefix of an id, or path. In a path with several, the last."""
+    """The latest run, or the one that `find_file` finds, or the one at a path. In a path with several, the last."""
     if reference is None:
-        return read_file(stored_files()[0])[-1]
+        require_runs()
+        return read_file(runs_folder(store_root()) / run_names(store_root())[-1])[-1]
     if is_path(reference):
         if runs := read_runs(reference, supplied):
             return runs[-1]
         raise UnknownReference(f"There is no run in {reference}.")
-    wanted = str(reference).lower()
-    fitting = (f for f in (run_files(store_root()), resumed_files()) if any(run_id_in(x).startswith(wanted) for x in f))
-    files = {run_id_in(file): file for file in next(fitting, ())}
-    files = files or {run_id: file for run_id, file in suite_runs(store_root()).items() if run_id.startswith(wanted)}
-    files = files or {run_id_in(file): file for file in stored_files()}
-    return read_file(by_prefix(str(reference), files, "run"))[-1]
+    return read_file(find_file(str(reference)))[-1]
+
+
+def find_file(reference: str) -> Path:
+    """The file of the run with this id or prefix of an id, or of the run within the trace that has this id."""
+    if file := file_named(reference):
+        return file
+    require_runs()
+    latest = run_names(store_root())[: -_MOST_COMPARED - 1 : -1]
+    return by_prefix(reference, {run_id_in(name): runs_folder(store_root()) / name for name in latest}, "run")
+
+
+def file_named(reference: str) -> Path | None:
+    """As `find_file`, but None if no run fits."""
+    wanted = reference.strip().lower()
+    for root in (store_root(), resumed_root()):
+        names = (name for name in run_names(root) if wanted in name and run_id_in(name).startswith(wanted))
+        if fitting := {run_id_in(name): runs_folder(root) / name for name in names}:
+            return by_prefix(reference, fitting, "run")
+    if fitting := {run_id: file for run_id, file in suite_runs(store_root()).items() if run_id.startswith(wanted)}:
+        return by_prefix(reference, fitting, "run")
+    if not _TRACE_ID.fullmatch(wanted):
+        return None
+    if held := held_file(store_root(), wanted):
+        return held
+    within = ask_index(store_root(), lambda index: index.files_within(wanted))
+    if len(within) > 1:
+        ids = bullets(list(map(run_id_in, within)))
+        raise UnknownReference(f"{len(within)} runs began within the trace {wanted}. Give the id of one:{ids}")
+    return next(iter(within), None)
 
 
 def is_path(reference: Source) -> bool:
@@ -179,12 +298,12 @@ def bullets(lines: list[str]) -> str:
     return "".join(f"\n  {line}" for line in [*lines[:_MOST_BULLETS], *more])
 
 
-def runs_that_may_hold(source: Source | None, text: str) -> Iterator[Run | None]:
-    """The runs that may hold a text, oldest first, after those of a store's suites.
+def runs_that_may_hold(source: Source | None, text: str, selection: Selection = EVERY_RUN) -> Iterator[Run | None]:
+    """The selected runs that may hold a text, oldest first. With no selection, those of a store's suites come first.
 
     None stands for one whose bytes rule that out, unparsed.
     """
-    files = files_in(source)
+    files = _files_for(source, selection)
     roots = [store_root()] if source is None else [Path(source).expanduser() / name for name in ("", ".runtape")]
     # Letters and digits are stored as they are, however often the text around them is escaped.
     # Zeros at the end are left out, since 34.50 is stored as 34.5, and 1002 may be written as 1,002.
@@ -192,10 +311,13 @@ def runs_that_may_hold(source: Source | None, text: str) -> Iterator[Run | None]
     grouped = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", word)
     forms = {word.rstrip("0"), grouped.rstrip("0,")}
     is_store = len(files) > 1 and files[0].parent == runs_folder(files[0].parent.parent)
-    for file in [*(file for root in roots for file in suite_files(root)), *(files if is_store else ())]:
+    for file in [
+        *(file for root in roots for file in suite_files(root) if not selection),
+        *(files if is_store else ()),
+    ]:
         yield from readable_runs([file]) if may_hold(file, *forms, any_case=True) else [None]
     if not is_store:
-        yield from read_runs(source)
+        yield from read_runs(source, selection=selection)
 
 
 def may_hold(file: Path, *texts: str, any_case: bool = False) -> bool:

@@ -1,19 +1,44 @@
 """Names the store's folders and files, and writes to them privately."""
 
+import logging
 import os
+import re
 import time
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache, reduce
+from operator import xor
 from pathlib import Path
+from typing import NamedTuple
 
 from runtape_sdk.core.redaction import KEY_BYTES, take_key_from
 from runtape_sdk.core.signals import from_signal_handler
 
+RUN_SUFFIX, LABELS_SUFFIX = ".jsonl", ".labels"
 _PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
+_DEFAULT_STORE = ".runtape"
+_URL = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.-]+://)")
 
 
 def store_root() -> Path:
-    return Path(os.environ.get("RUNTAPE_DIR") or ".runtape").expanduser().absolute()
+    if problem := url_problem():
+        _warn_of_url(problem)
+    given = None if problem else os.environ.get("RUNTAPE_DIR")
+    return Path(given or _DEFAULT_STORE).expanduser().absolute()
+
+
+def url_problem() -> str | None:
+    """What is wrong if RUNTAPE_DIR is a URL. Only its scheme is quoted, since the rest may hold a password."""
+    if not (url := _URL.match(os.environ.get("RUNTAPE_DIR", ""))):
+        return None
+    return (
+        f"RUNTAPE_DIR is a URL ({url[1]}...), and the store must be a folder on this machine, so {_DEFAULT_STORE} is "
+        "used instead. Name a folder, such as a mounted volume, or send runs to a collector with RUNTAPE_OTLP."
+    )
+
+
+@cache
+def _warn_of_url(problem: str) -> None:
+    logging.getLogger("runtape_sdk").warning("runtape-sdk: %s", problem)
 
 
 def resumed_root() -> Path:
@@ -29,16 +54,26 @@ def run_path(root: Path, run_id: str, started_ns: int) -> Path:
     """Names a run's file. Names sort by starting time, so the latest run is found without opening a file."""
     seconds, nanoseconds = divmod(started_ns, 10**9)
     stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
-    return runs_folder(root) / f"{stamp}.{nanoseconds // 1000:06d}Z-{run_id}.jsonl"
+    return runs_folder(root) / f"{stamp}.{nanoseconds // 1000:06d}Z-{run_id}{RUN_SUFFIX}"
 
 
-def run_id_in(path: Path) -> str:
-    return path.stem.rpartition("-")[2]
+def run_id_in(file: Path | str) -> str:
+    """The id in a run file's path or name."""
+    return (file.stem if isinstance(file, Path) else file.removesuffix(RUN_SUFFIX)).rpartition("-")[2]
+
+
+def run_names(root: Path) -> list[str]:
+    """Lists the names of a store's run files, oldest first. That is many times quicker than making their paths."""
+    try:
+        return sorted(name for name in os.listdir(runs_folder(root)) if name.endswith(RUN_SUFFIX))  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
 
 
 def run_files(root: Path) -> list[Path]:
     """Lists a store's run files, oldest first."""
-    return sorted(runs_folder(root).glob("*.jsonl"), key=lambda path: path.name)
+    folder = runs_folder(root)
+    return [folder / name for name in run_names(root)]
 
 
 def suites_folder(root: Path) -> Path:
@@ -55,18 +90,41 @@ def blob_folder(run_file: Path) -> Path:
 
 
 def labels_file(run_file: Path) -> Path:
-    return run_file.with_suffix(".labels")
+    return run_file.with_suffix(LABELS_SUFFIX)
 
 
 def index_folder(root: Path) -> Path:
     return root / "index"
 
 
+def marks_folder(root: Path) -> Path:
+    return index_folder(root) / "changed"
+
+
 def mark_changed(run_file: Path) -> None:
     """Tell the store's index, if it has one, that a finished run or its labels have grown. The folder's time won't."""
-    folder = index_folder(run_file.parent.parent) / "changed"
-    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-        write_private(folder / run_file.name, b"")
+    try:
+        write_private(marks_folder(run_file.parent.parent) / run_file.name, b"")
+    except OSError as error:
+        if from_signal_handler(error):
+            raise
+
+
+class FileStamp(NamedTuple):
+    """Tells one state of a run's file and its labels from another."""
+
+    inodes: int
+    state: str
+
+
+def stamp_of(run_file: Path) -> FileStamp | None:
+    """None if the run's file is gone."""
+    found = []
+    with suppress(OSError):
+        found.append(run_file.stat())
+        found.append(labels_file(run_file).stat())
+    state = " ".join(f"{each.st_ino} {each.st_size} {each.st_mtime_ns}" for each in found)
+    return FileStamp(reduce(xor, (each.st_ino for each in found)), state) if found else None
 
 
 def make_private_folder(folder: Path) -> None:

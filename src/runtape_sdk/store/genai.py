@@ -3,6 +3,7 @@
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from runtape_sdk.core.conversation import CONVERSATION_ID
 from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.core.version import __version__
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 # Not the scope of run files, whose requests are packed.
 SCOPE = f"{names.SCOPE}.export"
+_EXPORTED = ("gen_ai.", "error.", names.ENCLOSING_TRACE, names.NODE)
 _SETTINGS = {
     **{key: key for key in ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")},
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "max_tokens"),
@@ -35,7 +37,8 @@ _SETTINGS = {
 def genai_span(run: Run, step: Step, resource: "Resource") -> "ReadableSpan":
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-    attributes = {key: value for key, value in step.attributes.items() if key.startswith(("gen_ai.", "error."))}
+    attributes = {key: value for key, value in step.attributes.items() if key.startswith(_EXPORTED)}
+    attributes[CONVERSATION_ID] = run.conversation
     attributes[names.OPERATION] = names.OPERATIONS[step.kind]
     if step.kind == "model":
         attributes |= _model_attributes(run, step)

@@ -14,6 +14,7 @@ from runtape_sdk.store import names
 from runtape_sdk.store.documents import scan
 from runtape_sdk.store.folder import (
     blob_folder,
+    labels_file,
     make_private_folder,
     run_files,
     run_id_in,
@@ -26,6 +27,8 @@ from runtape_sdk.store.importers.calls import NO_TOOLS, digest
 from runtape_sdk.store.native import IMPORTED_FROM, MALFORMED, MISSING, PROBLEMS, is_native
 from runtape_sdk.store.otlp import finished_span, spans_in
 from runtape_sdk.store.packing import BLOB_REFERENCE, load_blob, store_blob
+from runtape_sdk.store.run_labels import add_label, read_labels
+from runtape_sdk.store.summaries import tools_called
 from runtape_sdk.store.writer import RunWriter
 
 _ONCE_STORED = {NO_TOOLS: "the tools' definitions (import the file again with --tools)"}
@@ -60,6 +63,10 @@ def import_runs(runs: Sequence[Run]) -> list[Imported]:
             outcome, path = "already there", earlier
         else:
             _save(run, path, earlier)
+        known = read_labels(path)[0]
+        for label in run.labels:
+            if label not in known:
+                add_label(path, label)
         stored[_file_id(run)] = path
         imported.append(_account(run, outcome, path))
     return imported
@@ -85,9 +92,12 @@ def _save(run: Run, path: Path, earlier: Path | None) -> None:
     unfinished = path.with_suffix(".importing")  # so that an import that is stopped leaves no half of a run
     try:
         (_copy if _is_run_file(run) else _write)(run, unfinished)
+        if earlier and labels_file(earlier).exists():
+            shutil.copy(labels_file(earlier), labels_file(path))
         unfinished.replace(path)
         if earlier:
             earlier.unlink()
+            labels_file(earlier).unlink(missing_ok=True)
             shutil.rmtree(blob_folder(earlier), ignore_errors=True)
     except OSError as error:
         raise RuntapeError(f"Cannot write to {store_root()}: {error.strerror or error}. Set RUNTAPE_DIR.") from error
@@ -129,6 +139,7 @@ def _write(run: Run, path: Path) -> None:
         names.METADATA: compact(writer.clean(run.metadata)[0]),
         names.MODEL_CALLS: kinds.count("model"),
         names.TOOL_CALLS: kinds.count("tool"),
+        names.TOOLS_CALLED: list(tools_called(run)),
         IMPORTED_FROM: run.path.name if run.path else "",
         PROBLEMS: list(run.problems),
     }

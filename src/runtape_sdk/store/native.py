@@ -1,8 +1,9 @@
 """Reads the run files that runtape-sdk writes."""
 
 import json
+import os
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -11,7 +12,7 @@ from runtape_sdk.core.data import Json, compact, map_strings
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Deferred, Endpoint, Run, Step, StepKind
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import Document
+from runtape_sdk.store.documents import Document, scan
 from runtape_sdk.store.otlp import STATUS_ERROR, spans_in
 from runtape_sdk.store.packing import BLOB_PREFIX, BLOB_REFERENCE, item_ranges, load_blob, unpack
 from runtape_sdk.store.run_labels import read_labels
@@ -60,6 +61,12 @@ def read_native(documents: Iterable[Document], path: Path, problems: list[str]) 
             problems.append(f"line {line} is not a span ({type(error).__name__}: {error})")
             damaged.append(line)
     return [run for run_id, trace in traces.items() if (run := trace.run(str(run_id), problems))]
+
+
+def read_written(path: Path, unsaved: Sequence[bytes]) -> list[Run]:
+    """Reads what a writer has of a run: its file, if there is one, and the lines that the disk refused."""
+    documents = scan(path)[0] if os.path.exists(path) or not unsaved else []  # noqa: PTH110 (never raises)
+    return read_native([*documents, *(Document(0, json.loads(line)) for line in unsaved)], path, [])
 
 
 class _StoredRun:

@@ -9,9 +9,12 @@ from pathlib import Path
 from runtape_sdk.core.data import Frozen
 from runtape_sdk.core.errors import RuntapeError, UnreadableFile
 from runtape_sdk.store.cache import ResultCache
-from runtape_sdk.store.catalog import resumed_files, summarise_file
-from runtape_sdk.store.folder import blob_folder, run_files, run_id_in, store_root
+from runtape_sdk.store.catalog import resumed_files
+from runtape_sdk.store.folder import blob_folder, index_folder, labels_file, run_files, run_id_in, store_root
+from runtape_sdk.store.held import expired_folders
+from runtape_sdk.store.index import ask_index
 from runtape_sdk.store.results import kept_results
+from runtape_sdk.store.summaries import summarise_file
 from runtape_sdk.store.writer import gap_mark
 
 _ABANDONED_AFTER = timedelta(days=1)
@@ -42,12 +45,14 @@ def prune_store(
     kept = [r for r in kept_results() if r.kind != "audit"]  # an audit holds its own copies of its runs
     results = [r for r in kept if not gone.isdisjoint(r.run_ids) and left.isdisjoint(r.run_ids)]
     # Results and attachments go first, so that a prune that is cut short can be finished by the next.
-    paths = [*(result.path for result in results), *_half_written()]
-    paths += [each for path in doomed for each in (blob_folder(path), gap_mark(path), path.with_suffix(".lock"), path)]
+    paths = [*(result.path for result in results), *_half_written(), *expired_folders(store_root())]
+    paths += [each for path in doomed for each in (*_beside(path), path)]
     freed = sum(map(_size, paths))
     if not dry_run:
         for path in paths:
             _remove(path)
+        if doomed and index_folder(store_root()).exists():
+            ask_index(store_root(), lambda _: None)  # it holds what their users said, until it is brought up to date
     return Pruning(
         runs=tuple(map(run_id_in, doomed)),
         results=tuple(result.id for result in results),
@@ -56,6 +61,10 @@ def prune_store(
         spared=tuple(run_id for path in old if (run_id := run_id_in(path)) not in gone),
         dry_run=dry_run,
     )
+
+
+def _beside(run_file: Path) -> list[Path]:
+    return [blob_folder(run_file), gap_mark(run_file), run_file.with_suffix(".lock"), labels_file(run_file)]
 
 
 def _old(files: list[Path], older_than: timedelta | None, keep: int | None) -> list[Path]:

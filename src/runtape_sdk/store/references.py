@@ -1,6 +1,7 @@
 """Turns what a user typed into a step."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,11 +9,22 @@ from runtape_sdk.core.errors import UnknownReference
 from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
-from runtape_sdk.store.catalog import bullets, may_hold, nearest, readable_runs, resumed_files, stored_files
+from runtape_sdk.store.catalog import (
+    bullets,
+    file_named,
+    files_calling,
+    latest_files,
+    may_hold,
+    nearest,
+    readable_runs,
+    require_runs,
+    resumed_files,
+)
 from runtape_sdk.store.folder import run_files, run_id_in, store_root, suite_files
 
 TOOL_PREFIX = "tool:"
 _RECENT_RUNS = 20
+_SURE_PREFIX = 12  # as a listing shows a run's id. No step's id shares that many digits by chance
 
 
 class Found(NamedTuple):
@@ -30,8 +42,12 @@ def find_step(reference: str, runs: Sequence[Run] | None = None, also: Sequence[
     if runs is not None:
         candidates: Iterable[Run] = reversed(runs)
     else:
-        files = run_files(store_root())[::-1] if also or _unlisted_files() else stored_files()
-        candidates = _stored_runs_with(reference, files, also)
+        is_id = len(reference) >= _SURE_PREFIX and not reference.startswith(TOOL_PREFIX)
+        if is_id and (file := file_named(reference)) and (run := next(readable_runs([file]), None)):
+            return Found(run, run.steps[0])
+        if not (also or _unlisted_files()):
+            require_runs()
+        candidates = chain(_stored_runs_with(reference), reversed(also))
 
     matches: dict[str, Found] = {}
     for run in candidates:
@@ -44,14 +60,14 @@ def find_step(reference: str, runs: Sequence[Run] | None = None, also: Sequence[
                 return found
             matches.setdefault(found.step.span_id, found)
     if not matches and runs is None and not reference.startswith(TOOL_PREFIX):
-        unlisted = _stored_runs_with(reference, _unlisted_files(), ())
+        unlisted = _runs_with_id(reference, _unlisted_files())
         matches = {found.step.span_id: found for run in unlisted for found in _by_id(run, reference)}
     if len(matches) == 1:
         return next(iter(matches.values()))
     if matches:
         steps = [str(found.step) for found in matches.values()]
         raise UnknownReference(f"{reference!r} fits {len(steps)} steps. Give more of the id:{bullets(steps)}")
-    recent = runs if runs is not None else [*readable_runs(files[:_RECENT_RUNS]), *also]
+    recent = runs if runs is not None else [*readable_runs(latest_files(_RECENT_RUNS)), *also]
     raise UnknownReference(_not_found(reference, recent))
 
 
@@ -60,15 +76,16 @@ def _unlisted_files() -> list[Path]:
     return [*resumed_files(), *suite_files(store_root())]
 
 
-def _stored_runs_with(reference: str, files: list[Path], also: Sequence[Run]) -> Iterator[Run]:
+def _stored_runs_with(reference: str) -> Iterator[Run]:
+    if reference.startswith(TOOL_PREFIX):
+        return readable_runs(files_calling(reference.removeprefix(TOOL_PREFIX)))
+    return _runs_with_id(reference, run_files(store_root())[::-1])
+
+
+def _runs_with_id(text: str, files: list[Path]) -> Iterator[Run]:
     """Only files that hold the text are parsed."""
-    text = reference.removeprefix(TOOL_PREFIX)
-    ids = [f'"{kind}Id":"{text.lower()}' for kind in ("span", "trace")]
-    needles = [text] if text != reference else [*ids, f'\\"{text}\\"']
-    for file in files:
-        if run_id_in(file).startswith(text.lower()) or may_hold(file, *needles):
-            yield from readable_runs([file])
-    yield from reversed(also)
+    needles = [*(f'"{kind}Id":"{text.lower()}' for kind in ("span", "trace")), f'\\"{text}\\"']
+    return readable_runs(file for file in files if run_id_in(file).startswith(text.lower()) or may_hold(file, *needles))
 
 
 def _latest_call(run: Run, name: str) -> Found | None:

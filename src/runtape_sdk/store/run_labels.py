@@ -4,6 +4,8 @@ The file has one line of JSON for each label, and only grows, so any number of p
 """
 
 import json
+import os
+from datetime import datetime
 from pathlib import Path
 
 from runtape_sdk.core.errors import RuntapeError, UnreadableFile
@@ -16,7 +18,7 @@ FORMAT, VERSION = "runtape.label", 1
 
 def add_label(run_file: Path, label: RunLabel) -> None:
     path = labels_file(run_file)
-    line = json.dumps({"format": FORMAT, "version": VERSION} | label.model_dump(mode="json"))
+    line = json.dumps({"format": FORMAT, "version": VERSION} | dict(label), default=datetime.isoformat)
     try:
         held = path.read_bytes() if path.exists() else b""
         if json.detect_encoding(held) not in ("utf-8", "utf-8-sig"):
@@ -33,8 +35,8 @@ def read_labels(run_file: Path) -> tuple[tuple[RunLabel, ...], list[str]]:
     """A run's labels in the order in which they were given, and what in their file could not be read."""
     path = labels_file(run_file)
     try:
-        lines = read_text(path).split("\n") if path.is_file() else []
-    except (UnreadableFile, OSError) as error:
+        lines = read_text(path).split("\n") if os.path.isfile(path) else []  # noqa: PTH113 (never raises)
+    except UnreadableFile as error:
         return (), [str(error)]
     labels, problems = [], []
     for number, line in enumerate(lines, 1):
@@ -51,4 +53,4 @@ def read_labels(run_file: Path) -> tuple[tuple[RunLabel, ...], list[str]]:
                 problems.append(f"line {number} of {path.name} {newer}")
         except (KeyError, TypeError, ValueError, RecursionError):
             problems.append(f"line {number} of {path.name} is not a label")
-    return tuple(labels), problems
+    return tuple(sorted(labels, key=lambda label: label.time)), problems  # an import may have added earlier ones

@@ -3,6 +3,7 @@
 import json
 import mmap
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -42,7 +43,7 @@ def summarise(run: Run) -> RunSummary:
         input=_brief(said, root.arguments),
         metadata=run.metadata,
         labels=run.labels,
-        enclosing_trace=root.attributes.get(names.ENCLOSING_TRACE),
+        enclosing_trace=_enclosing_trace(root.attributes),
         tools=tools_called(run),
     )
 
@@ -87,7 +88,7 @@ def _summary(data: mmap.mmap, path: Path) -> RunSummary:
         input=_brief(_first_question(data) if said is None else said, arguments),
         metadata=metadata,
         labels=read_labels(path)[0],
-        enclosing_trace=(begun | totals).get(names.ENCLOSING_TRACE),
+        enclosing_trace=_enclosing_trace(begun | totals),
         tools=totals[names.TOOLS_CALLED] if is_complete else None,
     )
 
@@ -115,20 +116,26 @@ def _metadata(data: mmap.mmap) -> Json:
     return {key: value for stored in by_step.values() for key, value in (json.loads(stored) or {}).items()}
 
 
+def _enclosing_trace(attributes: Json) -> str | None:
+    return found if isinstance(found := attributes.get(names.ENCLOSING_TRACE), str) else None
+
+
 def _first_question(data: mmap.mmap) -> str | None:
-    if (span := next(_spans_with(data, names.REQUEST), None)) is None:
-        return None
-    attributes = span["attributes"]
-    items = {int(number): item for number, item in json.loads(attributes.get(names.ITEMS, "{}")).items()}
-    request = unpack(json.loads(attributes[names.REQUEST]), items)
-    return _last_user_text(json.loads(attributes[names.ENDPOINT])["format"], request)
+    with suppress(StopIteration, *MALFORMED):
+        attributes = next(_spans_with(data, names.REQUEST))["attributes"]
+        items = {int(number): item for number, item in json.loads(attributes.get(names.ITEMS, "{}")).items()}
+        request = unpack(json.loads(attributes[names.REQUEST]), items)
+        return _last_user_text(json.loads(attributes[names.ENDPOINT])["format"], request)
+    return None
 
 
 def _last_user_text(format_name: str, request: Any) -> str | None:
     wire = find_format(format_name)
-    slots = wire.slots(request) if wire and isinstance(request, dict) else ()
-    texts = [get_at(request, slot.path) for slot in slots if slot.role == "user" and slot.form == "text"]
-    return next((text for text in reversed(texts) if isinstance(text, str)), None)
+    with suppress(*MALFORMED):  # the run is listed all the same
+        slots = wire.slots(request) if wire and isinstance(request, dict) else ()
+        texts = [get_at(request, slot.path) for slot in slots if slot.role == "user" and slot.form == "text"]
+        return next((text for text in reversed(texts) if isinstance(text, str)), None)
+    return None
 
 
 def _message_in(arguments: Any, conversation: str | None) -> str | None:

@@ -55,6 +55,7 @@ _OUTPUTS = (
 )
 _METADATA = ("langfuse.trace.metadata.", "traceloop.association.properties.")
 _IDENTITY = ("session.id", "user.id", "gen_ai.conversation.id")
+_OURS = (names.ENCLOSING_TRACE, names.NODE)
 _DESCRIPTIVE = ("gen_ai.usage.", "gen_ai.response.", "gen_ai.provider.", "gen_ai.request.model", "llm.token_count.")
 
 
@@ -251,4 +252,4 @@ def metadata_of(span: ForeignSpan) -> Json:
 
 def descriptive(span: ForeignSpan) -> Json:
     """The attributes that are known to hold no content and no header."""
-    return {key: value for key, value in span.attributes.items() if key.startswith(_DESCRIPTIVE)}
+    return {key: value for key, value in span.attributes.items() if key.startswith(_DESCRIPTIVE) or key in _OURS}

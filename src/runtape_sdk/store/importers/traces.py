@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from runtape_sdk.core.conversation import CONVERSATION_ID, conversation_in, stored_id
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.redaction import placeholder_in
 from runtape_sdk.core.run import Run, Step, StepKind
@@ -150,6 +151,10 @@ class _ForeignTrace:
         if self.has_root:
             root = self._fields(self.top, "agent", redact)
         root |= {"span_id": self.root_id, "started_ns": started}
+        # Some tracers name the conversation only on the spans of model calls.
+        named = (conversation_in({}, span.attributes) for span in (self.top, *self.spans.values()))
+        if conversation := next(filter(None, named), None):
+            root["attributes"] = root.get("attributes", {}) | {CONVERSATION_ID: stored_id(conversation)}
         steps = [Step(**root)]
         for span_id, kind in self.kinds.items():
             if span_id != self.root_id:

@@ -90,7 +90,12 @@ class Step(Record):
 class Run(Record):
     def __init__(self, **fields: Any) -> None:
         steps = tuple(Step(**step) for step in fields["steps"])
-        super().__init__(**fields | {"steps": steps, "problems": tuple(fields.get("problems", ()))})
+        labels = tuple(Record(**label) for label in fields.get("labels", ()))
+        super().__init__(**fields | {"steps": steps, "labels": labels, "problems": tuple(fields.get("problems", ()))})
+
+    @property
+    def passed(self) -> Any:
+        return next((label.passed for label in reversed(self.labels) if label.passed is not None), None)
 
     def __str__(self) -> str:
         return "\n".join([f"run {self.id}  {self.name}", *(f"  {step}" for step in self.steps)])
