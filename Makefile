@@ -12,8 +12,8 @@ test: .venv/installed-dev
 	$(BIN)/python -m compileall -q src integrations
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
 
-test-frameworks:
-	PYTHON="$(PYTHON)" tests/frameworks/environments/run
+test-frameworks: | $(BIN)/python
+	tests/frameworks/environments/run
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -28,10 +28,6 @@ LITTER = [
     *(f"{folder}/litter" for folder in (".venv", "venv", "site", ".runtape", ".mypy_cache", ".models", "dist")),
     *("examples/.runtape/litter", "tests/.hypothesis/litter", "src/runtape_sdk/__pycache__/litter.pyc"),
 ]
-FOR_TESTS = [
-    *("anthropic[bedrock,vertex]", "httpx", "hypothesis", "langchain", "langchain-anthropic", "langchain-openai"),
-    *("pytest", "pytest-timeout", "requests"),
-]
 FLOOR_TESTS = [
     *(
         "tests/cli/test_first_mistakes.py",
@@ -141,14 +137,26 @@ class Bench:
         return f"{', '.join(commands)} on use; {', '.join(EXAMPLES)} in doctor"
 
     def test_on(self, python, resolution):
-        """The product's own requirements are resolved first, and then held while the tests' are added."""
+        """The product's own requirements are resolved first, and then held while the tests' are added.
+
+        They are held by force, since a client that the tests use may ask for more than our floor.
+        """
         own = ["-r", self.clone / "pyproject.toml", *(f"--extra={extra}" for extra in EXTRAS[:-2])]
         self.install("uv", python, "--resolution", resolution, *own)
         held = self.folder / "held.txt"
         held.write_text(
             "\n".join(word for word in self.run("uv", "-q", "pip", "freeze", "--python", self.venv).split())
         )
-        self.run("uv", "pip", "install", "--python", self.venv, "-c", held, self.urls["wheel"], *FOR_TESTS)
+        self.run(
+            "uv",
+            "pip",
+            "install",
+            "--python",
+            self.venv,
+            "--override",
+            held,
+            f"runtape-sdk[dev] @ {self.urls['wheel']}",
+        )
         strict = ["-q", "--tb=short", "-o", "filterwarnings=error::DeprecationWarning:runtape_"]
         said = self.run(self.venv / "bin/python", "-m", "pytest", *strict, *FLOOR_TESTS, cwd=self.clone)
         return said[said.rindex(" ", 0, said.rindex(" passed")) + 1 :]

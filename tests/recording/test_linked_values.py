@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 import numpy as np
+import pandas as pd
 import pydantic
 import pytest
 
@@ -77,7 +78,6 @@ def test_numpy_values_come_back_as_themselves():
 
 
 def test_pandas_values_come_back_as_themselves():
-    pd = pytest.importorskip("pandas")
     frame = pd.DataFrame(
         {
             "name": ["a", None],
