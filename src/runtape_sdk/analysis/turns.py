@@ -8,7 +8,7 @@ from runtape_sdk.core.resumed import ORIGIN, is_replay
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.core.selection import Selection
 from runtape_sdk.store.catalog import read_runs, readable_runs
-from runtape_sdk.store.folder import run_files, runs_folder, store_root
+from runtape_sdk.store.folder import run_names, runs_folder, store_root
 from runtape_sdk.store.literals import one_line
 from runtape_sdk.wire.base import Slot, WireFormat
 from runtape_sdk.wire.formats import wire_of
@@ -118,8 +118,8 @@ def _is_store(run: Run) -> bool:
 
 def _runs_before(run: Run) -> Iterator[Run]:
     if run.path and _is_store(run):
-        earlier = [path for path in run_files(run.path.parent.parent) if path.name < run.path.name]
-        yield from readable_runs(earlier[-_RUNS_SEARCHED:])
+        earlier = [name for name in run_names(run.path.parent.parent) if name < run.path.name]
+        yield from readable_runs(run.path.with_name(name) for name in earlier[-_RUNS_SEARCHED:])
 
 
 def text_in(value: Any) -> str:

@@ -18,6 +18,7 @@ from runtape_sdk.core.selection import EVERY_RUN, Selection, start_of
 from runtape_sdk.store.folder import (
     RUN_SUFFIX,
     FileStamp,
+    files_by_id,
     resumed_root,
     run_files,
     run_id_in,
@@ -94,6 +95,12 @@ def count_runs(source: Source | None, selection: Selection = EVERY_RUN) -> int:
     if _is_indexed(source):
         return ask_index(store_root(), lambda index: index.count(selection))
     return sum(map(selection.matches, _summarise_each(files_in(source))[0]))
+
+
+def agent_names(source: Source | None) -> list[str]:
+    if _is_indexed(source):
+        return ask_index(store_root(), RunIndex.agent_names)
+    return sorted({run.name for run in _summarise_each(files_in(source))[0]})
 
 
 def _summarise_each(files: list[Path]) -> tuple[list[RunSummary], list[str]]:
@@ -241,8 +248,7 @@ def file_named(reference: str) -> Path | None:
     """As `find_file`, but None if no run fits."""
     wanted = reference.strip().lower()
     for root in (store_root(), resumed_root()):
-        names = (name for name in run_names(root) if wanted in name and run_id_in(name).startswith(wanted))
-        if fitting := {run_id_in(name): runs_folder(root) / name for name in names}:
+        if fitting := files_by_id(root, wanted):
             return by_prefix(reference, fitting, "run")
     if fitting := {run_id: file for run_id, file in suite_runs(store_root()).items() if run_id.startswith(wanted)}:
         return by_prefix(reference, fitting, "run")

@@ -76,6 +76,12 @@ def run_files(root: Path) -> list[Path]:
     return [folder / name for name in run_names(root)]
 
 
+def files_by_id(root: Path, prefix: str) -> dict[str, Path]:
+    """A store's run files whose ids begin so, by id."""
+    names = (name for name in run_names(root) if prefix in name and run_id_in(name).startswith(prefix))
+    return {run_id_in(name): runs_folder(root) / name for name in names}
+
+
 def suites_folder(root: Path) -> Path:
     return root / "suites"
 

@@ -61,7 +61,8 @@ CREATE TABLE IF NOT EXISTS files (
     name BLOB PRIMARY KEY, inodes INTEGER, stamp TEXT, unsettled INTEGER, problem TEXT
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS runs (
-    name BLOB REFERENCES files ON DELETE CASCADE, position INTEGER, started INTEGER, conversation INTEGER, summary TEXT
+    name BLOB REFERENCES files ON DELETE CASCADE, position INTEGER,
+    started INTEGER, conversation INTEGER, agent TEXT, summary TEXT
 );
 CREATE TABLE IF NOT EXISTS terms (
     term INTEGER, name BLOB REFERENCES files ON DELETE CASCADE, position INTEGER, PRIMARY KEY (term, name, position)
@@ -69,6 +70,7 @@ CREATE TABLE IF NOT EXISTS terms (
 CREATE INDEX IF NOT EXISTS unsettled_files ON files (name) WHERE unsettled;
 CREATE INDEX IF NOT EXISTS runs_in_order ON runs (name, position, started);
 CREATE INDEX IF NOT EXISTS turns ON runs (conversation, started, name, position) WHERE conversation IS NOT NULL;
+CREATE INDEX IF NOT EXISTS agents ON runs (agent);
 CREATE INDEX IF NOT EXISTS terms_of_files ON terms (name);
 PRAGMA user_version = 1;
 COMMIT;
@@ -144,6 +146,9 @@ class RunIndex:
             for row in reversed(rows)
         ]
 
+    def agent_names(self) -> list[str]:
+        return sorted(map(json.loads, self._column("SELECT DISTINCT agent FROM runs")))
+
     def files_within(self, trace_id: str) -> list[Path]:
         """The files of the runs that began within one of the application's own traces."""
         names = self._column("SELECT DISTINCT name FROM terms WHERE term = ?", _term("trace", trace_id))
@@ -218,7 +223,8 @@ class RunIndex:
         except OSError as error:
             raise UnreadableFile(f"Cannot list {self._folder}: {error.strerror or error}.") from error
         known = dict(self._database.execute("SELECT name, inodes FROM files"))
-        changed = sorted({name for name, _ in listed.items() ^ known.items()})
+        changed = [name for name, inodes in listed.items() if known.pop(name, None) != inodes]
+        changed = sorted([*changed, *known])  # those that are left are gone
         if len(changed) > _MANY_FILES:
             why = "once" if self._is_kept else f"each time, since {index_folder(self._root)} cannot be written"
             _LOG.warning("Indexing %s run files. That is done %s.", f"{len(changed):,}", why)
@@ -270,8 +276,15 @@ class RunIndex:
         for position, run in enumerate(found):
             summary = json.dumps(run.model_dump(exclude={"path", "passed"}, exclude_defaults=True), default=str)
             conversation = None if run.conversation is None else _term(run.conversation)
-            row = (name, position, min(max(run.started_ns, 0), LATEST_NS - 1), conversation, summary)
-            self._database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?)", row)
+            row = (
+                name,
+                position,
+                min(max(run.started_ns, 0), LATEST_NS - 1),
+                conversation,
+                json.dumps(run.name),
+                summary,
+            )
+            self._database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
             terms = [(term, name, position) for term in _terms_of(run)]
             self._database.executemany("INSERT INTO terms VALUES (?, ?, ?)", terms)
 

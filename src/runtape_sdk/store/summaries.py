@@ -4,6 +4,7 @@ import json
 import mmap
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -166,6 +167,7 @@ def _spans_with(data: mmap.mmap, attribute: str) -> Iterator[Json]:
         yield _span(data[data.rfind(b"\n", 0, at) + 1 : end])
 
 
+@lru_cache(maxsize=4)  # a run's first and last lines are each met more than once
 def _span(line: bytes) -> Json:
     (span,) = spans_in(json.loads(line))
     return span

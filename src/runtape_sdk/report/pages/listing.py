@@ -2,17 +2,19 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import TypeVar
 from urllib.parse import urlencode
 
 from markupsafe import Markup
 
 from runtape_sdk.core.errors import BadOption
+from runtape_sdk.core.run import RunSummary
 from runtape_sdk.core.selection import Selection, value_text
 from runtape_sdk.report.kinds import KINDS
 from runtape_sdk.report.pages.rendering import Links, Pager, render
 from runtape_sdk.report.pages.sources import Sources, by_run
+from runtape_sdk.store.catalog import agent_names, count_runs
 
 T = TypeVar("T")
 Query = Mapping[str, str]
@@ -22,23 +24,29 @@ _BEFORE_A_NAME = re.compile(r"\s+(?=[^\s=]+=)")
 
 
 def runs_view(sources: Sources, query: Query) -> Markup:
-    everything, about, problem = sources.summaries(), by_run(sources.results()), None
+    about, problem = by_run(sources.results()), None
     try:
-        selected = list(filter(selection_in(query).matches, everything))
+        shown, pager = _page_of_runs(sources, query, about)
     except BadOption as error:
-        selected, problem = [], str(error)
-    words = query.get("q", "").lower().split()
+        (shown, pager), problem = paged([], query), str(error)
+    values = {"names": agent_names(sources.source), "about": about, "total": count_runs(sources.source)}
+    return render("runs", runs=shown, pager=pager, query=query, problem=problem, links=Links(), **values)
+
+
+def _page_of_runs(sources: Sources, query: Query, with_results: Container[str]) -> tuple[Sequence[RunSummary], Pager]:
+    selection, words = selection_in(query), query.get("q", "").lower().split()
+    if not (words or any(map(query.get, ("name", "status", "results")))):  # then only the page's runs are fetched
+        places, pager = paged(range(count_runs(sources.source, selection)), query)
+        return sources.summaries(selection, pager.number * PER_PAGE)[places[0] :] if places else [], pager
     chosen = [
         run
-        for run in selected
+        for run in sources.summaries(selection)
         if all(word in f"{run.name} {run.input}".lower() or run.id.startswith(word) for word in words)
         and query.get("name", "") in ("", run.name)
         and query.get("status", "") in ("", run.status)
-        and query.get("results", "") in ("", "with" if run.id in about else "without")
+        and query.get("results", "") in ("", "with" if run.id in with_results else "without")
     ]
-    shown, pager = paged(chosen, query)
-    values = {"names": sorted({run.name for run in everything}), "about": about, "total": len(everything)}
-    return render("runs", runs=shown, pager=pager, query=query, problem=problem, links=Links(), **values)
+    return paged(chosen, query)
 
 
 def results_view(sources: Sources, query: Query) -> Markup:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Run, RunSummary
-from runtape_sdk.core.selection import Selection
-from runtape_sdk.store.catalog import list_runs, read_paths, resumed_files, suite_runs
-from runtape_sdk.store.folder import run_files, run_id_in, runs_folder, store_root, suites_folder
+from runtape_sdk.core.selection import EVERY_RUN, Selection
+from runtape_sdk.store.catalog import list_runs, read_paths, suite_runs
+from runtape_sdk.store.folder import files_by_id, resumed_root, runs_folder, store_root, suites_folder
 from runtape_sdk.store.importers import Supplied, read_file
 from runtape_sdk.store.results import ResultSummary, kept_results
 
@@ -24,9 +24,9 @@ class Sources:
         self._own_store = next(stores, None)
         self.root = self._own_store or store_root()
 
-    def summaries(self) -> list[RunSummary]:
-        """A summary of each run, the latest first."""
-        return list_runs(self.source)[::-1]
+    def summaries(self, selection: Selection = EVERY_RUN, limit: int | None = None) -> list[RunSummary]:
+        """A summary of each selected run, or of the latest `limit` of them, the latest first."""
+        return list_runs(self.source, selection, limit)[::-1]
 
     def turns(self, conversation: str | None) -> list[RunSummary]:
         """The turns of a conversation, in order."""
@@ -61,17 +61,17 @@ class Sources:
 
     def _files(self, prefix: str) -> Iterator[dict[str, list[Path]]]:
         """For each place where runs lie, the files of those whose id begins so. A trace may be split over several."""
-        for place in self._places():
+        for place in self._places(prefix):
             found: dict[str, list[Path]] = {}
             for run_id, path in place:
                 if run_id.startswith(prefix) and path and os.path.isfile(path):  # noqa: PTH113, as it never raises
                     found.setdefault(run_id, []).append(path)
             yield found
 
-    def _places(self) -> Iterator[Iterable[tuple[str, Path | None]]]:
+    def _places(self, prefix: str) -> Iterator[Iterable[tuple[str, Path | None]]]:
         if self.source and not self._own_store:
             yield ((each.id, each.path) for each in self.summaries())
-        yield ((run_id_in(file), file) for file in (*run_files(self.root), *resumed_files()))
+        yield [*files_by_id(self.root, prefix).items(), *files_by_id(resumed_root(), prefix).items()]
         yield suite_runs(self.root).items()
         yield ((run_id, Path(file)) for each in self.results() for run_id, file in each.sources.items())
 
