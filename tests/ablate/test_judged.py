@@ -178,3 +178,11 @@ def test_a_judge_that_cannot_be_reached_is_named_before_any_rerun(desk):
     ):
         desk.record().ablate(runtape.judged(CLAIM, model="smal", base_url=other.base_url))
     assert not desk.replies
+
+
+def test_a_judge_that_says_yes_to_anything_is_warned_of_and_a_sound_one_is_not(desk):
+    desk.answer = lambda text: "You have 90 days."
+    sound = desk.record().ablate(runtape.judged(CLAIM))
+    assert (sound.verdict, sound.warnings) == ("no_cause", ())
+    agreeable = desk.record().ablate(runtape.judged(CLAIM, model=lambda request: "Yes"))
+    assert str(agreeable).startswith("Warning: The judge (<lambda>) did not say no of any reply")

@@ -26,7 +26,7 @@ _WORDING: dict[Flaw, str] = {
     "unjudged": "with neither yes nor no from the judge",
 }
 _OPEN_MARKUP = re.compile(r"<(think|thinking|tool_call|function)\b(?!.*</\1>)", re.DOTALL)
-_HARMLESS = Reply(text="Hello.", finish_reason="stop")
+HARMLESS = Reply(text="Hello.", finish_reason="stop")
 
 
 def flaw_of(reply: Reply) -> Flaw | None:
@@ -78,14 +78,14 @@ class ReplyScreen:
         if self._recorded and flaw_of(self._recorded) == flaw:
             return True
         try:
-            return self._label(_HARMLESS) is False
+            return self._label(HARMLESS) is False
         except BadOption:
             return True  # the check cannot read a reply that is unlike this one
 
     def holds_for_any_reply(self) -> bool:
         """Whether the check is true even of a greeting, and so is about what a reply lacks."""
         try:
-            return bool(self._label(_HARMLESS))
+            return bool(self._label(HARMLESS))
         except BadOption:
             return False
 

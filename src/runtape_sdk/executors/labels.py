@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Self
 
-from runtape_sdk.analysis.usable import ReplyScreen
+from runtape_sdk.analysis.usable import HARMLESS, ReplyScreen
 from runtape_sdk.core.awaiting import CALLERS_LOOP
 from runtape_sdk.core.checks import Check
 from runtape_sdk.core.errors import BadOption, ProviderError
@@ -108,6 +108,19 @@ class Labels:
             f"the recorded reply, {recorded}. So nothing else was paid for. Say what the bad reply does, in a sentence "
             "that needs no other context, or name a stronger judge with model= (--judge-model)."
         )
+
+    def warnings(self) -> list[str]:
+        """Warns of a judge that says yes to anything, as small models do. To it, no removal ever helps."""
+        if not (self.judge and self._sightings) or False in self._known.values():
+            return []
+        self.weigh([HARMLESS], Doubts(answer=True))
+        if self._known.get(_content(HARMLESS)) is False:
+            return []
+        also = f', nor of "{HARMLESS.text}"' if HARMLESS in self else ""
+        return [
+            f"The judge ({self.judge.model}) did not say no of any reply{also}. Read those that are shown. If it says "
+            "yes to anything, this result is void: name a stronger judge with model= (--judge-model)."
+        ]
 
     def ask(self, reply: Reply) -> bool:
         """Calls the check itself. An async one runs on the loop that awaits the operation, if one does."""

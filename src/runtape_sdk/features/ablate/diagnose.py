@@ -260,6 +260,7 @@ def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, opt
     if options.dry_run:
         usual = most_spent(budget, whole, sample_budget, check)
         most = with_forecast(usual, likely, most_resends(budget, whole, check, sample_budget))
+    warnings = (*resender.fidelity.warnings.values(), *labels.warnings())
     found = Diagnosis(
         verdict=verdict,
         run_id=point.run.id,
@@ -289,8 +290,8 @@ def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, opt
         bill=most or engine.bill,
         stopped=engine.stopped,
         dry_run=options.dry_run,
-        notes=tuple(_notes(engine, resender, is_of_another_reply, options.temperature, causes)),
-        warnings=tuple(resender.fidelity.warnings.values()),
+        notes=(*warnings, *_notes(engine, resender, is_of_another_reply, options.temperature, causes)),
+        warnings=warnings,
     )
     found = Variations(found, point, context, sampler, tester, findings.covering).run()
     return found.model_copy(update={"causes": with_origins(found.causes, context, point)})
@@ -338,11 +339,7 @@ def likely_diagnoses(budget: Budget, trial: Resend, check: Check | None, count: 
 def _notes(
     engine: Engine, resender: Resender, is_of_another_reply: bool, temperature: float | None, causes: list[Cause]
 ) -> list[str]:
-    notes = [
-        *resender.fidelity.warnings.values(),
-        *rerun_notes(engine, resender),
-        *sampling_notes(resender, temperature),
-    ]
+    notes = [*rerun_notes(engine, resender), *sampling_notes(resender, temperature)]
     if is_of_another_reply:
         notes.append("The check is false of the recorded reply, so this is about another reply than the one recorded.")
     if causes and engine.stopped:

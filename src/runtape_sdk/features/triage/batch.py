@@ -57,6 +57,9 @@ class RunBatch:
         ranks = {failure: rank for rank, known in ranked for failure in known.confirmed}
         notes = list(dict.fromkeys(note for failure in failures for note in failure.notes))
         notes += [f"The provider's last error was: {engine.last_error}"] if engine.last_error else []
+        for failure in failures:
+            for warning in failure.labels.on(engine).warnings() if failure.labels else ():
+                failure.warnings["judge"] = warning
         warnings = merged_warnings({failure.run.id: failure.warnings for failure in failures})
         data = Triaged(
             groups=tuple(known.as_group(rank) for rank, known in ranked),

@@ -21,7 +21,7 @@ from runtape_sdk.features.diff.results import ComparedCall, Key, PairComparison
 from runtape_sdk.features.diff.run import read_trajectories
 from runtape_sdk.features.patch.calls import tool_steps
 from runtape_sdk.features.patch.results import Patch
-from runtape_sdk.report import ablate, audit, compare, diff, fix, patch, triage
+from runtape_sdk.report import ablate, audit, compare, diff, fix, judging, patch, triage
 from runtape_sdk.report.pages.content import Content, Mark, laid_out
 from runtape_sdk.report.pages.rendering import Links, render
 from runtape_sdk.report.pages.suite_runs import typical
@@ -88,6 +88,7 @@ def result_view(
         counterparts=counterparts(summary, others),
         typical=typical,
         words=_WORDS.get(summary.kind),
+        judge_words=judging,
         marked_context=marked_context,
         aligned_rows=aligned_rows,
         folded=folded,
