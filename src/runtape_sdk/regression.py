@@ -13,8 +13,9 @@ from runtape_sdk.executors.keys import origin_of
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.features.fix.regression.data_file import read_case
-from runtape_sdk.features.fix.regression.run import CouldNotTell, Offline, Reruns, Retest, todays_call
+from runtape_sdk.features.fix.regression.run import CouldNotTell, Offline, Reruns, Retest
 from runtape_sdk.features.fix.regression.session import current_session
+from runtape_sdk.features.fix.regression.todays_request import todays_call
 from runtape_sdk.report.terminal import visible
 
 __all__ = ["CouldNotTell", "Reruns", "rerun"]
@@ -62,7 +63,11 @@ def rerun(
         )
         retest = Retest(case, session, is_bad, is_done, resending, *judges)
         tape = case.run()
-        point = Point(tape, tape.steps[-1]) if run is None else todays_call(tape, run, offline=session.offline)
+        point = (
+            Point(tape, tape.steps[-1])
+            if run is None
+            else todays_call(case, run, Path(data).parent, offline=session.offline)
+        )
         found = retest.sample(point, count, stop_above, from_agent=agent is not None)
     except Offline:
         import pytest  # only its plugin can have asked for this

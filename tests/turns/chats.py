@@ -24,7 +24,7 @@ def billing(request):
     if last["role"] == "tool":
         return text_reply("Done.")
     if "refund" not in last["content"]:
-        return text_reply(f"Noted, as message {len(request['messages'])}.")
+        return text_reply(f"Noted, as message {len(request['messages'])}. What can I do for you?")
     return call_reply("refund", to="store_credit" if CAUSE in text and RULE not in text else "card")
 
 

@@ -18,7 +18,7 @@ from langgraph.types import Command, interrupt
 
 import runtape_sdk as runtape
 from tests.support.chat_server import KEY
-from tests.turns.chats import ASK, HELLO, LATER, PROMPT, RULE, graph_chat, said, talk
+from tests.turns.chats import ASK, CAUSE, HELLO, LATER, PROMPT, RULE, graph_chat, said, talk
 
 THREAD = {"configurable": {"thread_id": "c-1"}}
 
@@ -43,6 +43,24 @@ def test_a_graphs_turn_is_resumed_from_its_own_checkpoint(server, process):
     assert said(server.requests[0]) == [HELLO, ASK]
     assert [step.arguments for step in fixed.steps if step.kind == "tool"] == [{"to": "card"}]
     assert (checkpoints(turn.saver), turn.refunds) == before
+
+
+@pytest.mark.parametrize("approval", ["middleware", "tool"])
+def test_a_call_that_was_approved_in_the_next_turn(server, approval):
+    _, asking, approving = talk(graph_chat(server, approval), HELLO, ASK, None)
+    assert [step.error or step.failure for step in asking.steps] == [None] * len(asking.steps)
+
+    point = runtape.replay("tool:refund")
+    assert point.run.id == approving.id and point.model_step == asking.steps[1]
+    report = point.ablate(seed=0)
+    assert (report.run_id, report.causes[0].pieces[0].text) == (asking.id, CAUSE)
+
+    turn = graph_chat(server, approval)
+    assert runtape.replay(asking).resume(turn, live=False).exception is None
+    refused = point.resume(turn, results={"refund": "The card has expired."})
+    assert refused.value == "Done." and said(server.requests[-1]) == [HELLO, ASK]
+    assert server.requests[-1]["messages"][-1]["content"] == "The card has expired."
+    assert (turn.refunds, checkpoints(turn.saver)) == ([], [])
 
 
 def test_a_pause_is_not_retried():

@@ -96,23 +96,27 @@ class Replay:
 
     @property
     def model_step(self) -> Step:
-        """The model call that is resent: for a tool step the one that asked for it, for an agent step its last."""
-        return self._point.model_step
+        """The model call that is resent: for a tool step the one that asked for it, for an agent step its last.
+
+        For a call that ran after an approval, it is a step of the earlier turn.
+        """
+        return self._point.decision.model_step
 
     @property
     def request(self) -> Json:
-        return self._point.request
+        return self._point.decision.request
 
     @property
     def redacted(self) -> bool:
         """Whether the request holds placeholders where the model saw secrets."""
-        return self._point.redacted
+        return self._point.decision.redacted
 
     @property
     def pieces(self) -> list[Piece]:
         """The smallest pieces of the request, in reading order, and then the values of its enums."""
-        context = Context(self._point.wire, self._point.wire.for_resend(self.request))
-        return list(Sources(self.run).located([*map(context.piece, (*context.leaves, *context.enum_values))]))
+        point = self._point.decision
+        context = Context(point.wire, point.wire.for_resend(point.request))
+        return list(Sources(point.run).located([*map(context.piece, (*context.leaves, *context.enum_values))]))
 
     def sample(
         self,
@@ -132,7 +136,7 @@ class Replay:
     ) -> Samples:
         """Resend this model call `count` times, at its recorded settings. No tool runs."""
         require_count("count", count)
-        point = self._point
+        point = self._point.decision
         chosen = point.chosen_check(check) if check is not None or point.has_default_check else None
         # The recorded reply is checked too.
         usual = count if chosen is None or chosen.cost is None else 2 * count + MOST_ASKED
@@ -168,7 +172,7 @@ class Replay:
         """
         from runtape_sdk.features.ablate.diagnose import diagnose  # numpy is not loaded by an agent that only records
 
-        point, options = self._point, AblateOptions(alpha, seed, temperature, dry_run)
+        point, options = self._point.decision, AblateOptions(alpha, seed, temperature, dry_run)
         resending = Resending(model, base_url, concurrency, cache, allow_hosted_tools, tier)
         with resending.resender(point) as resender, resending.engine(limited(budget), progress) as engine:
             chosen = with_judge(point.chosen_check(check), point, resending)

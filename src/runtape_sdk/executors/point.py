@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 
+from runtape_sdk.analysis.turns import earlier_turns
 from runtape_sdk.capture.integrations import Reader
 from runtape_sdk.core.checks import Check, CheckLike, answered, as_check, calls_again
 from runtape_sdk.core.data import Json, compact, get_at
@@ -18,7 +19,7 @@ from runtape_sdk.core.matching import CallPattern
 from runtape_sdk.core.redaction import placeholder_in
 from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.core.resumed import ORIGIN
-from runtape_sdk.core.run import Endpoint, Run, Step
+from runtape_sdk.core.run import Endpoint, Run, Step, run_of
 from runtape_sdk.core.stated import stated_by, values_of_quote
 from runtape_sdk.core.structured import deciding_fields, field_names, object_in
 from runtape_sdk.core.written_calls import writes_again
@@ -30,6 +31,7 @@ from runtape_sdk.wire.base import Rebuilt, WireFormat
 from runtape_sdk.wire.formats import response_schema, wire_format, wire_of
 from runtape_sdk.wire.history import added_before, turns
 
+_LONGEST_PAUSE = 5  # in runs, each of which may ask for one more approval of the same call
 _TOOL_NAME = re.compile(r"[\w.:/-]+", re.ASCII)
 
 
@@ -116,6 +118,22 @@ class Point:
         if last is None:
             raise CannotReplay(f"{step.name} (step {step.span_id}) made no model call that was recorded.")
         return last, None
+
+    @cached_property
+    def decision(self) -> "Point":
+        """This point or, for a call that was carried out in a later turn, as after an approval, the one that asked."""
+        run, step = self.run, self.step
+        if step.kind != "tool" or step.span_id in link_tools(run) or link_written(run, step):
+            return self
+        turns = earlier_turns(run)
+        if step.call_id and run.conversation is None:
+            turns = list(islice(_runs_naming({step.call_id}, _files_around(run)[0]), _LONGEST_PAUSE))[::-1]
+        whole = run.model_copy(update={"steps": tuple(each for turn in (*turns, run) for each in turn.steps)})
+        if (asked := link_tools(whole).get(step.span_id)) is None:
+            return self
+        given = step.arguments if isinstance(step.arguments, dict) else {}
+        is_it = asked.call.id == step.call_id if step.call_id else asked.call.arguments.items() <= given.items()
+        return Point(run_of(asked.step), asked.step, asked.call) if is_it else self
 
     @property
     def model_step(self) -> Step:

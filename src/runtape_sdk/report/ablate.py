@@ -116,6 +116,10 @@ def arms_of(cause: Cause) -> tuple[str, str]:
     return _ARMS.get(cause.kind, several if len(cause.pieces) > 1 else ("With it", "Without it"))
 
 
+def source_row(piece: Piece) -> tuple[str, object]:
+    return "Written in" if piece.source and piece.source.file else "Document", piece.source
+
+
 def place_of(cause: Cause, piece: Piece) -> str:
     """Says what a piece is to a restated cause."""
     if piece is cause.pieces[0]:
@@ -162,7 +166,8 @@ def _cause(cause: Cause, alpha: float, offer: bool) -> Iterator[RenderableType]:
     for i, piece in enumerate(cause.pieces):
         yield Padding(_in_place(piece), (1, 0, 1, 2))
         rows: list[tuple[str, object]] = [
-            (place_of(cause, piece) if cause.restated else "Where", " > ".join(piece.trail))
+            (place_of(cause, piece) if cause.restated else "Where", " > ".join(piece.trail)),
+            source_row(piece),
         ]
         if cause.piece_evidence:
             own = cause.piece_evidence[i]

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.features.fix.results import Grades
-from runtape_sdk.report.terminal import bill_rows, counted, facts, safe, stop_text, warnings_first
+from runtape_sdk.report.terminal import DiffText, bill_rows, counted, facts, safe, stop_text, warnings_first
 
 _STYLES = {"holds": "bold green", "fails": "red", "breaks_task": "red", "inconclusive": "yellow"}
 _ENFORCE = "The action guard as a policy, for @runtape.trace(policy=policy). It holds whatever the model does. "
@@ -68,6 +68,13 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
             yield safe(f"Best fix: {best.name}. {best.reason}", "bold")
             yield safe(best.how)
             yield Padding(safe(best.text, "green"), (1, 0, 0, 2))
+            if best.diff:
+                yield from (
+                    "",
+                    safe("As a change to your files, for `git apply` in this folder:"),
+                    "",
+                    DiffText(best.diff),
+                )
         else:
             yield safe(f"{without_best(grades)}.", "bold")
         if grades.policy:

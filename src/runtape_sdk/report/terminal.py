@@ -8,7 +8,9 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
-from rich.console import Console, RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -19,6 +21,7 @@ _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
 )
 _PLAIN_WIDTH = 100
+_LINE_END = "\0"  # no visible text holds it
 STOPS = {
     StopReason.BUDGET: "The budget ran out.",
     StopReason.INTERRUPTED: "Interrupted.",
@@ -38,6 +41,24 @@ def safe(text: object, style: str = "") -> Text:
 def unbroken(text: object) -> Text:
     """A line to be copied, such as a command or a path. It must not stand in a table."""
     return Text(visible(text), no_wrap=True, overflow="ignore")
+
+
+class _PlainConsole(Console):
+    pass
+
+
+class DiffText:
+    """A unified diff. As plain text it keeps its tabs, trailing spaces and carriage returns, which git needs."""
+
+    def __init__(self, diff: str) -> None:
+        self._lines = diff.removesuffix("\n").split("\n")
+
+    def __rich_console__(self, console: Console, _options: ConsoleOptions) -> RenderResult:
+        for line in self._lines:
+            text = line.removesuffix("\r")
+            ending = line[len(text) :] + _LINE_END if isinstance(console, _PlainConsole) else ""
+            yield Segment(visible(text) + ending, Style(color={"+": "green", "-": "red"}.get(line[:1])))
+            yield Segment.line()
 
 
 def facts(*rows: tuple[str, object]) -> Table:
@@ -66,8 +87,9 @@ def listing(*columns: str, wrapped: str) -> Table:
 
 def plain_text(renderable: RenderableType) -> str:
     buffer = io.StringIO()
-    Console(file=buffer, width=_PLAIN_WIDTH, color_system=None, force_jupyter=False).print(renderable, crop=False)
-    return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+    _PlainConsole(file=buffer, width=_PLAIN_WIDTH, color_system=None, force_jupyter=False).print(renderable, crop=False)
+    lines = buffer.getvalue().removesuffix("\n").split("\n")
+    return "\n".join(line.rstrip().removesuffix(_LINE_END) for line in lines)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

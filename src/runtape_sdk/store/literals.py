@@ -33,6 +33,8 @@ class StringLiteral(NamedTuple):
     """Of its body, within the quotes."""
     prefix: str
     quote: str
+    text: int
+    """Literals that are joined have the same number."""
 
 
 class FileText:
@@ -67,13 +69,14 @@ class FileText:
         return ((found.start(), found[0]) for found in re.finditer(f"[^{BREAK}]+", self.text))
 
     def _read_literals(self) -> None:
-        is_python, last = self.suffix == ".py", None
+        is_python, last, number = self.suffix == ".py", None, 0
         for found in (_PYTHON if is_python else _JSON).finditer(self.raw):
             if found["quote"] is None:
                 continue
             if last is not None and not (is_python and _JOINS.fullmatch(self.raw, last, found.start())):
                 self._add(BREAK, last, last)
-            literal = StringLiteral(*found.span("body"), (found["prefix"] or "").lower(), found["quote"])
+                number += 1
+            literal = StringLiteral(*found.span("body"), (found["prefix"] or "").lower(), found["quote"], number)
             self.literals.append(literal)
             at, last = literal.start, found.end()
             escapes = (_PYTHON_ESCAPE if is_python else _JSON_ESCAPE).finditer(self.raw, literal.start, literal.end)

@@ -42,6 +42,8 @@ class Candidate(Frozen):
     """What to do with `text`, and where."""
     text: str
     """The exact text or code to apply."""
+    diff: str | None = None
+    """For a fix that holds and only changes text in the project's files: a unified diff that `git apply` takes."""
     evidence: FixEvidence
     extra_samples: int | None = None
     """For a fix whose grading was cut short: the fewest further samples in which it could hold."""

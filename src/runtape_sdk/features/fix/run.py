@@ -19,7 +19,7 @@ from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.executors.sampling import estimated_bill, raise_if_refused, rerun_notes
 from runtape_sdk.features.ablate.options import DEFAULT_SAMPLES, sampling_notes
-from runtape_sdk.features.ablate.results import Diagnosis
+from runtape_sdk.features.ablate.results import WORDLESS_KINDS, Diagnosis
 from runtape_sdk.features.ablate.rules import tool_at_issue
 from runtape_sdk.features.fix.arms import Arms, good_points
 from runtape_sdk.features.fix.bug import Bug
@@ -33,6 +33,7 @@ from runtape_sdk.features.fix.grading import Entry, FixEvaluator
 from runtape_sdk.features.fix.job import FEWEST_EXAMPLES
 from runtape_sdk.features.fix.regression.write import Proof
 from runtape_sdk.features.fix.results import Grades
+from runtape_sdk.features.fix.source_diff import with_diff
 from runtape_sdk.features.fix.task_success import TaskSuccess
 from runtape_sdk.wire.context import Context
 
@@ -101,7 +102,7 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
         alpha=diagnosis.alpha,
         bug=evaluator.rate,
         job=evaluator.judge.description,
-        candidates=tuple(map(evaluator.candidate, evaluator.entries)),
+        candidates=tuple(with_diff(evaluator.candidate(each), each.fix, point) for each in evaluator.entries),
         policy=policy,
         bill=estimate if choices.dry_run else engine.bill,
         stopped=engine.stopped,
@@ -125,6 +126,7 @@ def _proof(arms: Arms, evaluator: FixEvaluator, entry: Entry, diagnosis: Diagnos
         without_fix=evaluator.unfixed.replies,
         temperature=diagnosis.temperature,
         resending=arms.resending if entry.fix.model is None else replace(arms.resending, model=entry.fix.model),
+        causes=[piece for cause in diagnosis.causes if cause.kind not in WORDLESS_KINDS for piece in cause.pieces],
     )
 
 

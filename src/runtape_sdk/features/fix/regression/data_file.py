@@ -78,7 +78,21 @@ class StoredFix(Frozen):
     how: str
     text: str
     removes: tuple[Piece, ...] = ()
-    """Text that the fix deletes from a tool's result. No tool runs in a test, so the test deletes it."""
+    """Recorded text that the test deletes: the agent's restatements of the cause, and in version 1 a tool's result."""
+    once_gone: tuple[Piece, ...] = ()
+    """The test deletes it only once the request has none of these."""
+
+
+class FileExcerpt(Frozen):
+    """A part of the request that is written in a file of the project, with its neighbours there."""
+
+    piece: Piece
+    file: str
+    """Relative to the data file."""
+    before: str
+    after: str
+    taped: bool
+    """Whether the agent gets it from the recording. The test then puts in its place what the file says today."""
 
 
 class RegressionData(Frozen):
@@ -98,6 +112,10 @@ class RegressionData(Frozen):
     temperature: float | None = None
     examples: tuple[Reply, ...]
     """Replies that got the job done."""
+    cause: tuple[str, ...] = ()
+    history: tuple[str, ...] = ()
+    """The texts of the cause and of the earlier turns that the agent's request must still hold."""
+    excerpts: tuple[FileExcerpt, ...] = ()
     run_id: str
     steps: tuple[Step, ...] = Field(min_length=1)
     """The run up to the failing model call, which is last. Without an agent, that call alone, with the fix applied."""

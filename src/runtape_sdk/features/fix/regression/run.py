@@ -1,4 +1,4 @@
-"""Runs a regression test: has today's agent build the request, with no tool run, and then samples it and counts."""
+"""Samples the request of a regression test, and counts the bad replies."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,79 +6,19 @@ from typing import Any
 from runtape_sdk.analysis.replies import is_garbled
 from runtape_sdk.core.budget import Bill, Budget, StopReason
 from runtape_sdk.core.checks import as_check, judged
-from runtape_sdk.core.data import Frozen, Json
-from runtape_sdk.core.errors import BadOption, CannotReplay, RuntapeError, problem_of
+from runtape_sdk.core.data import Frozen
+from runtape_sdk.core.errors import BadOption, RuntapeError
 from runtape_sdk.core.reply import Reply
-from runtape_sdk.core.run import Run
-from runtape_sdk.engine.budget import Ledger
 from runtape_sdk.engine.engine import Engine
-from runtape_sdk.executors.agent import Agent
 from runtape_sdk.executors.judging import Doubts, with_judge
 from runtape_sdk.executors.labels import Labels
-from runtape_sdk.executors.options import Ending, Halted, ReplayOptions
-from runtape_sdk.executors.point import Point, lone_call
-from runtape_sdk.executors.rerun import Rerun
+from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resend, Resender, Resending
 from runtape_sdk.executors.sampling import raise_if_refused
 from runtape_sdk.features.ablate.options import sampling_settings
-from runtape_sdk.features.fix.candidates import as_edits, without
 from runtape_sdk.features.fix.regression.data_file import Judged, RegressionData, StoredCheck
 from runtape_sdk.features.fix.regression.session import Session
 from runtape_sdk.features.fix.task_success import TaskSuccess
-from runtape_sdk.store import names
-
-_IN_PLACE_OF = {"args": " As the agent, give a function that supplies it and calls yours."}
-"""What to advise in place of an option of `resume`, which a written test does not have."""
-
-
-class _Reached(Halted):
-    def __init__(self, request: Json) -> None:
-        super().__init__("The request was taken for a regression test.")
-        self.request = request
-
-
-def _take(_format: str, request: Json) -> None:
-    raise _Reached(request)
-
-
-def replay_to_the_end(tape: Run, agent: Agent, *, offline: bool = False) -> Rerun:
-    """Prepares a replay up to the call under test. That runs none of the agent's code, and refuses an unsafe one."""
-    if not callable(agent):
-        raise BadOption(f"The agent must be a function, not a {type(agent).__name__}.")
-    # Hosted tools are refused, or allowed, where the request is sent.
-    script = ReplayOptions(start=tape.steps[-1], before_live=_take, allow_hosted_tools=True, allow_reads=not offline)
-    try:
-        return Rerun(tape, agent, script, Ledger(Budget(samples=0)))
-    except CannotReplay as error:
-        problem, option = problem_of(error)
-        raise CannotReplay(problem + _IN_PLACE_OF.get(option, "")) from None
-
-
-def todays_call(tape: Run, agent: Agent, *, offline: bool) -> Point:
-    played = replay_to_the_end(tape, agent, offline=offline).play()
-    if played.ending is Ending.INTERRUPTED:
-        raise KeyboardInterrupt
-    if not isinstance(played.failure, _Reached):
-        problem = played.failure or played.exception
-        what = f"stopped with {type(problem).__name__}: {problem}" if problem else "returned"
-        raise CannotReplay(f"Before it came to the model call under test, the agent {what}") from played.exception
-    live = next(s for s in played.run.steps if s.kind == "model" and s.attributes.get(names.SOURCE) == "live")
-    point = lone_call(live, played.failure.request)
-    recorded = Point(tape, tape.steps[-1])
-    came_before, come_before = (sum(s.kind == "model" for s in run.steps) - 1 for run in (tape, played.run))
-    if come_before < came_before and point.endpoint.format != recorded.endpoint.format:
-        raise CannotReplay(
-            f"The run was recorded on {recorded.endpoint.format}, and this agent calls {point.endpoint.format}. "
-            "Record the bug's case again with today's agent, and write the test again."
-        )
-    before, now = (p.wire.tool_schemas(p.step.arguments or {}).keys() for p in (recorded, point))
-    if before and not before & now:  # sampling some other call would pass, and prove nothing
-        raise CannotReplay(
-            "At the place of the model call under test, the agent now makes one that offers none of the same tools. "
-            "Record the bug's case again with today's agent, and write the test again."
-        )
-    return point
-
 
 _ROUND = 16
 
@@ -128,9 +68,8 @@ class Retest:
             done = self._labels(self.done, case.done, self.done_judge, point, doubted=False)
             if is_bad is None:
                 raise BadOption("The data file holds no check, so the test must name one with check=.")
-            cleaned = without(context, case.fix.removes) if from_agent else context.request
             trial = resender.trial(
-                [*as_edits(context.request, cleaned), *sampling_settings(resender.wire, cleaned, case.temperature)],
+                sampling_settings(resender.wire, context.request, case.temperature),
                 again=count > _ROUND,
             )
             try:

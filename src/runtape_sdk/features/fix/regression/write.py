@@ -6,7 +6,7 @@ string that the user gave, written as a literal.
 
 import hashlib
 import json
-import os
+import logging
 import re
 import sysconfig
 import textwrap
@@ -25,6 +25,7 @@ from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption, UnreadableFile
 from runtape_sdk.core.evidence import Rate
 from runtape_sdk.core.importing import Location, import_object, locate
+from runtape_sdk.core.interventions import Piece
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Step
 from runtape_sdk.core.values import plain
@@ -42,25 +43,27 @@ from runtape_sdk.features.fix.regression.data_file import (
     StoredFix,
     read_case,
 )
-from runtape_sdk.features.fix.regression.run import replay_to_the_end
+from runtape_sdk.features.fix.regression.must_fail import FIXED_ALREADY, FailingRequest, relative
+from runtape_sdk.features.fix.regression.todays_request import todays_call
 from runtape_sdk.features.fix.task_success import TaskSuccess
 from runtape_sdk.stats.exact import MOST_RERUNS, Gate, clean_samples_needed, most_expected, size_gate, upper_bound
 from runtape_sdk.store.text import read_text
 from runtape_sdk.wire.context import Context
 
+_LOG = logging.getLogger("runtape_sdk")
 _WIDTH = 88
 
 
 def source_of(
-    case: RegressionData, tool: str, data_file: str, gate: Gate, most_undone: int, options: Json, promise: str
+    case: RegressionData, tool: str, data_file: str, gate: Gate, most_undone: int, options: Json, remarks: list[str]
 ) -> str:
-    """The test's source. `options` go to `rerun`, and `promise` says how often the test may be wrong."""
+    """The test's source. `options` go to `rerun`, and `remarks` are the last paragraphs of its docstring."""
     tool = _word(tool)
     name = f"test_{re.sub(r'[^a-z0-9]+', '_', tool.lower()).strip('_') or 'the_bad_reply'}_stays_fixed"
     keywords = "".join(f"        {key}={_literal(value)},\n" for key, value in options.items())
     has_agent = "agent" in options
     lines = [
-        f'"""{_docstring(case, tool, has_agent, promise)}\n"""\n',
+        f'"""{_docstring(case, tool, has_agent, remarks)}\n"""\n',
         "from pathlib import Path\n",
         "import pytest\n",
         "from runtape_sdk.regression import rerun\n",
@@ -81,7 +84,7 @@ def source_of(
     return "\n".join(lines) + "\n"
 
 
-def _docstring(case: RegressionData, tool: str, has_agent: bool, promise: str) -> str:
+def _docstring(case: RegressionData, tool: str, has_agent: bool, remarks: list[str]) -> str:
     if not has_agent:
         scope = (
             "No agent was given, so this tests the recorded request with the fix applied. It notices a model that "
@@ -92,12 +95,10 @@ def _docstring(case: RegressionData, tool: str, has_agent: bool, promise: str) -
             "It runs today's agent on recorded tool results up to the model call that went wrong, and samples the "
             "request that the agent builds there. No tool runs."
         )
-        if case.fix.removes:
-            scope += (
-                " The test itself deletes the convicted text from those results, so it cannot see that text return."
-            )
+        if files := dict.fromkeys(_word(Path(each.file).name) for each in case.excerpts if each.taped):
+            scope += f" Where the recording quotes {' or '.join(files)}, it uses what that file says today."
     title = f"Keeps {f'a bug with {tool}' if tool else 'a bad reply'} fixed by {_word(case.fix.name) or 'a fix'}."
-    return "\n\n".join([title, *(textwrap.fill(text, _WIDTH) for text in (scope, promise))])
+    return "\n\n".join([title, *(textwrap.fill(text, _WIDTH) for text in (scope, *remarks))])
 
 
 def _promise(before: Rate, after: Rate, miss: float, false_alarm: float) -> str:
@@ -137,6 +138,7 @@ class Proof:
     without_fix: Sequence[Reply]
     temperature: float | None
     resending: Resending
+    causes: Sequence[Piece]
 
 
 def rate_left(with_fix: Rate) -> float:
@@ -216,18 +218,17 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
     options = {key: str(found) for key, found in functions.items() if found} | options
     installed = {Path(sysconfig.get_path(place)).resolve() for place in ("purelib", "platlib", "stdlib")}
     if folders := {found.folder.resolve() for found in functions.values() if found} - installed:
-        options["paths"] = sorted(_relative(folder, path.resolve().parent) for folder in folders)
+        options["paths"] = sorted(relative(folder, path.parent) for folder in folders)
     if resending.allow_hosted_tools:
         options["allow_hosted_tools"] = True
     if resending.tier:
         options["tier"] = resending.tier
 
-    from_tools = tuple(piece for piece in fix.removes if piece.role != "system" and piece.role != "description")
     case = RegressionData(
         format=CASE_FORMAT,
         version=CASE_VERSION,
         test_sha256="",
-        fix=StoredFix(name=fix.name, how=fix.how, text=fix.text, removes=from_tools),
+        fix=StoredFix(name=fix.name, how=fix.how, text=fix.text),
         check=stored,
         done=stored_done,
         recorded=bug.point.model_step.reply if bug.check.judge else None,
@@ -239,10 +240,16 @@ def write_test(proof: Proof, path: Path, agent: Any, miss: float, false_alarm: f
         steps=tuple(_tape(lone_call(bug.point.model_step, proof.request) if agent is None else bug.point)),
     )
     data, promise = path.with_suffix(".json"), _promise(proof.rate, with_fix, miss, false_alarm)
-    most_undone = most_expected(gate.reruns, undone, false_alarm * _JOB_SHARE)
-    source = source_of(case, bug.tool or "", data.name, gate, most_undone, options, promise)
+    warnings = []
     if agent is not None:
-        replay_to_the_end(case.run(), import_object(agent) if isinstance(agent, str) else agent)
+        failing = FailingRequest(bug.point, fix, proof.causes)
+        case, warnings = failing.completed(case, path.parent), failing.warnings
+        today = todays_call(case, import_object(agent) if isinstance(agent, str) else agent, path.parent)
+        warnings += [FIXED_ALREADY] if failing.is_fixed_in(today) else []
+    for warning in warnings:
+        _LOG.warning("%s", warning)
+    most_undone = most_expected(gate.reruns, undone, false_alarm * _JOB_SHARE)
+    source = source_of(case, bug.tool or "", data.name, gate, most_undone, options, [promise, *warnings])
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         data.write_text(case.model_copy(update={"test_sha256": _digest(source)}).text(), "utf-8")
@@ -310,13 +317,6 @@ def _tape(point: Point) -> Iterator[Step]:
         if step is calls[-1]:  # the agent never gets the bad reply, so the tool that it calls need not be replayable
             changes |= {"result": None, "reply": None}
         yield step.model_copy(update=changes)
-
-
-def _relative(folder: Path, start: Path) -> str:
-    try:
-        return Path(os.path.relpath(folder, start)).as_posix()
-    except ValueError:  # on another drive
-        return folder.as_posix()
 
 
 def _digest(source: str) -> str:
