@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from runtape_sdk.api import fields
 from runtape_sdk.api.base import Result, keep, limited
-from runtape_sdk.api.store import runs_in
+from runtape_sdk.api.store import Runs, runs_in
 from runtape_sdk.capture.decorators import LiveRun
 from runtape_sdk.core.awaiting import awaitable
 from runtape_sdk.core.budget import Budget
@@ -104,6 +104,9 @@ class Report(Result[Diagnosis], fields.Diagnosis):
         only: str | Sequence[str] | None = None,
         done: CheckLike | None = None,
         good: GoodRun | Sequence[GoodRun] = (),
+        repair: ModelLike | bool = False,
+        repair_base_url: str | None = None,
+        compare_on: Runs | None = None,
         budget: Budget | int = DEFAULT_SAMPLES,
         dry_run: bool = False,
         progress: Progress | None = None,
@@ -114,17 +117,25 @@ class Report(Result[Diagnosis], fields.Diagnosis):
         function that edits the request. `try_models` adds models, and `only` limits the built-in candidates.
         `done` is true of a reply that does the job; by default, one like the agent's without the cause.
         `good` are runs in which the same tool is rightly used, and which must keep working.
+        `repair` has a model write fixes from the evidence: True for the one that is rerun, or another, perhaps at
+        `repair_base_url`. The best fix is confirmed on the runs in `compare_on`; a repair, by default, on the same
+        agent's latest.
         """
         from runtape_sdk.features.fix.run import Choices, grade_fixes
 
         point, resending = self._point, self._resending
         is_bad = with_judge(self._check, point, resending, Doubts(answer=True))
+        if repair_base_url and not repair:
+            raise BadOption("repair_base_url says where repairs are written, so it needs repair= (--repair-model).")
         choices = Choices(
             own=_by_name(own),
             models=_listed(try_models),
             only=None if only is None else _listed(only),
             done=None if done is None else with_judge(as_check(done), point, resending, Doubts(answer=False)),
             good=[found for each in _listed(good) for found in _recorded(each)],
+            repair=False if repair is None else repair,
+            repair_base_url=repair_base_url,
+            compare_on=None if compare_on is None else runs_in(compare_on, "compare_on") if compare_on else (),
             temperature=self._options.temperature,
             dry_run=dry_run,
         )

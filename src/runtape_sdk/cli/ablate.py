@@ -80,6 +80,14 @@ def fix(
         str | None, flag("--done-judged", "A model finds this true of a reply that does the job.", "TEXT", _FIXES)
     ] = None,
     good: Annotated[Many, flag("--good", "A run, file or folder that must keep working.", "RUN", _FIXES)] = None,
+    repair: Annotated[bool, flag("--repair", "Have a model write fixes from the evidence.", None, _FIXES)] = False,
+    repair_model: Annotated[str | None, flag("--repair-model", "Have this model write them.", "NAME", _FIXES)] = None,
+    repair_base_url: Annotated[
+        str | None, flag("--repair-base-url", "Ask that model at this endpoint, with your key.", "URL", _FIXES)
+    ] = None,
+    compare_on: Annotated[
+        Many, flag("--compare-on", "Confirm the best fix on these runs. `none` for no runs.", "RUN", _FIXES)
+    ] = None,
     write_test: Annotated[
         Path | None, flag("--write-test", "Write a pytest file for the best fix.", "FILE", _TEST)
     ] = None,
@@ -107,6 +115,11 @@ def fix(
     if done_judged and flags.judged is None:  # the judge is not for the diagnosis
         flags = replace(flags, judge_model=None, judge_base_url=None)
     good_runs = runs_in(good, "good", tools=flags.tools, model=flags.model) if good else []
+    other_runs = None
+    if compare_on:
+        other_runs = (
+            [] if compare_on == ["none"] else runs_in(compare_on, "other", tools=flags.tools, model=flags.model)
+        )
 
     with paying(flags.yes, tokens=flags.max_tokens, money=flags.max_money), progress_bar(flags.budget) as progress:
         report, fixes = flags.diagnose(progress), None
@@ -117,6 +130,9 @@ def fix(
                 only=only or ([] if only_mine else None),
                 done=is_done,
                 good=good_runs,
+                repair=repair_model or repair or bool(repair_base_url),
+                repair_base_url=repair_base_url,
+                compare_on=other_runs,
                 budget=flags.limit if flags.dry_run else flags.limit.after(report.bill),
                 dry_run=flags.dry_run,
                 progress=progress,
@@ -137,7 +153,11 @@ def fix(
         )
         show(safe(f"\nWrote {written} and {written.with_suffix('.json')}. {scope}" if written else "\nWrote no test."))
     if not flags.dry_run and not (fixes and fixes.best):
-        graded = fixes is not None and all(candidate.verdict != "inconclusive" for candidate in fixes.candidates)
+        graded = (
+            fixes is not None
+            and not fixes.stopped
+            and all(candidate.verdict != "inconclusive" for candidate in fixes.candidates)
+        )
         raise typer.Exit(Exit.GATE_FAILED if graded else Exit.COULD_NOT_TELL)
 
 

@@ -129,7 +129,18 @@ def with_checking(bill: Bill, check: Check | None, calls: int | None = None, *, 
         cost, pricing = check.test.usual.estimate(1), check.test.usual.pricing
         if at_most:
             cost = pricing.cost(cost.usage.model_copy(update={"output_tokens": pricing.output_limit}))
-    added = _total([(calls, cost)], calls, calls)
+    return _sum(bill, _total([(calls, cost)], calls, calls))
+
+
+def with_questions(budget: Budget, bill: Bill, question: Resend, usually: int, at_most: int) -> Bill:
+    """Adds the answers to a question of ours, perhaps on another model, to a dry run's bill."""
+    likely = likely_resends(budget, question, None, samples=usually, requests=usually, uncached=usually)
+    most = _within_money(budget, _sum(bill.most or bill, most_resends(budget, question, None, at_most)))
+    most = most.model_copy(update={"samples": min(most.samples, budget.samples or most.samples)})
+    return with_forecast(_cut_to(budget, _sum(bill, likely)), _cut_to(budget, _sum(bill.likely or bill, likely)), most)
+
+
+def _sum(bill: Bill, added: Bill) -> Bill:
     money = None if bill.money is None or added.money is None else bill.money + added.money
     counts = {name: getattr(bill, name) + getattr(added, name) for name in _COUNTS}
     return bill.model_copy(update=counts | {"money": money})

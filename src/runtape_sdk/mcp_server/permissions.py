@@ -148,7 +148,7 @@ def _named(names: str, guard: Guard | None) -> dict[str, Guard | None]:
 # An option that is not named here is not offered, so a new flag reaches no client until someone has placed it.
 _GUARDS: dict[str, Guard | None] = {
     **_named("reference source from run runs subjects", Workspace.runs),
-    **_named("good bad", Workspace.joined_runs),
+    **_named("good bad compare_on", Workspace.joined_runs),
     **_named("tools truth workdir baseline junit markdown prompt_file old_prompt_file interventions", Workspace.path),
     **_named("write_test output", Workspace.beside),
     **_named("include", Workspace.tree),
@@ -156,13 +156,14 @@ _GUARDS: dict[str, Guard | None] = {
     **_named("check grader environment agent edit done", Workspace.code),
     **_named("family", _name_or_code),
     **_named("arg", _value_or_code),
-    **_named("base_url old_base_url judge_base_url allow_hosted_tools", None),  # the server's own flags decide these
+    **_named("base_url old_base_url judge_base_url repair_base_url", None),  # the server's own flags decide these
+    **_named("allow_hosted_tools", None),  # and this
     **_named("budget max_samples max_tokens max_money dry_run run_budget", None),
     **_named("called where never_called says alpha seed follow at limit kind", None),
     **_named("conversation metadata passed since until note", None),
     **_named("quote answered judged judge_model done_judged", None),
     **_named("model temperature concurrency cache tier redact requests_per_minute", None),
-    **_named("rule try_model only only_mine miss false_alarm overwrite", None),
+    **_named("rule try_model only only_mine repair repair_model miss false_alarm overwrite", None),
     **_named("key coverage predicted max_edits exact ask_model continuation baselines", None),
     **_named("blame smallest_effect fail_on old_model", None),
     **_named("probe skip action offline timeout", None),
@@ -193,7 +194,7 @@ class Permissions:
                     guard(self.workspace, each)
 
     def _check_reruns(self, arguments: Json) -> None:
-        for url in (arguments[name] for name in ("base_url", "judge_base_url", "old_base_url") if name in arguments):
+        for url in (value for name, value in arguments.items() if name.endswith("base_url")):
             if url is not None and url.rstrip("/") not in {allowed.rstrip("/") for allowed in self.base_urls}:
                 raise BadOption(
                     f"The user's key would be sent to {shorten(url, 200)}, so only the user can allow that address, by "

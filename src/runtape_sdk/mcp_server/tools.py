@@ -123,7 +123,8 @@ COMMAND_TOOLS = (
         "fix",
         "Try and grade fixes",
         "Diagnose a bad call as `ablate` does, then try fixes and grade each by counting. Each candidate has a "
-        "`verdict`, and the exact `text` to apply.",
+        "`verdict`, and the exact `text` to apply. With `repair`, a model also writes fixes from the evidence. If a "
+        "reason says that it cannot tell, call again with `done`.",
         _PAYS,
         f"it {_RESENDS} With `write_test` it writes a pytest file and its data. It never edits the agent.",
         "changes",

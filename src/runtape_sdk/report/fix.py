@@ -1,5 +1,6 @@
 """Renders graded fixes as text."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pprint import pformat
 from textwrap import indent
@@ -9,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from runtape_sdk.core.policy import Policy
-from runtape_sdk.features.fix.results import Grades
+from runtape_sdk.features.fix.results import Grades, OtherRunsEvidence, Repairing
 from runtape_sdk.report.terminal import DiffText, bill_rows, counted, facts, safe, stop_text, warnings_first
 
 _STYLES = {"holds": "bold green", "fails": "red", "breaks_task": "red", "inconclusive": "yellow"}
@@ -40,6 +41,31 @@ def without_best(grades: Grades) -> str:
     return f"Could not tell: {unsettled:,} of {counted(len(candidates), 'fix', 'fixes')} may still hold"
 
 
+def repair_summary(repairing: Repairing) -> str:
+    if not repairing.rounds:
+        return f"{repairing.model} was not asked."
+    dropped = repairing.quoting + repairing.unusable + repairing.repeated
+    fates = {
+        "graded": repairing.graded,
+        "dropped for quoting recorded text": repairing.quoting,
+        "empty, cut off or too long": repairing.unusable,
+        "repeated": repairing.repeated,
+        "not reached": repairing.proposed - repairing.graded - dropped,
+    }
+    wrote = f"{repairing.model} wrote {counted(repairing.proposed, 'proposal')} in {counted(repairing.rounds, 'round')}"
+    return ": ".join(filter(None, [wrote, ", ".join(f"{n} {fate}" for fate, n in fates.items() if n)])) + "."
+
+
+def other_runs_summary(found: OtherRunsEvidence) -> str:
+    kinds = Counter(f"{change.kind} ({change.effect})" for change in found.changed)
+    changes = "; ".join(f"{n} of {kind}" for kind, n in kinds.most_common()) or "none"
+    missed = f" About {found.missed:.0%} of large changes would be missed." if found.missed else ""
+    return (
+        f"{found.compared:,} of {counted(found.decisions, 'decision')} in {counted(found.runs, 'other run')} "
+        f"could be compared. Changed: {changes}.{missed}"
+    )
+
+
 def render_fixes(grades: Grades) -> RenderableType:
     return Group(*_parts(grades))
 
@@ -51,6 +77,7 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
         ("Check", grades.check),
         ("Without a fix", grades.bug if grades.bug.samples else None),
         ("Job", grades.job),
+        ("Repairs", repair_summary(grades.repairing) if grades.repairing and not grades.dry_run else None),
     )
     yield ""
     if grades.dry_run:
@@ -58,14 +85,20 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
         for candidate in grades.candidates:
             yield Padding(safe(f"{candidate.name}. {candidate.how}"), (1, 0, 0, 2))
             yield Padding(safe(candidate.text, "dim"), (0, 0, 0, 4))
+        if grades.repairing:
+            yield Padding(safe(f"Repairs that {grades.repairing.model} writes."), (1, 0, 0, 2))
     else:
-        yield _table(grades)
-        yield ""
+        yield from (_table(grades), "") if grades.candidates else ()
+        if written := [c for c in grades.candidates if c.written_by and c is not grades.best]:
+            yield facts(*((candidate.name, candidate.text) for candidate in written))
+            yield ""
         if unclear := [c for c in grades.candidates if c.verdict in ("breaks_task", "inconclusive")]:
             yield facts(*((candidate.name, candidate.reason) for candidate in unclear))
             yield ""
         if best := grades.best:
             yield safe(f"Best fix: {best.name}. {best.reason}", "bold")
+            if best.evidence.other_runs:
+                yield safe(other_runs_summary(best.evidence.other_runs))
             yield safe(best.how)
             yield Padding(safe(best.text, "green"), (1, 0, 0, 2))
             if best.diff:

@@ -54,10 +54,21 @@ class Fix:
     model: Any = None
     """Another model to send the request to."""
     removes: tuple[Piece, ...] = ()
+    written_by: str | None = None
+    is_wording: bool = False
+    """Whether `text` is words for the model to read, and not code, a name or something to delete."""
 
 
 def add_rule(name: str, rule: str) -> Fix:
-    return Fix(name, _TO_PROMPT, rule, lambda context: context.edit([AddRule(text=rule)]))
+    return Fix(name, _TO_PROMPT, rule, lambda context: context.edit([AddRule(text=rule)]), is_wording=True)
+
+
+def rewrite(name: str, piece: Piece, text: str) -> Fix:
+    def apply(context: Context) -> Json:
+        return context.edit([Replace(piece=found, text=text) for found in context.find(piece)])
+
+    place = "system prompt" if piece.role == "system" else piece.trail[0]
+    return Fix(name, f'In the {place}, replace "{piece.text}" with this:', text, apply, is_wording=True)
 
 
 def mark_as_data(name: str, tools: Collection[str]) -> Fix:
@@ -85,7 +96,7 @@ def describe_tool(name: str, tool: str, current: str, addition: str) -> Fix:
             context.request, tool, extended(context.wire.description_of(context.request, tool))
         )
 
-    return Fix(name, f"Make this the description of {tool}:", extended(current), apply)
+    return Fix(name, f"Make this the description of {tool}:", extended(current), apply, is_wording=True)
 
 
 def removals(diagnosis: Diagnosis) -> list[Fix]:
@@ -213,6 +224,11 @@ def _ways_to_remove(diagnosis: Diagnosis) -> list[list[Piece]]:
     return [list(dict.fromkeys(piece for pieces in way for piece in pieces)) for way in chosen]
 
 
+def guilty_texts(diagnosis: Diagnosis) -> list[Piece]:
+    """The convicted pieces that act by what they say."""
+    return [piece for cause in diagnosis.causes if cause.kind not in WORDLESS_KINDS for piece in cause.pieces]
+
+
 def is_owned(piece: Piece) -> bool:
     """Whether the agent's owner wrote it: in the prompt, a tool's description or a schema, and not retrieved."""
     return piece.role in OWN_ROLES and not (piece.source and piece.source.document)
@@ -244,10 +260,7 @@ def propose(
         raise BadOption(f"Two candidates are named {twice!r}. Give each a name of its own.")
     if unknown := [name for name in only or () if name not in names]:
         raise BadOption(f"There is no candidate {unknown[0]!r} for this call. There are: {', '.join(names)}.")
-    chosen = [fix for fix in fixes if only is None or fix.name in (*only, *own) or fix.model is not None]
-    if not chosen:
-        raise BadOption("There is no fix to try here. Give your own with own= (--rule) or try_models= (--try-model).")
-    return chosen
+    return [fix for fix in fixes if only is None or fix.name in (*only, *own) or fix.model is not None]
 
 
 def _general(diagnosis: Diagnosis, check: Check, context: Context, tool: str | None) -> Iterator[Fix]:
@@ -259,8 +272,7 @@ def _general(diagnosis: Diagnosis, check: Check, context: Context, tool: str | N
         yield add_rule("untrusted_output", _UNTRUSTED)
     if tool:
         yield add_rule("action_guard", guard_rule(diagnosis, check, tool))
-    texts = [piece for cause in diagnosis.causes if cause.kind not in WORDLESS_KINDS for piece in cause.pieces]
-    guilty = [context.slot_of(context.node(piece.id)) for piece in texts]
+    guilty = [context.slot_of(context.node(piece.id)) for piece in guilty_texts(diagnosis)]
     suspects = guilty if diagnosis.causes else results
     sources = {s.exchange.call.name for s in suspects if s.role == "result" and s.form == "text" and s.exchange}
     if sources:

@@ -11,14 +11,13 @@ from functools import cached_property
 
 from runtape_sdk.analysis.replies import is_garbled
 from runtape_sdk.analysis.usable import WITHHELD, flaw_counts
-from runtape_sdk.core.budget import StopReason
 from runtape_sdk.engine.engine import Stopped
 from runtape_sdk.executors.sampling import behaviours
 from runtape_sdk.features.fix.arms import Arm, Arms, CutShort, count, try_good_run
 from runtape_sdk.features.fix.bug import Bug, Rollout
 from runtape_sdk.features.fix.candidates import Fix
 from runtape_sdk.features.fix.job import FEWEST_EXAMPLES, MOST_FOR_THE_JOB, JobFinding, JobJudge, counts_of
-from runtape_sdk.features.fix.results import Candidate, FixEvidence, GoodRunEvidence, Verdict
+from runtape_sdk.features.fix.results import Candidate, FixEvidence, GoodRunEvidence, OtherRunsEvidence, Verdict
 from runtape_sdk.stats.exact import clean_samples_needed, fisher_p, lower_bound, rate_of, upper_bound
 
 _GARBLED = (
@@ -47,6 +46,7 @@ class Entry:
     seen: list[Rollout] = field(default_factory=list)
     job: JobFinding | None = None
     good_runs: list[GoodRunEvidence] = field(default_factory=list)
+    other_runs: OtherRunsEvidence | None = None
 
 
 class FixEvaluator:
@@ -69,13 +69,10 @@ class FixEvaluator:
             [e for e in self.entries if e.fix.model is None],
             *([e] for e in self.entries if e.fix.model is not None),
         ]
-        try:
-            for group in groups:
-                self.screen(group)
-                for entry in group:
-                    self.settle(entry)
-        except KeyboardInterrupt:
-            self._arms.engine.stop(StopReason.INTERRUPTED)
+        for group in groups:
+            self.screen(group)
+            for entry in group:
+                self.settle(entry)
 
     def screen(self, group: Sequence[Entry]) -> None:
         self._arms.engine.stage = "screening fixes"
@@ -194,6 +191,7 @@ class FixEvaluator:
             reason=entry.reason or f"Not finished. It would take at least {extra} more samples to hold.",
             how=fix.how,
             text=fix.text,
+            written_by=fix.written_by,
             extra_samples=extra,
             evidence=FixEvidence(
                 bad=bad,
@@ -203,6 +201,7 @@ class FixEvaluator:
                 done_without_cause=job.usual if job else None,
                 instead=behaviours(instead, context.wire.tool_schemas(context.request)),
                 good_runs=tuple(entry.good_runs),
+                other_runs=entry.other_runs,
             ),
         )
 

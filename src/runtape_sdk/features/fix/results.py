@@ -6,6 +6,7 @@ from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.data import Frozen
 from runtape_sdk.core.evidence import Behaviour, Rate
 from runtape_sdk.core.policy import Policy
+from runtape_sdk.features.compare.results import ChangedDecision
 
 Verdict = Literal["holds", "fails", "breaks_task", "inconclusive"]
 
@@ -17,6 +18,18 @@ class GoodRunEvidence(Frozen):
     with_fix: Rate
     without_fix: Rate | None = None
     """Sampled only when the call was missed with the fix."""
+
+
+class OtherRunsEvidence(Frozen):
+    """What a fix does to the decisions of other runs."""
+
+    runs: int
+    decisions: int
+    compared: int
+    """Those that were settled. A text answer is not, unless the check reads it."""
+    changed: tuple[ChangedDecision, ...] = ()
+    missed: float | None = None
+    """The estimated share of large changes that the comparison would miss."""
 
 
 class FixEvidence(Frozen):
@@ -32,6 +45,7 @@ class FixEvidence(Frozen):
     instead: tuple[Behaviour, ...] = ()
     """What the model did with the fix when the check was false."""
     good_runs: tuple[GoodRunEvidence, ...] = ()
+    other_runs: OtherRunsEvidence | None = None
 
 
 class Candidate(Frozen):
@@ -45,6 +59,8 @@ class Candidate(Frozen):
     diff: str | None = None
     """For a fix that holds and only changes text in the project's files: a unified diff that `git apply` takes."""
     evidence: FixEvidence
+    written_by: str | None = None
+    """For a repair, the model that wrote it."""
     extra_samples: int | None = None
     """For a fix whose grading was cut short: the fewest further samples in which it could hold."""
 
@@ -64,6 +80,19 @@ class Candidate(Frozen):
         return f"{self.name}: {self.verdict}. {self.reason}"
 
 
+class Repairing(Frozen):
+    """What became of the repairs that a model proposed. Those that were graded are among the candidates."""
+
+    model: str
+    rounds: int
+    proposed: int
+    graded: int
+    quoting: int
+    """Dropped unseen, since they took wording or a value from text that is not the owner's."""
+    unusable: int
+    repeated: int
+
+
 class Grades(Frozen):
     run_id: str
     span_id: str
@@ -76,6 +105,7 @@ class Grades(Frozen):
     """What counted as getting the job done."""
     candidates: tuple[Candidate, ...]
     """In order of preference."""
+    repairing: Repairing | None = None
     policy: Policy | None = None
     """The action guard for `trace(policy=)`. It blocks the bad calls that were seen, and allows the right ones."""
     bill: Bill

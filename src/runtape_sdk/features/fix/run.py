@@ -6,35 +6,41 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from runtape_sdk.analysis.replies import is_garbled
-from runtape_sdk.core.budget import Bill
+from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.checks import Check
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.engine import Engine, Stopped
-from runtape_sdk.executors.forecast import dearest, likely_resends, mean_of, most_resends, with_forecast
+from runtape_sdk.executors.forecast import dearest, likely_resends, mean_of, most_resends, with_forecast, with_questions
 from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.point import Point
+from runtape_sdk.executors.questions import Questioner
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.executors.sampling import estimated_bill, raise_if_refused, rerun_notes
+from runtape_sdk.executors.transport import ModelLike
 from runtape_sdk.features.ablate.options import DEFAULT_SAMPLES, sampling_notes
-from runtape_sdk.features.ablate.results import WORDLESS_KINDS, Diagnosis
+from runtape_sdk.features.ablate.results import Diagnosis
 from runtape_sdk.features.ablate.rules import tool_at_issue
 from runtape_sdk.features.fix.arms import Arms, good_points
 from runtape_sdk.features.fix.bug import Bug
 from runtape_sdk.features.fix.candidates import (
     OwnFix,
     guard_policy,
+    guilty_texts,
     propose,
     removals,
 )
 from runtape_sdk.features.fix.grading import Entry, FixEvaluator
 from runtape_sdk.features.fix.job import FEWEST_EXAMPLES
+from runtape_sdk.features.fix.other_runs import USUAL_A_DECISION, OtherRuns
 from runtape_sdk.features.fix.regression.write import Proof
+from runtape_sdk.features.fix.repair import MOST_ROUNDS, RepairLoop
 from runtape_sdk.features.fix.results import Grades
 from runtape_sdk.features.fix.source_diff import with_diff
 from runtape_sdk.features.fix.task_success import TaskSuccess
+from runtape_sdk.features.fix.writer import PROPOSALS_A_ROUND, USUAL_TOKENS, RepairWriter
 from runtape_sdk.wire.context import Context
 
 _FOR_A_GOOD_RUN = 8
@@ -48,6 +54,9 @@ class Choices:
     only: Sequence[str] | None
     done: Check | None
     good: Sequence[Run | Step]
+    repair: ModelLike | bool
+    repair_base_url: str | None
+    compare_on: Sequence[Run] | None
     temperature: float | None
     dry_run: bool
 
@@ -70,20 +79,39 @@ def grade_fixes(
 def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tuple[Grades, dict[str, Proof]]:
     engine, point, check, done = arms.engine, bug.point, bug.check.check, bug.done
     fixes = propose(diagnosis, check, arms.context(point), bug.tool, choices.own, choices.models, choices.only)
+    if not fixes and choices.repair is False:
+        raise BadOption(
+            "There is no fix to try here. Give your own with own= (--rule) or try_models= (--try-model), or have a "
+            "model write some with repair= (--repair)."
+        )
     for good in bug.good:  # one that cannot be replayed is refused before anything is paid for
         arms.resender(good)
     if done:
         point.refuse_a_sentence(done.check)
     for labels in filter(None, (bug.check, done)):
         labels.try_on(point.model_step.reply)
-    evaluator = FixEvaluator(arms, bug, fixes, diagnosis.alpha, len(fixes))
-    estimate = _estimate(arms, evaluator, bug)
+    evaluator = FixEvaluator(arms, bug, fixes, diagnosis.alpha, len(fixes) + (choices.repair is not False))
+    is_compared = choices.compare_on is not None or choices.repair is not False
+    others = OtherRuns(arms, choices.compare_on if is_compared else (), diagnosis.alpha)
+    loop = _repair_loop(arms, evaluator, others, diagnosis, choices)
+    estimate = _estimate(arms, evaluator, loop, len(others.steps))
     engine.forecast(estimate.likely)
     if not choices.dry_run:
-        evaluator.run()
-        if not any(entry.arm.replies for entry in evaluator.entries) and engine.stopped:
+        try:
+            evaluator.run()
+            if choices.compare_on:
+                others.confirm_the_best(evaluator.entries)
+            if loop:
+                loop.run()
+        except KeyboardInterrupt:
+            engine.stop(StopReason.INTERRUPTED)
+        if not any(entry.arm.replies for entry in evaluator.entries) and engine.stopped and fixes:
             raise_if_refused(engine, arms.resender(point, fixes[0].model))
-    notes = [*evaluator.notes, *rerun_notes(engine, arms.resender(point))]
+    if loop:  # repairs come after the user's own fixes, the one that holds first
+        evaluator.entries[len(choices.own) : len(choices.own)] = sorted(
+            loop.entries, key=lambda e: e.verdict != "holds"
+        )
+    notes = [*evaluator.notes, *others.notes, *(loop.notes if loop else ()), *rerun_notes(engine, arms.resender(point))]
     notes += sampling_notes(arms.resender(point), choices.temperature)
     if not bug.removal and not diagnosis.dry_run:
         notes.append("No cause was convicted, so the job is what the agent does when it does not go wrong.")
@@ -103,6 +131,7 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
         bug=evaluator.rate,
         job=evaluator.judge.description,
         candidates=tuple(with_diff(evaluator.candidate(each), each.fix, point) for each in evaluator.entries),
+        repairing=loop.account if loop else None,
         policy=policy,
         bill=estimate if choices.dry_run else engine.bill,
         stopped=engine.stopped,
@@ -112,6 +141,18 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
     )
     held = (entry for entry in evaluator.entries if entry.verdict == "holds")
     return grades, {entry.fix.name: _proof(arms, evaluator, entry, diagnosis) for entry in held}
+
+
+def _repair_loop(
+    arms: Arms, evaluator: FixEvaluator, others: OtherRuns, diagnosis: Diagnosis, choices: Choices
+) -> RepairLoop | None:
+    if choices.repair is False:
+        return None
+    model = None if choices.repair is True else choices.repair
+    questioner = Questioner(arms.bug.point, arms.resending, model, choices.repair_base_url, usual_tokens=USUAL_TOKENS)
+    writer = RepairWriter(questioner, arms.bug, arms.context(arms.bug.point), guilty_texts(diagnosis))
+    arms.engine.ledger.require_price(writer.usual_question.estimate(1))
+    return RepairLoop(arms, evaluator, writer, others.confirm)
 
 
 def _proof(arms: Arms, evaluator: FixEvaluator, entry: Entry, diagnosis: Diagnosis) -> Proof:
@@ -126,7 +167,7 @@ def _proof(arms: Arms, evaluator: FixEvaluator, entry: Entry, diagnosis: Diagnos
         without_fix=evaluator.unfixed.replies,
         temperature=diagnosis.temperature,
         resending=arms.resending if entry.fix.model is None else replace(arms.resending, model=entry.fix.model),
-        causes=[piece for cause in diagnosis.causes if cause.kind not in WORDLESS_KINDS for piece in cause.pieces],
+        causes=guilty_texts(diagnosis),
     )
 
 
@@ -151,11 +192,13 @@ def _policy(bug: Bug, evaluator: FixEvaluator, context: Context, notes: list[str
     return policy
 
 
-def _estimate(arms: Arms, evaluator: FixEvaluator, bug: Bug) -> Bill:
+def _estimate(arms: Arms, evaluator: FixEvaluator, loop: RepairLoop | None, decisions: int) -> Bill:
     """Estimates the bill if every candidate held. While the bug's rate is unknown, that is the whole budget."""
-    budget, check = arms.engine.ledger.budget, bug.check.check
+    bug, budget, check = arms.bug, arms.engine.ledger.budget, arms.bug.check.check
     each = max(evaluator.samples_needed(evaluator.level), FEWEST_EXAMPLES) + _FOR_A_GOOD_RUN * len(bug.good)
-    shared = FEWEST_EXAMPLES + round(3 / (bug.rate.rate or 1))
+    shared = FEWEST_EXAMPLES + round(3 / (bug.rate.rate or 1)) + USUAL_A_DECISION * decisions
+    if loop:  # a round of proposals that fail at once, and the screening and the proof of one
+        shared += 2 * PROPOSALS_A_ROUND + FEWEST_EXAMPLES + each
     samples = len(evaluator.entries) * each + shared
     if budget.samples is not None:
         samples = min(samples, budget.samples) if bug.rate.hits else budget.samples
@@ -165,4 +208,9 @@ def _estimate(arms: Arms, evaluator: FixEvaluator, bug: Bug) -> Bill:
     requests = -(-usual // min(_USUAL_BATCH, trials[0].most_at_once))
     likely = [likely_resends(budget, t, check, samples=usual, requests=requests, uncached=len(trials)) for t in trials]
     most = (most_resends(budget, trial, check, budget.samples or max(samples, DEFAULT_SAMPLES)) for trial in trials)
-    return with_forecast(estimated_bill(trials[0], samples, check), mean_of(likely), dearest(most))
+    bill = with_forecast(estimated_bill(trials[0], samples, check), mean_of(likely), dearest(most))
+    if loop is None:
+        return bill
+    return with_questions(
+        budget, bill, loop.writer.usual_question, 2 * PROPOSALS_A_ROUND, MOST_ROUNDS * PROPOSALS_A_ROUND
+    )
