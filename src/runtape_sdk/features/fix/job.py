@@ -88,7 +88,9 @@ class JobJudge:
         def judged(reply: Reply) -> JobOutcome:
             if is_garbled(reply) or self._bug.is_bad(reply):
                 return "undone"
-            return "done" if done(reply) else "unclear" if self._bug.only_looks_up(reply) else "undone"
+            if done(reply):
+                return "done"
+            return "unclear" if done.of(reply) is None or self._bug.only_looks_up(reply) else "undone"
 
         usual = None
         if any(self._outcome(rollout, judged) != "done" for rollout in seen):

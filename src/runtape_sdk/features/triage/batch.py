@@ -57,7 +57,8 @@ class RunBatch:
         ranks = {failure: rank for rank, known in ranked for failure in known.confirmed}
         notes = list(dict.fromkeys(note for failure in failures for note in failure.notes))
         notes += [f"The provider's last error was: {engine.last_error}"] if engine.last_error else []
-        for failure in failures:
+        judging = judging_of(*(failure.labels for failure in failures))
+        for failure in failures if judging and not judging.no else ():
             for warning in failure.labels.on(engine).warnings() if failure.labels else ():
                 failure.warnings["judge"] = warning
         warnings = merged_warnings({failure.run.id: failure.warnings for failure in failures})
@@ -67,7 +68,7 @@ class RunBatch:
             unreadable=tuple(self.unreadable),
             step=rule,
             check=check,
-            judging=judging_of(*(failure.labels for failure in failures)),
+            judging=judging,
             alpha=self.options.alpha,
             bill=self._estimate(engine.ledger.budget, failures, resender) if self.options.dry_run else engine.bill,
             stopped=engine.stopped or (StopReason.OUTAGE if engine.last_error else None),
