@@ -4,17 +4,22 @@ import gzip
 import inspect
 import json
 import socket
+import sys
 import threading
+import types
+from unittest import mock
 
 import aiohttp
 import httpx
 import pytest
 import requests
 import urllib3
+import wrapt
 from requests.adapters import HTTPAdapter
 
 import runtape_sdk as runtape
 from runtape_integrations import http
+from runtape_sdk.integrations import Seam
 from runtape_sdk.testing import StandIn, text_reply
 from runtape_sdk.wire.framing import sse_events
 from tests.http.clients import POSTS
@@ -194,3 +199,20 @@ def test_canary_the_libraries_take_what_the_seams_give_them():
     assert inspect.iscoroutinefunction(aiohttp.StreamReader._wait) and hasattr(aiohttp.ClientRequest, "update_body")
     assert aiohttp.JsonPayload({"a": 1})._value == b'{"a": 1}'
     assert hasattr(httpx.Client, "_transport_for_url")
+
+
+def test_another_tracers_wrapper_is_called_whether_it_lies_above_or_beneath_a_plain_seam():
+    class Client:
+        def send(self, text):
+            return [text]
+
+    def adding(word):
+        return lambda wrapped, _client, args, kwargs: [*wrapped(*args, **kwargs), word]
+
+    library = types.ModuleType("library")
+    library.Client = Client
+    wrapt.wrap_function_wrapper(library, "Client.send", adding("beneath"))
+    with mock.patch.dict(sys.modules, library=library):
+        Seam("library", "Client.send", adding("ours"), "calls", plain=True).apply()
+    wrapt.wrap_function_wrapper(library, "Client.send", adding("above"))
+    assert Client().send("sent") == ["sent", "beneath", "ours", "above"]

@@ -199,4 +199,4 @@ class AiohttpChannel:
         pass
 
 
-SEAMS = [Seam("aiohttp.client", "ClientSession._request", _request, "model calls over aiohttp")]
+SEAMS = [Seam("aiohttp.client", "ClientSession._request", _request, "model calls over aiohttp", plain=True)]

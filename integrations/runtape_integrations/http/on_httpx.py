@@ -287,7 +287,7 @@ def with_own_pools(http: Any) -> tuple[Any, list[Any]]:
 
 
 SEAMS = [
-    Seam(f"{package}._client", f"{client}._send_single_request", wrapper, f"model calls over {package}")
+    Seam(f"{package}._client", f"{client}._send_single_request", wrapper, f"model calls over {package}", plain=True)
     for package in ("httpx2", "httpx")
     for client, wrapper in (("Client", _send), ("AsyncClient", _send_async))
 ]

@@ -223,4 +223,4 @@ class Urllib3Channel:
         self._pool.close()
 
 
-SEAMS = [Seam("urllib3.connectionpool", "HTTPConnectionPool.urlopen", _urlopen, "model calls over urllib3")]
+SEAMS = [Seam("urllib3.connectionpool", "HTTPConnectionPool.urlopen", _urlopen, "model calls over urllib3", plain=True)]

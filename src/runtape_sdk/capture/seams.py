@@ -5,7 +5,7 @@ import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import wrapt
@@ -31,6 +31,8 @@ class Seam:
     """A version of the library. Earlier ones lack `module` and all that it does, so `doctor` does not look for it."""
     methods: Sequence[str] = ()
     """With these, `attribute` names a class. They are wrapped in it and in every subclass, later ones too."""
+    plain: bool = False
+    """For a method that is called very often: a plain function takes its place, which is quicker than wrapt's proxy."""
     missing: bool = field(default=False, init=False)
     """The library has been imported, and could not be patched."""
     _wanted: bool = field(default=False, init=False)
@@ -47,7 +49,7 @@ class Seam:
 
     def undo(self) -> None:
         self._wanted = self.missing = False  # an import hook cannot be taken back
-        if self._handle is not None and not self.methods:  # their wrappers stay, and pass each call on
+        if self._handle is not None and not (self.methods or self.plain):  # their wrappers stay, and pass each call on
             wrapt.unwrap_object(self.module, self.attribute, self._handle)
             self._handle = None
 
@@ -65,6 +67,10 @@ class Seam:
             target = self.module if self.loaded_with else module
             if self.methods:
                 self._handle = self._wrap_family(wrapt.resolve_path(target, self.attribute)[2])
+            elif self.plain:
+                kind, name, function = wrapt.resolve_path(target, self.attribute)
+                self._handle = self._wrapped(function, name)
+                setattr(kind, name, self._handle)
             else:
                 self._handle = wrapt.wrap_function_wrapper(target, self.attribute, self.wrapper)
         except Exception:  # whatever is raised here would break the user's import
@@ -96,10 +102,11 @@ class Seam:
 
     def _wrapped(self, function: FunctionType, name: str) -> Any:
         """Gives a plain function, since libraries compare a subclass's method with the base's to see what it offers."""
+        named: Any = functools.partial(function)
+        named.__name__ = name
 
         def call(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
-            bound: Any = functools.partial(function, instance)
-            bound.__name__ = name
+            bound = MethodType(named, instance)
             return self.wrapper(bound, instance, args, kwargs) if self._wanted else bound(*args, **kwargs)
 
         async def call_async(instance: Any, /, *args: Any, **kwargs: Any) -> Any:
