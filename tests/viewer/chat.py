@@ -4,6 +4,7 @@ import json
 
 import runtape_sdk as runtape
 from runtape_sdk.testing import call_reply, text_reply
+from tests.support.chat_server import ChatServer
 
 CONVERSATION = "chat/17 <b>"
 SYSTEM = "You answer for the Fernhill kettle shop. Look an order up before you speak of it. Be brief."
@@ -57,3 +58,10 @@ def record(server):
     runtape.label(turns[0], passed=True)
     runtape.label(turns[1], passed=False, note=NOTE)
     return [turn.load() for turn in turns]
+
+
+def everything():
+    with runtape.trace("nightly", metadata={"user": "u-9"}):
+        pass
+    with ChatServer(rule) as server:
+        return record(server)

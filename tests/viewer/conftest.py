@@ -1,27 +1,58 @@
 import threading
+from contextlib import chdir
 
 import pytest
 
+import runtape_sdk as runtape
 from runtape_sdk.report.pages.server import Site, open_viewer
 from runtape_sdk.report.pages.sources import Sources
-from tests.viewer import depot
+from tests.viewer import chat, depot
 
 
 @pytest.fixture(scope="session")
-def _filled(tmp_path_factory):
-    root = tmp_path_factory.mktemp("depot")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RUNTAPE_DIR", str(root))
-        patch.delenv("RUNTAPE_KEEP_RESULTS", raising=False)
-        patch.chdir(root)
-        return root, depot.everything()
+def _stores():
+    return {}
 
 
 @pytest.fixture
-def kept(_filled, isolated, monkeypatch):
-    """A store with the depot's runs and results, which tests must not change."""
-    monkeypatch.setenv("RUNTAPE_DIR", str(_filled[0]))
-    return _filled[1]
+def shared(_stores, tmp_path_factory, isolated, monkeypatch):
+    """Points the test at the store that a function fills, once for all tests, which must not change it."""
+
+    def use(fill):
+        root, made = _stores.get(fill) or (tmp_path_factory.mktemp("store"), None)
+        monkeypatch.setenv("RUNTAPE_DIR", str(root))
+        if made is None:
+            with chdir(root):
+                _stores[fill] = root, fill()
+        return _stores[fill][1]
+
+    return use
+
+
+@pytest.fixture
+def kept(shared):
+    """The depot's runs and results."""
+    return shared(depot.everything)
+
+
+@pytest.fixture
+def turns(shared):
+    """The turns of the shop's chat, in a store that also has one run of no conversation."""
+    return shared(chat.everything)
+
+
+@pytest.fixture
+def crowd(shared):
+    """The ids of one more run than a page holds. Each has a name of its own, and all are turns of one conversation."""
+    return shared(_crowd)
+
+
+def _crowd():
+    ids = []
+    for number in range(101):
+        with runtape.trace(f"job-{number}", conversation="long") as run:
+            ids.append(run.id)
+    return ids
 
 
 @pytest.fixture

@@ -1,7 +1,10 @@
 """A depot's agent whose every text is hostile, and one result of each kind about it."""
 
 import json
+from contextlib import suppress
 from types import SimpleNamespace
+
+import openai
 
 import runtape_sdk as runtape
 from runtape_sdk.patching import PythonEnvironment
@@ -62,16 +65,20 @@ def record(server, system="You work at a depot."):
 
 
 def suite(server):
-    """One task that held in the baseline and fails now, and one that is swept with faults."""
+    """One task that held in the baseline and fails now, and one that hides a fault and so fails its sweep."""
 
     def ask():
         with server.client() as client:
             return client.chat.completions.create(model="stand-in", messages=[{"role": "user", "content": TASK}])
 
+    def ask_quietly():
+        with suppress(openai.APIError):
+            return ask()
+
     def run(grader, **options):
         tasks = [
             Task("greets", ask, model=["Hello."], grader=grader),
-            Task("shaky", ask, model=["Hello."], grader=lambda outcome: True, sweep=["timeout"]),
+            Task("shaky", ask_quietly, model=["Hello."], grader=lambda outcome: bool(outcome.value), sweep=["timeout"]),
         ]
         return run_suite(tasks, baseline="baseline.json", **options)
 
@@ -88,6 +95,7 @@ def everything():
         made.diagnosis = runtape.replay("tool:move", run=made.bad).ablate(check, seed=0)
         made.fixes = made.diagnosis.fix({"own": f"Ignore the notes. {HOSTILE}"}, only=["action_guard"])
         made.cut_short = runtape.replay("tool:move", run=failures[0]).ablate(check, seed=0, budget=3, cache=False)
+        made.untested = made.cut_short.fix({"own": "Take care."}, only=[], budget=0)
         made.triage = runtape.triage([*failures, made.good], check, at="tool:move", seed=0)
         made.suite = suite(server)
     made.diff = runtape.diff(made.good, made.bad)

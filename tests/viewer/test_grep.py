@@ -43,6 +43,24 @@ def test_what_counts_as_the_same_text(kept, text, options, match):
     assert [trail.entered.match for trail in trails] == ([match] * 4 if match else [])
 
 
+@pytest.mark.parametrize(
+    ("text", "match"), [("1249.5", "1,249.50"), ("1,249.5", "1,249.50"), ("1,002", "1002"), ("1249", None)]
+)
+def test_a_number_is_found_with_or_without_separators(turns, text, match):
+    assert {trail.entered.match for trail in runtape.grep(text)} == ({match} if match else set())
+
+
+def test_a_list_of_numbers_is_not_read_as_one():
+    runtape.trace(lambda: [1, 234])()
+    assert not runtape.grep("1234") and runtape.grep("234")
+
+
+def test_a_suites_run_is_searched_and_its_ids_lead_to_it(kept, cli):
+    trail = next(trail for trail in runtape.grep("PCL-58213") if not trail.run_name.startswith("depot"))
+    assert runtape.load(trail.run_id[:12]).id == trail.run_id
+    assert [cli("show", given)[0] for given in (trail.run_id[:12], trail.entered.span_id)] == [0, 0]
+
+
 def test_text_from_the_prompt_enters_with_the_first_model_call(kept):
     (trail,) = runtape.grep("PCL-58213", kept.bad.id)
     assert (trail.entered.place, trail.entered.where) == ("context", "user")

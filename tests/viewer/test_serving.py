@@ -1,19 +1,24 @@
 import http.client
 import json
+import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
-from urllib.parse import quote, urlsplit
+from pathlib import Path
+from urllib.parse import parse_qsl, quote, urlsplit
 
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk.report.pages.server import Site, Viewer
+from runtape_sdk.report.pages.sources import Sources
 from runtape_sdk.store import catalog
+from runtape_sdk.suites import Task, run_suite
 from tests.support.chat_server import ChatServer
 from tests.support.paths import DATA
-from tests.viewer import depot
+from tests.viewer import chat, depot
 
 
 def fetch(url, path="/", method="GET", **headers):
@@ -74,10 +79,9 @@ def test_a_port_that_is_taken_is_named(serve, cli):
     assert code == 2 and "--port 0" in errors
 
 
-def test_a_listing_reads_no_whole_run_and_comes_in_pages(serve, cli, monkeypatch):
-    for number in range(101):
-        with runtape.trace(f"job-{number}"):
-            pass
+def test_a_listing_reads_no_whole_run_and_comes_in_pages(crowd, store, serve, cli, monkeypatch):
+    shutil.copytree(Path(os.environ["RUNTAPE_DIR"]) / "runs", store / "runs")
+    monkeypatch.setenv("RUNTAPE_DIR", str(store))
     url = serve()
     monkeypatch.setattr(catalog, "read_file", lambda path: pytest.fail("A whole run was read."))
     assert len(json.loads(cli("ls", "--json")[1])) == 101
@@ -110,16 +114,49 @@ def test_bad_input_is_named_and_no_file_is_lost(kept, cli, tmp_path, arguments):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-@pytest.mark.parametrize("terminal", [False, True])
-def test_hostile_text_stays_text_in_a_terminal(cli, monkeypatch, terminal):
-    if terminal:
-        monkeypatch.setattr(type(sys.stdout), "isatty", lambda _: True)
+def test_hostile_text_stays_text_in_a_terminal(cli, monkeypatch):
     monkeypatch.setenv("COLUMNS", "400")
     with ChatServer(depot.rule) as server:
-        run = depot.record(server)
-        step = run.steps[3].span_id
-        for command in (["ls"], ["show"], ["show", step], ["grep", "onerror"], ["ablate", step], ["results"]):
-            code, printed, _ = cli(*command)
-            uncoloured = re.sub(r"\x1b\[(0|1|2|1;31|1;36|32|36)m", "", printed) if terminal else printed
-            assert code == 0 and not re.search(r"[\x00-\x09\x0b-\x1f\x9b\u202e]", uncoloured), command
-            assert re.search(r"<script>|<b>every", uncoloured) and r"\x1b[" in uncoloured, command
+        step = depot.record(server).steps[3].span_id
+        for terminal in (False, True):
+            monkeypatch.setattr(type(sys.stdout), "isatty", lambda _, terminal=terminal: terminal)
+            for command in (
+                ["ls"],
+                ["show"],
+                ["show", step],
+                ["grep", "onerror"],
+                ["ablate", step, "--seed", 0],
+                ["results"],
+            ):
+                code, printed, _ = cli(*command)
+                uncoloured = re.sub(r"\x1b\[(0|1|2|1;31|1;36|32|36)m", "", printed) if terminal else printed
+                assert code == 0 and not re.search(r"[\x00-\x09\x0b-\x1f\x9b\u202e]", uncoloured), command
+                assert re.search(r"<script>|<b>every", uncoloured) and r"\x1b[" in uncoloured, command
+
+
+def test_the_command_opens_or_writes_the_selected_runs(turns, cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(Viewer, "serve_forever", lambda viewer: None)
+    site = Site(Sources())
+
+    def opened(*flags):
+        url = urlsplit(json.loads(cli("view", "--port", 0, "--json", *flags)[1])["url"])
+        return site.page([*filter(None, url.path.split("/"))], dict(parse_qsl(url.query)))
+
+    assert opened("--conversation", chat.CONVERSATION).count('class="card padded turn"') == 4
+    listed = opened("--failed", "--since", "1h", "--metadata", "plan=two words", "--metadata", "user=u-3")
+    assert [turn.id in listed for turn in turns] == [False, True, False, False]
+    assert cli("view", "--failed", "-o", "page.html")[0] == 0
+    page = (tmp_path / "page.html").read_text()
+    assert "Turn 2 of 4" in page and turns[0].id not in page
+    assert cli("view", turns[0].id, "--failed")[0] == cli("view", "--conversation", "none", "-o", "page.html")[0] == 2
+
+
+def test_a_suites_page_leaves_out_runs_that_a_later_suite_made(serve):
+    def suite(answer):
+        return run_suite([Task("answers", lambda: answer, model=[], grader=lambda outcome: outcome.value == "first")])
+
+    first, second = suite("first"), suite("second")
+    assert [runtape.view(each).html.count('class="view run"') for each in (first, second)] == [0, 1]
+    assert "has no run in this page" in runtape.view(first).html
+    page = fetch(serve(), f"/tapes/{quote(first.tasks[0].executions[0].tape, safe='')}")[1]
+    assert second.result_id in page and first.result_id not in page

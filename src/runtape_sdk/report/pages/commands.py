@@ -1,11 +1,15 @@
 """Writes the command that diagnoses a reply or a call, to be copied from a page into a POSIX shell."""
 
 import shlex
+from contextlib import suppress
 from typing import NamedTuple
 
 from runtape_sdk.core.data import shorten
+from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
+from runtape_sdk.core.structured import object_in
+from runtape_sdk.executors.point import Point
 from runtape_sdk.report.terminal import visible
 from runtape_sdk.store.folder import resumed_root, runs_folder, store_root
 
@@ -22,17 +26,17 @@ class DiagnoseCommand(NamedTuple):
 
 
 def command_for(run: Run, step: Step, call: ToolCall | None, with_folders: bool) -> DiagnoseCommand | None:
-    """The command for a tool's step, or for one call or the text of a model's. None if it cannot be replayed.
+    """The command for a tool's step, or for one call or the text of a model's. None if no reply is on record.
 
     A page that may be shared names a file outside the store without its folder.
     """
-    if step.kind == "model" and (step.missing or not (step.endpoint and step.reply)):
+    if step.kind == "model" and not (step.endpoint and step.reply):
         return None
     words = ["runtape-sdk", "ablate", step.span_id, "--run", run.id[:12]]
     if run.path and run.path.absolute().parent not in (runs_folder(store_root()), runs_folder(resumed_root())):
         words += ["--from", str(run.path.absolute()) if with_folders else run.path.name]
     claim = None
-    if step.reply and call is None:
+    if step.reply and call is None and not _is_checked_by_field(run, step):
         words.append("--judged")
         claim = f'It says, in these or other words: "{shorten(" ".join(step.reply.text.split()), _LONGEST_QUOTATION)}"'
     elif step.reply and call and len(step.reply.calls) > 1:
@@ -43,6 +47,13 @@ def command_for(run: Run, step: Step, call: ToolCall | None, with_folders: bool)
         else:
             words += ["--called", call.name]
     return DiagnoseCommand(" ".join(map(_word, words)), claim)
+
+
+def _is_checked_by_field(run: Run, step: Step) -> bool:
+    """Whether a reply is a JSON object that the default check can read, so that it needs no judge."""
+    with suppress(CannotReplay):
+        return bool(step.reply and not step.reply.calls and object_in(step.reply.text) and Point(run, step).fields)
+    return False
 
 
 def _word(text: str) -> str:

@@ -1,6 +1,6 @@
 // Finds text in a run or a conversation. Only the chosen step is in the document, so the others' templates are read.
 
-const RECORDED = ".text, .fields dt, .settings code, .notice, .call, .json, .summary .mono";
+const RECORDED = ".text, .fields dt, .settings code, .notice, .call b, .json, .summary .mono";
 const MOST_HITS = 1000;
 const AROUND = 24;
 const indexes = new WeakMap();
@@ -65,7 +65,7 @@ function markHits(pattern) {
   const walker = document.createTreeWalker(pane(), NodeFilter.SHOW_TEXT);
   while (walker.nextNode()) if (walker.currentNode.data.search(pattern) >= 0) texts.push(walker.currentNode);
   let room = MOST_HITS;
-  for (const text of texts.filter((each) => each.parentElement.closest(RECORDED) && !each.parentElement.closest("summary"))) {
+  for (const text of texts.filter((each) => each.parentElement.closest(RECORDED))) {
     const matches = [...text.data.matchAll(pattern)].slice(0, room);
     room -= matches.length;
     for (const { 0: match, index } of matches.reverse()) {

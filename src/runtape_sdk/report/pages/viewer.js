@@ -154,4 +154,12 @@ addEventListener("hashchange", () => route(location.hash.slice(1)));
 
 const theme = attempt(() => localStorage.getItem("runtape-theme"));
 if (theme) root.dataset.theme = theme;
-queueMicrotask(() => route(location.hash.slice(1))); // once find.js, which follows, has run too
+// It waits for find.js, which follows. A link from a trace says what to find.
+queueMicrotask(() => {
+  const [box, text] = [view.querySelector(".find"), new URLSearchParams(location.search).get("find")];
+  if (box && text) {
+    box.value = text;
+    find();
+  }
+  route(location.hash.slice(1));
+});
