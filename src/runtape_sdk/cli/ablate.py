@@ -19,6 +19,7 @@ from runtape_sdk.core.importing import import_object
 from runtape_sdk.engine.engine import Progress
 from runtape_sdk.features.ablate.options import DEFAULT_SAMPLES
 from runtape_sdk.features.fix.regression.write import check_chances, check_destination
+from runtape_sdk.report.fix import all_were_graded
 from runtape_sdk.report.terminal import safe
 
 _FIXES, _TEST = "Fixes", "Regression test"
@@ -153,12 +154,7 @@ def fix(
         )
         show(safe(f"\nWrote {written} and {written.with_suffix('.json')}. {scope}" if written else "\nWrote no test."))
     if not flags.dry_run and not (fixes and fixes.best):
-        graded = (
-            fixes is not None
-            and not fixes.stopped
-            and all(candidate.verdict != "inconclusive" for candidate in fixes.candidates)
-        )
-        raise typer.Exit(Exit.GATE_FAILED if graded else Exit.COULD_NOT_TELL)
+        raise typer.Exit(Exit.GATE_FAILED if fixes and all_were_graded(fixes.data) else Exit.COULD_NOT_TELL)
 
 
 @with_shared_flags

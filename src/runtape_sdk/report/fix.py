@@ -30,14 +30,22 @@ def policy_source(policy: Policy) -> str:
     return "\n".join([*lines, ")"])
 
 
+def all_were_graded(grades: Grades) -> bool:
+    """Whether there were fixes, each has a verdict, and no repair was still to be written."""
+    is_cut_short = grades.repairing and grades.stopped
+    return bool(grades.candidates) and not is_cut_short and all(c.verdict != "inconclusive" for c in grades.candidates)
+
+
 def without_best(grades: Grades) -> str:
     """The headline when no fix was found to hold. That none holds is a verdict too, which takes each one's samples."""
     candidates = grades.candidates
     unsettled = sum(candidate.verdict == "inconclusive" for candidate in candidates)
-    if candidates and not unsettled:
+    if all_were_graded(grades):
         return "No fix holds"
     if unsettled == len(candidates) and not any(candidate.samples for candidate in candidates):
         return "No fix was tested"
+    if not unsettled:
+        return "No fix has held, and the repairs were cut short"
     return f"Could not tell: {unsettled:,} of {counted(len(candidates), 'fix', 'fixes')} may still hold"
 
 

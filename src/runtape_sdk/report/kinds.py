@@ -48,8 +48,7 @@ def _fixes(data: Grades) -> tuple[str, str]:
     tried = counted(len(data.candidates), "candidate")
     if data.best:
         return "holds", f"{data.best.name} is the best of {tried}"
-    open_ended = any(candidate.verdict == "inconclusive" for candidate in data.candidates)
-    return "inconclusive" if open_ended else "fails", fix.without_best(data).lower()
+    return "fails" if fix.all_were_graded(data) else "inconclusive", fix.without_best(data).lower()
 
 
 def _patch(data: Findings) -> tuple[str, str]:

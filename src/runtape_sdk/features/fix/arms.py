@@ -25,7 +25,7 @@ from runtape_sdk.wire.context import Context
 
 T = TypeVar("T")
 
-MOST_FURTHER_REPLIES = 3
+_MOST_FURTHER_REPLIES = 3
 _BAD_REQUEST = (400, 413, 422)
 
 
@@ -132,7 +132,7 @@ class Arms(ExitStack):
     def _go_on(self, going: list[_Unfinished]) -> set[Rollout]:
         """Adds to each sample the replies that follow. Gives those for which one did not come: they are no outcome."""
         lost: set[Rollout] = set()
-        for _ in range(MOST_FURTHER_REPLIES):
+        for _ in range(_MOST_FURTHER_REPLIES):
             batches: dict[tuple[int, str], list[_Unfinished]] = {}
             for each in going:
                 if request := self._next_request(*each):

@@ -77,7 +77,8 @@ class JobJudge:
     def _learn(self, replies: Sequence[Reply]) -> TaskSuccess:
         bug = self._bug
         cause = [piece.text for piece in bug.removal.removes] if bug.removal and bug.tool else []
-        return TaskSuccess(replies, self._arms.context(bug.point), bug.recorded, bug.writes, cause)
+        bad = None if bug.check.judge and not bug.tool else bug.recorded  # a judge knows the bad text in any words
+        return TaskSuccess(replies, self._arms.context(bug.point), bad, bug.writes, cause)
 
     def _job(self, examples: Sequence[Rollout]) -> TaskSuccess:
         if len(examples) not in self._learnt:
