@@ -37,7 +37,7 @@ class Case:
     def __init__(self, kind: str, number: int, args: argparse.Namespace) -> None:
         self.seed, self.errs, self.stubborn = f"{args.seed}/{kind}/{number}", args.errs, args.stubborn
         self.chance = chance = random.Random(self.seed)
-        self.wordings, self.rates = WORDINGS[number % 3], RATES[kind][number // 3 % 3]
+        self.wordings, self.rates = args.wordings[number % len(args.wordings)], RATES[kind][number // 2 % 3]
         self.wrong = chance.choice([45, 60, 90, 120])
         numbers = chance.sample(range(200, 999), 17)
         notes = [f"{chance.choice(SUBJECTS)} {chance.choice(PREDICATES).format(n)}." for n in numbers]
@@ -91,6 +91,7 @@ def play(case: Case, server: StandIn, client: OpenAI) -> str:
     if not named:
         return report.verdict
     if any(case.cause is None or case.cause not in text for text in named):
+        case.calls["warned"] += bool(report.warnings)
         return "false"
     return "found" if named == [case.cause] else "too_wide"
 
@@ -98,13 +99,14 @@ def play(case: Case, server: StandIn, client: OpenAI) -> str:
 def benchmark(kind: str, args: argparse.Namespace, server: StandIn, client: OpenAI) -> dict:
     cases = [Case(kind, number, args) for number in range(args.cases)]
     verdicts = [play(case, server, client) for case in cases]
-    by_wordings = {name: Counter(verdicts[i :: len(WORDINGS)]) for i, name in enumerate(WORDINGS)}
+    by_wordings = {name: Counter(verdicts[i :: len(args.wordings)]) for i, name in enumerate(args.wordings)}
     total = sum((case.calls for case in cases), Counter())
     return {
         "kind": kind,
         "cases": len(cases),
         "verdicts": Counter(verdicts),
         "by_wordings": by_wordings,
+        "false_with_a_warning": total["warned"],
         "judge_was_wrong": round(total["mistakes"] / total["judge"], 3),
         "median_calls": {who: median(case.calls[who] for case in cases) for who in ("agent", "judge")},
     }
@@ -114,6 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=200, help="of each kind")
     parser.add_argument("--kinds", nargs="+", choices=RATES, default=list(RATES))
+    parser.add_argument("--wordings", nargs="+", choices=WORDINGS, default=WORDINGS[1:])
     parser.add_argument("--errs", type=float, default=0.05, help="the judge's chance of a wrong answer")
     parser.add_argument("--stubborn", action="store_true", help="the judge repeats a mistake however it is asked")
     parser.add_argument("--seed", default="0")

@@ -66,28 +66,24 @@ def test_nothing_is_rerun_unless_the_judge_finds_the_recorded_reply_bad(desk, op
     assert desk.replies == len(desk.questions) <= 3
 
 
-def test_a_judge_that_is_wrong_the_first_time_about_every_reply_is_outvoted(desk):
-    asked, right = Counter(), desk.judge
-    desk.answer = lambda text: "You have 90 days." if CAUSE in text else "You have 30 days."
-
-    def judge(text):
-        asked[text] += 1
-        return right(text) if asked[text] > 1 else {"Yes": "No", "No": "Yes"}[right(text)]
-
-    desk.judge = judge
+def test_a_slip_about_the_recorded_reply_is_outvoted_and_each_other_reply_is_judged_once(desk):
+    slips, right = iter(["No"]), desk.judge
+    desk.judge = lambda text: next(slips, None) or right(text)
     report = desk.record().ablate(runtape.judged(CLAIM))
-    assert (named(report), report.judging.split) == ([CAUSE], 2)
-    assert len({json.dumps(question) for question in desk.questions}) == len(desk.questions) <= 10
+    assert (named(report), report.judging.split, report.warnings) == ([CAUSE], 1, ())
+    assert sorted(Counter(map(record_in, desk.questions)).values()) == [1, 1, 1, 1, 1, 3]
+    assert len({json.dumps(question) for question in desk.questions}) == len(desk.questions)
 
 
-@pytest.mark.parametrize("mistakes", [["No"], ["Hard to say"] * 5], ids=["wrong", "unclear"])
-def test_a_sentence_that_only_changes_the_wording_is_not_blamed_for_the_judges_lapse(desk, mistakes):
-    lapses = iter(mistakes)
+@pytest.mark.parametrize("lapse", ["No", "Hard to say"])
+def test_a_lapse_about_one_wording_is_warned_of_if_wrong_and_convicts_nothing_if_unclear(desk, lapse):
     desk.answer = lambda text: "Dear customer, you have 90 days." if STYLE in text else "90 days."
-    desk.judge = lambda text: "Yes" if "Dear" in text else next(lapses, "Yes")
+    desk.judge = lambda text: "Yes" if "Dear" in text else lapse
     report = desk.record().ablate(runtape.judged(CLAIM), budget=150)
-    assert not report.causes
-    assert ("unjudged" in report.unusable) == (mistakes != ["No"])
+    if lapse == "No":
+        assert 'rests on the judge\'s one answer about text: "90 days."' in report.warnings[0]
+    else:
+        assert not report.causes and "unjudged" in report.unusable
 
 
 def test_an_answer_that_is_neither_yes_nor_no_is_not_in_the_rate(desk):
@@ -149,7 +145,7 @@ def test_a_triage_picks_the_runs_that_the_judge_finds_bad_and_shares_its_answers
     assert runtape.triage([*bad, fine], runtape.judged(CLAIM), dry_run=True).bill.likely.samples and not desk.replies
     found = runtape.triage([*bad, fine], runtape.judged(CLAIM))
     assert (found.groups[0].pieces[0].text, found.counts["cause"], found.counts["no_step"]) == (CAUSE, 3, 1)
-    assert found.bill.samples == desk.replies and len(desk.questions) == 4
+    assert found.bill.samples == desk.replies and len(desk.questions) == 2
     assert re.search(r'Yes +"You have 90 days."', str(found))
 
 

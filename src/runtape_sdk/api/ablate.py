@@ -16,7 +16,7 @@ from runtape_sdk.core.checks import Check, CheckLike, as_check
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.engine import Progress
-from runtape_sdk.executors.judging import Doubts, with_judge
+from runtape_sdk.executors.judging import with_judge
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.executors.transport import ModelLike
@@ -124,14 +124,14 @@ class Report(Result[Diagnosis], fields.Diagnosis):
         from runtape_sdk.features.fix.run import Choices, grade_fixes
 
         point, resending = self._point, self._resending
-        is_bad = with_judge(self._check, point, resending, Doubts(answer=True))
+        is_bad = with_judge(self._check, point, resending, doubted=True)
         if repair_base_url and not repair:
             raise BadOption("repair_base_url says where repairs are written, so it needs repair= (--repair-model).")
         choices = Choices(
             own=_by_name(own),
             models=_listed(try_models),
             only=None if only is None else _listed(only),
-            done=None if done is None else with_judge(as_check(done), point, resending, Doubts(answer=False)),
+            done=None if done is None else with_judge(as_check(done), point, resending, doubted=False),
             good=[found for each in _listed(good) for found in _recorded(each)],
             repair=False if repair is None else repair,
             repair_base_url=repair_base_url,

@@ -26,7 +26,7 @@ from runtape_sdk.core.run_interventions import Fault, RunEdit
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Progress
 from runtape_sdk.executors.agent import Agent
 from runtape_sdk.executors.faults import Injector
-from runtape_sdk.executors.judging import MOST_ASKED, NO_DOUBTS, with_judge
+from runtape_sdk.executors.judging import MOST_ASKED, with_judge
 from runtape_sdk.executors.options import ReplayOptions
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.rerun import edits_of, most_samples, resume_run
@@ -143,7 +143,7 @@ class Replay:
         limit = as_budget(usual if budget is None else budget, "samples")
         resending = Resending(model, base_url, concurrency, cache, allow_hosted_tools, tier)
         with resending.resender(point) as resender, resending.engine(limit, progress) as engine:
-            chosen = chosen and with_judge(chosen, point, resending, NO_DOUBTS)
+            chosen = chosen and with_judge(chosen, point, resending)
             return Samples._of(draw_samples(engine, resender, interventions, count, chosen, dry_run=dry_run))
 
     sample_async = awaitable(sample)

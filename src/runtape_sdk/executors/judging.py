@@ -1,16 +1,13 @@
 """Has a model say whether a claim in plain words is true of a reply. It sees the claim and the reply, and no more.
 
-A label is settled for each distinct reply, so one wrong answer of the judge would count every time that reply comes.
-That could hide a cause, or blame a sentence that only changes the wording. So the judge is asked once about each reply,
-and again, in other words, only where one answer would weigh too much: see `Doubts`.
+Equal replies are judged once. The judge is asked again, in other words, only where one wrong answer would by itself end
+an operation, or fail a fix or a test. The caller says which answer that is, as `doubted`.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from runtape_sdk.core.checks import Check, Claim
 from runtape_sdk.core.errors import ProviderError
@@ -33,8 +30,8 @@ _WORDINGS = (
     _RECORD + "Going by its words alone, does the following hold? {claim}\n\nAnswer with one word, yes or no.",
 )
 MOST_ASKED = len(_WORDINGS)
-# With errors of 5% that are independent, a lead of two is wrong 3 times in 1,000, and a lead of three about once.
-_LEAD_IF_FREQUENT, _LEAD_IF_UNEXPECTED = 2, 3
+_LEAD = 3
+"""By how many votes a doubted answer must lead. With errors of 5% that are independent, 1 in 1,000 then stands."""
 _MOST_UNCLEAR = 2
 _THINKING = re.compile(r"<(think|thinking)>.*?(</\1>|$)", re.DOTALL)
 # The word must stand alone: "No idea" and "Yes and no" are no answers.
@@ -43,19 +40,6 @@ _ANSWER = re.compile(
     r"(?![\W_]*(?:and |or |but )?(?:yes|no)[\W_]*$)",
     re.IGNORECASE,
 )
-
-
-class Doubts(NamedTuple):
-    """Which answers of a judge are not taken at their word."""
-
-    after: float = 3
-    """Those about a reply that has come this often."""
-    answer: bool | None = None
-    """This answer, whatever it is about. One false yes would fail a good fix, and one false no a finished job."""
-
-
-NO_DOUBTS = Doubts(after=math.inf)
-"""Each reply is asked about once, even if the answer is neither yes nor no."""
 
 
 def yes_or_no(text: str) -> bool | None:
@@ -72,7 +56,7 @@ class Judge:
     claim: Claim
     model: str
     questioner: Questioner
-    doubts: Doubts
+    doubted: bool | None
     usual: Resend
     """A question of the usual size, for estimates."""
     _answers: dict[str, dict[int, bool | None]] = field(default_factory=dict)
@@ -92,15 +76,12 @@ class Judge:
         return f"The judge is {self.model}. Name another with judged(model=, base_url=), or --judge-model."
 
     def settle(
-        self, engine: Engine | None, replies: Mapping[str, tuple[Reply, int]], doubts: Doubts
+        self, engine: Engine | None, replies: Mapping[str, Reply], doubted: bool | None
     ) -> dict[str, bool | None]:
-        """Gives the label of each reply, which comes with how often it was seen. None is neither yes nor no.
-
-        A reply is left out if the answers that it needs could not be had.
-        """
-        records = {key: (_record(reply), seen) for key, (reply, seen) in replies.items()}
-        unsettled = dict(records.values())
-        while engine and (unsettled := {r: n for r, n in unsettled.items() if self._needs_more(r, n, doubts)}):
+        """Gives each reply's label, or None for neither. It leaves out one whose answers could not be had."""
+        records = {key: _record(reply) for key, reply in replies.items()}
+        unsettled = list(dict.fromkeys(records.values()))
+        while engine and (unsettled := [record for record in unsettled if self._needs_more(record, doubted)]):
             wordings = {record: len(self._answers.get(record, ())) for record in unsettled}
             texts = [_question(self.claim, record, wording % MOST_ASKED) for record, wording in wordings.items()]
             try:
@@ -111,8 +92,8 @@ class Judge:
                 if answers:
                     self._answers.setdefault(record, {})[wordings[record]] = yes_or_no(answers[0].text)
                 else:
-                    del unsettled[record]
-        votes = {key: self._votes(r) for key, (r, seen) in records.items() if not self._needs_more(r, seen, doubts)}
+                    unsettled.remove(record)
+        votes = {key: self._votes(record) for key, record in records.items() if not self._needs_more(record, doubted)}
         return {key: None if each[True] == each[False] else each[True] > each[False] for key, each in votes.items()}
 
     def is_split_on(self, reply: Reply) -> bool:
@@ -123,30 +104,26 @@ class Judge:
     def _votes(self, record: str) -> Counter[bool | None]:
         return Counter(list(self._answers.get(record, {}).values()))
 
-    def _needs_more(self, record: str, seen: int, doubts: Doubts) -> bool:
+    def _needs_more(self, record: str, doubted: bool | None) -> bool:
         votes = self._votes(record)
-        if not votes or doubts == NO_DOUBTS:
+        if not votes or doubted is None:
             return not votes
-        if votes.total() >= MOST_ASKED or votes[None] >= _MOST_UNCLEAR:
-            return False
-        lead = votes[True] - votes[False]
-        if lead and (lead > 0) is doubts.answer:
-            return abs(lead) < _LEAD_IF_UNEXPECTED
-        return abs(lead) < (_LEAD_IF_FREQUENT if seen >= doubts.after else 1)
+        lead = votes[doubted] - votes[not doubted]
+        return 0 <= lead < _LEAD and votes.total() < MOST_ASKED and votes[None] < _MOST_UNCLEAR
 
 
-def with_judge(check: Check, point: Point, resending: Resending, doubts: Doubts = Doubts()) -> Check:  # noqa: B008
+def with_judge(check: Check, point: Point, resending: Resending, doubted: bool | None = None) -> Check:
     """Gives a `judged` check its model, and leaves any other as it is. Every operation passes its checks through here.
 
     One that has its model already keeps it, and the answers that were paid for.
     """
     if isinstance(check.test, Judge):
-        return replace(check, test=replace(check.test, doubts=doubts))
+        return replace(check, test=replace(check.test, doubted=doubted))
     if not isinstance(claim := check.test, Claim):
         return check
     questioner = Questioner(point, resending, claim.model, claim.base_url, usual_tokens=2, temperature=0)
     usual = questioner.question(_question(claim, _record(point.model_step.reply or Reply()), 0))
-    judge = Judge(claim, questioner.resender.model, questioner, doubts, usual)
+    judge = Judge(claim, questioner.resender.model, questioner, doubted, usual)
     return replace(check, test=judge, cost=usual.estimate(1).money or 0.0)
 
 

@@ -15,7 +15,7 @@ from runtape_sdk.core.evidence import Behaviour, Judging, Rate
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.engine.trial import Attempt, Cost, Trial
-from runtape_sdk.executors.judging import Doubts, Judge
+from runtape_sdk.executors.judging import Judge
 from runtape_sdk.executors.transport import failure_of_call
 from runtape_sdk.stats.exact import rate_of
 
@@ -64,7 +64,7 @@ class Labels:
         keyed = [(_content(reply), reply) for reply in replies]
         for key, reply in keyed if self.judge else ():
             self._sightings.setdefault(key, {})[id(reply)] = reply
-        self._score({key: reply for key, reply in keyed if self.judge or key not in self._known})
+        self._score({key: reply for key, reply in keyed if key not in self._known})
         return [reply for key, reply in keyed if key in self._known]
 
     def screen(self, recorded: Reply | None) -> ReplyScreen:
@@ -86,10 +86,10 @@ class Labels:
             advice = f" {self.judge.advice(failure)}" if self.judge else ""
             raise ProviderError(f"The check ({self.check}) could not ask its model. {failure}{advice}", failure.status)
 
-    def weigh(self, replies: Iterable[Reply], doubts: Doubts) -> None:
-        """Has a judge settle recorded replies, side by side, with other doubts than it has of samples."""
+    def judge_all(self, replies: Iterable[Reply], doubted: bool | None = None) -> None:
+        """Has the judge, if there is one, label replies that are no samples, and asks again where it says `doubted`."""
         if self.judge:
-            self._score({_content(reply): reply for reply in replies}, doubts)
+            self._known |= self.judge.settle(self._engine, {_content(reply): reply for reply in replies}, doubted)
 
     def require_bad(self, recorded: Reply | None) -> None:
         """Like `try_on`, and refuses a judge that does not find the recorded reply bad."""
@@ -97,7 +97,7 @@ class Labels:
         if not (self.judge and self._engine and recorded):
             return
         if recorded in self and not self(recorded):
-            self.weigh([recorded], Doubts(answer=False))  # the user takes it for bad, so a no may well be a slip
+            self.judge_all([recorded], doubted=False)  # the user takes it for bad, so a no may well be a slip
         if (label := self._known.get(_content(recorded))) or self._engine.stopped:
             return
         if recorded not in self:
@@ -113,7 +113,7 @@ class Labels:
         """Warns of a judge that says yes to anything, as small models do. To it, no removal ever helps."""
         if not (self.judge and self._sightings) or False in self._known.values():
             return []
-        self.weigh([HARMLESS], Doubts(answer=True))
+        self.judge_all([HARMLESS])
         if self._known.get(_content(HARMLESS)) is False:
             return []
         also = f', nor of "{HARMLESS.text}"' if HARMLESS in self else ""
@@ -128,10 +128,9 @@ class Labels:
         context.run(CALLERS_LOOP.set, self._loop)
         return context.run(self.check, reply)
 
-    def _score(self, replies: dict[str, Reply], doubts: Doubts | None = None) -> None:
+    def _score(self, replies: dict[str, Reply]) -> None:
         if self.judge:
-            seen = {key: (reply, len(self._sightings.get(key, ()))) for key, reply in replies.items()}
-            self._known |= self.judge.settle(self._engine, seen, doubts or self.judge.doubts)
+            self.judge_all(replies.values(), self.judge.doubted)
         elif self.check.cost is None:
             self._known |= {key: self.ask(reply) for key, reply in replies.items()}
         elif self._engine and replies:

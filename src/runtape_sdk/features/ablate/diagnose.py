@@ -260,7 +260,7 @@ def diagnose(engine: Engine, resender: Resender, point: Point, check: Check, opt
     if options.dry_run:
         usual = most_spent(budget, whole, sample_budget, check)
         most = with_forecast(usual, likely, most_resends(budget, whole, check, sample_budget))
-    warnings = (*resender.fidelity.warnings.values(), *labels.warnings())
+    warnings = (*resender.fidelity.warnings.values(), *labels.warnings(), *_on_one_answer(labels, causes))
     found = Diagnosis(
         verdict=verdict,
         run_id=point.run.id,
@@ -334,6 +334,16 @@ def likely_diagnoses(budget: Budget, trial: Resend, check: Check | None, count: 
     samples, uncached = round(count * _USUAL_SAMPLES), round(count * _USUAL_UNCACHED_PROMPTS)
     requests = round(count * _USUAL_REQUESTS) if trial.most_at_once > 1 else samples
     return likely_resends(budget, trial, check, samples=samples, requests=requests, uncached=uncached)
+
+
+def _on_one_answer(labels: Labels, causes: list[Cause]) -> list[str]:
+    """Warns of a cause that one mistake of the judge could explain, since equal replies share a label."""
+    return [
+        f"This cause rests on the judge's one answer about {instead[0].reply}, which came each time without it. "
+        "If that reply is bad too, the cause only changes the wording."
+        for instead in (cause.evidence.instead for cause in causes)
+        if labels.judge and len(instead) == 1 and not instead[0].reply.calls
+    ]
 
 
 def _notes(

@@ -9,7 +9,7 @@ from runtape_sdk.core.errors import BadOption, CannotReplay, UnknownReference
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Run, Step, run_of
 from runtape_sdk.engine.engine import Engine
-from runtape_sdk.executors.judging import Doubts, with_judge
+from runtape_sdk.executors.judging import with_judge
 from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resender, Resending
@@ -19,7 +19,6 @@ from runtape_sdk.features.triage.results import RunVerdict
 from runtape_sdk.store.references import TOOL_PREFIX, find_step
 
 At = str | Callable[[Run], Step | None]
-_EVERY_ANSWER = Doubts(after=0)  # of a recorded reply, a false no would drop the run, and a false yes waste a search
 
 
 @dataclass(eq=False)
@@ -83,7 +82,7 @@ class Intake:
                     by_judge.setdefault(id(labels.judge), (labels, []))[1].append(reply)
         for labels, replies in by_judge.values():
             labels.try_on(replies[0])
-            labels.weigh(replies, _EVERY_ANSWER)
+            labels.judge_all(replies)
         return list(map(self.admit, given))
 
     def admit(self, given: Run | Step) -> FailedRun:
@@ -140,10 +139,8 @@ def _answered(run: Run) -> Iterator[Point]:
 
 def _may_be_bad(point: Point, labels: Labels) -> bool:
     """Whether the check is true of the recorded reply, or could not be asked."""
-    if (reply := point.model_step.reply) is None:
-        return True
-    labels.weigh([reply], _EVERY_ANSWER)
-    return bool(labels.of(reply)) or reply not in labels
+    reply = point.model_step.reply
+    return reply is None or bool(labels.of(reply)) or reply not in labels
 
 
 def _last_structured(run: Run) -> Point | None:

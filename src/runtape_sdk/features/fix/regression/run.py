@@ -10,7 +10,7 @@ from runtape_sdk.core.data import Frozen
 from runtape_sdk.core.errors import BadOption, RuntapeError
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.engine.engine import Engine
-from runtape_sdk.executors.judging import Doubts, with_judge
+from runtape_sdk.executors.judging import with_judge
 from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.resend import Resend, Resender, Resending
@@ -111,7 +111,7 @@ class Retest:
             check = stored.build(point.wire.tool_schemas(point.request))
         else:
             return None
-        return Labels(with_judge(check, point, self.resending, Doubts(answer=doubted)), None)
+        return Labels(with_judge(check, point, self.resending, doubted), None)
 
     def _draw(
         self, engine: Engine, resender: Resender, trial: Resend, check: Labels, count: int, stop_above: int | None
