@@ -85,7 +85,8 @@ def desk():
 
     @runtape.trace(conversation=lambda sender: sender, metadata=lambda sender: {"sender": sender})
     def answer(sender):
-        content = f"The office is shut on Friday. {CAUSE} Lunch is at noon. Write to {sender} with questions."
+        rule_found = runtape.retrieved("handbook-2019", CAUSE)
+        content = f"The office is shut on Friday. {rule_found} Lunch is at noon. Write to {sender} with questions."
         runtape.tool("scan")(lambda: "QUJD" * 5000)()
         client.chat.completions.create(model="m", messages=[{"role": "user", "content": content}], tools=tools)
 
@@ -106,7 +107,8 @@ def test_without_a_disk_a_run_reaches_the_collector_and_can_be_ablated(
     assert "Runs go to the collector alone" in caplog.text and cli("import", written)[0] == 0
     run = runtape.load(f"{request.get_span_context().trace_id:032x}")
     assert (run.conversation, run.metadata["sender"], run.steps[1].result) == ("ann", "ann", "QUJD" * 5000)
-    assert runtape.replay("tool:forward").ablate().causes[0].pieces[0].text == CAUSE
+    (piece,) = runtape.replay("tool:forward").ablate().causes[0].pieces
+    assert (piece.text, piece.source.document) == (CAUSE, "handbook-2019")
 
 
 def test_a_disk_that_fills_during_a_run_costs_the_collector_nothing(desk, collector, tmp_path, monkeypatch):

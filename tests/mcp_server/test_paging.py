@@ -42,6 +42,15 @@ def test_the_latest_run_comes_first_and_hidden_characters_are_shown(agent):
     assert agent("show", reference="tool:fetch")["result"]["result"].startswith('"}\n\\x1b[2J\\U000e0041')
 
 
+def test_a_run_is_labelled_and_then_selected(agent):
+    for name in ("bad", "other"):
+        with runtape.trace(name, conversation="c-1"):
+            pass
+    assert agent("label", run=runtape.runs()[0].id, passed=False, note="wrong order")["result"]["passed"] is False
+    (run,) = agent("ls", conversation="c-1", passed=False)["result"]
+    assert (run["name"], run["labels"][0]["note"]) == ("bad", "wrong order")
+
+
 LEAVES = st.one_of(st.integers(), st.builds(str.__mul__, st.sampled_from("a\n"), st.sampled_from([1, 900, 30_000])))
 VALUES = st.recursive(
     LEAVES,

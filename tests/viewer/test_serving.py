@@ -14,7 +14,7 @@ import pytest
 import runtape_sdk as runtape
 from runtape_sdk.report.pages.server import Site, Viewer
 from runtape_sdk.report.pages.sources import Sources
-from runtape_sdk.store import catalog
+from runtape_sdk.store import summaries
 from runtape_sdk.suites import Task, run_suite
 from tests.support.chat_server import ChatServer
 from tests.support.paths import DATA
@@ -83,7 +83,7 @@ def test_a_listing_reads_no_whole_run_and_comes_in_pages(crowd, store, serve, cl
     shutil.copytree(Path(os.environ["RUNTAPE_DIR"]) / "runs", store / "runs")
     monkeypatch.setenv("RUNTAPE_DIR", str(store))
     url = serve()
-    monkeypatch.setattr(catalog, "read_file", lambda path: pytest.fail("A whole run was read."))
+    monkeypatch.setattr(summaries, "read_file", lambda path: pytest.fail("A whole run was read."))
     assert len(json.loads(cli("ls", "--json")[1])) == 101
     assert re.findall(r'row-link">(job-\d+)', fetch(url, "/?page=2")[1]) == ["job-0"]
     with runtape.trace("late"):

@@ -23,6 +23,7 @@ _ANSWERED_BY = {
     "intervention": "An intervention gave this result.",
     "user": "This result was given by hand, in a recovery.",
 }
+_WIDEST_NAME = 20  # that has a column of its own in a listing
 _VERDICTS = {True: "passed", False: "failed", None: "note"}
 _ALARMS = {"Status": ("error", "unfinished"), "Label": ("failed",)}
 _KIND_STYLES = {"agent": "bold", "model": "cyan", "tool": "green"}
@@ -55,15 +56,18 @@ def render_runs(runs: Sequence[RunSummary]) -> RenderableType:
     columns: dict[str, list[str]] = {
         "Run": [run.id[:12] for run in runs],
         "Started": [(when(run.started_ns) or "-")[:16].removeprefix(this_year) for run in runs],
-        "Name": [] if shared_name else [shorten(run.name, 24) for run in runs],
+        "Name": [] if shared_name else [run.name for run in runs],
         "Turn": [f"{shorten(run.conversation, 13)} #{run.turn or '?'}" if run.conversation else "" for run in runs],
         "Model/tool": ["-" if run.model_calls is None else f"{run.model_calls}/{run.tool_calls}" for run in runs],
         "Status": [run.status for run in runs],
         "Label": [_VERDICTS[run.passed] if run.labels else "" for run in runs],
         "Input": [shorten(run.input, 70) for run in runs],
     }
+    if max(map(len, columns["Name"]), default=0) > _WIDEST_NAME:
+        pairs = zip(columns.pop("Name"), columns.pop("Input"), strict=True)
+        columns["Name and input"] = [f"{name}\n{said}".strip() for name, said in pairs]
     shown = {heading: cells for heading, cells in columns.items() if any(cells)}
-    table = listing(*shown, wrapped="Input" if "Input" in shown else "Name")
+    table = listing(*shown, wrapped=list(columns)[-1])
     for row in zip(*shown.values(), strict=True):
         styles = ("red" if cell in _ALARMS.get(heading, ()) else "" for heading, cell in zip(shown, row, strict=True))
         table.add_row(*map(safe, row, styles))

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 
 # Not the scope of run files, whose requests are packed.
 SCOPE = f"{names.SCOPE}.export"
-_EXPORTED = ("gen_ai.", "error.", names.ENCLOSING_TRACE, names.NODE)
 _SETTINGS = {
     **{key: key for key in ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")},
     **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "max_tokens"),
@@ -37,7 +36,11 @@ _SETTINGS = {
 def genai_span(run: Run, step: Step, resource: "Resource") -> "ReadableSpan":
     from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-    attributes = {key: value for key, value in step.attributes.items() if key.startswith(_EXPORTED)}
+    attributes = {
+        key: value
+        for key, value in step.attributes.items()
+        if key.startswith(("gen_ai.", "error.")) or key in names.EXPORTED
+    }
     attributes[CONVERSATION_ID] = run.conversation
     attributes[names.OPERATION] = names.OPERATIONS[step.kind]
     if step.kind == "model":
@@ -56,6 +59,8 @@ def genai_span(run: Run, step: Step, resource: "Resource") -> "ReadableSpan":
 
 def _encodable(value: Any) -> Any:
     """Protobuf refuses a lone surrogate, whose backslash form is also its JSON escape, and a number past 64 bits."""
+    if isinstance(value, list):
+        return list(map(_encodable, value))
     if isinstance(value, int) and not fits_int64(value):
         return str(value)
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

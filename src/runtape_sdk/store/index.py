@@ -276,14 +276,8 @@ class RunIndex:
         for position, run in enumerate(found):
             summary = json.dumps(run.model_dump(exclude={"path", "passed"}, exclude_defaults=True), default=str)
             conversation = None if run.conversation is None else _term(run.conversation)
-            row = (
-                name,
-                position,
-                min(max(run.started_ns, 0), LATEST_NS - 1),
-                conversation,
-                json.dumps(run.name),
-                summary,
-            )
+            started = min(max(run.started_ns, 0), LATEST_NS - 1)
+            row = (name, position, started, conversation, json.dumps(run.name), summary)
             self._database.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)", row)
             terms = [(term, name, position) for term in _terms_of(run)]
             self._database.executemany("INSERT INTO terms VALUES (?, ?, ?)", terms)

@@ -75,6 +75,8 @@ RETRIEVED = "runtape.retrieved"
 PROCESSES = "runtape.processes"
 """The programs that were started within a step, outside any tool."""
 
+EXPORTED = (ENCLOSING_TRACE, NODE, PAUSED, RETRIEVED)
+"""The attributes of ours that go to a collector as they are, and that an import takes back."""
 OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}
 ARGUMENTS_OF = {"agent": ARGUMENTS, "tool": TOOL_ARGUMENTS}
 RESULT_OF = {"agent": RESULT, "model": RESPONSE, "tool": TOOL_RESULT}

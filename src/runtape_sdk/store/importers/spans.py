@@ -55,7 +55,6 @@ _OUTPUTS = (
 )
 _METADATA = ("langfuse.trace.metadata.", "traceloop.association.properties.")
 _IDENTITY = ("session.id", "user.id", "gen_ai.conversation.id")
-_OURS = (names.ENCLOSING_TRACE, names.NODE)
 _DESCRIPTIVE = ("gen_ai.usage.", "gen_ai.response.", "gen_ai.provider.", "gen_ai.request.model", "llm.token_count.")
 
 
@@ -251,5 +250,7 @@ def metadata_of(span: ForeignSpan) -> Json:
 
 
 def descriptive(span: ForeignSpan) -> Json:
-    """The attributes that are known to hold no content and no header."""
-    return {key: value for key, value in span.attributes.items() if key.startswith(_DESCRIPTIVE) or key in _OURS}
+    """The attributes that are known to hold no header, and no content that the step has in another form."""
+    return {
+        key: value for key, value in span.attributes.items() if key.startswith(_DESCRIPTIVE) or key in names.EXPORTED
+    }
