@@ -110,7 +110,7 @@ def test_a_call_that_is_approved_in_the_next_turn_is_shown_where_it_ran(ask):
 
 
 def test_a_question_stands_first_and_once_and_an_answer_that_the_application_changed_is_shown(ask):
-    search = runtape.tool("search")(lambda: "A page.")
+    search = runtape.tool("search")(lambda: runtape.retrieved("kb-7", "A page."))
 
     @runtape.trace
     def turn():
@@ -120,10 +120,11 @@ def test_a_question_stands_first_and_once_and_an_answer_that_the_application_cha
         return "We cannot say."
 
     turn()
+    assert [trail.entered.where for trail in runtape.grep("kb-7")] == ["document kb-7 > id"]
     entries = Transcriber().entries(runtape.load())
     assert [(entry.kind, *entry.values) for entry in entries] == [
-        *[("system", "Route."), ("user", "Help!"), ("call", "A page."), ("reply", "billing")],
-        *[("system", "Answer."), ("reply", "Pay less."), ("output", "We cannot say.")],
+        *[("system", "Route."), ("user", "Help!"), ("call", "A page."), ("document", "A page."), ("reply", "billing")],
+        *[("new_system", "Answer."), ("reply", "Pay less."), ("output", "We cannot say.")],
     ]
 
 

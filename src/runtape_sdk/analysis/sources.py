@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from runtape_sdk.analysis.turns import earlier_turns, text_in
 from runtape_sdk.core.interventions import Piece, TextSource
-from runtape_sdk.core.run import Run
+from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store import names
 from runtape_sdk.store.literals import one_line
 from runtape_sdk.store.native import MALFORMED
@@ -27,7 +27,11 @@ class RetrievedText(NamedTuple):
 
 
 def retrieved_in(run: Run) -> Iterator[RetrievedText]:
-    for stored in (stored for step in run.steps for stored in step.attributes.get(names.RETRIEVED, ())):
+    return (found for step in run.steps for found in retrieved_by(step))
+
+
+def retrieved_by(step: Step) -> Iterator[RetrievedText]:
+    for stored in step.attributes.get(names.RETRIEVED, ()):
         try:
             found = json.loads(stored)
             yield RetrievedText(str(found["id"]), one_line(found["text"]), str(found.get("file") or "") or None)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from runtape_sdk.analysis.calls import parsed
 from runtape_sdk.analysis.flows import token
+from runtape_sdk.analysis.sources import retrieved_by
 from runtape_sdk.core.data import Frozen, JsonPath, compact, path_text, shorten
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.linking import link_tools
@@ -149,6 +150,8 @@ def _passages(run: Run) -> Iterator[_Passage]:
 
 def _outcome(step: Step) -> Iterator[_Passage]:
     is_tool = step.kind == "tool"
+    for found in retrieved_by(step):
+        yield _Passage(step, "result", f"document {found.id}", {"id": found.id, "text": found.text})
     yield _Passage(
         step, "result" if is_tool else "output", f"{'result' if is_tool else 'output'} of {step.name}", step.result
     )

@@ -39,6 +39,8 @@ def events_of(step: Step) -> list[Event]:
     faults, source = step.attributes.get(names.FAULTS), str(step.attributes.get(names.SOURCE))
     kinds = dict.fromkeys(map(str, faults)) if isinstance(faults, list | tuple) else {}
     events = [Event(f"fault: {kind}", f"A fault was injected: {kind}.") for kind in kinds]
+    if step.attributes.get(names.PAUSED):
+        events.append(Event("paused", "It paused for a person's approval."))
     if step.retries:
         events.append(Event("retried", f"It was tried again, after: {'; '.join(map(str, step.retries))}"))
     if step.recovery:

@@ -47,7 +47,7 @@ function filterSteps(pattern) {
   for (const step of all(".step", view)) {
     const { row, places } = indexOf(step);
     const place = pattern && places.find(({ text }) => text.search(pattern) >= 0);
-    if (place && !step.matches(".entire")) step.append(excerpt(place, pattern));
+    if (place && !step.matches(".entire")) step.querySelector(".gist").before(excerpt(place, pattern));
     step.parentElement.hidden = !place && !words.every((word) => row.includes(word));
   }
 }
@@ -110,6 +110,9 @@ function nextHit(by) {
   const next = at < 0 ? hits.at(Math.min(0, by)) : (hits[at + by] ?? (!steps.length && hits.at(Math.min(0, by))));
   const chosen = steps.findIndex((step) => step.matches("[aria-current]"));
   if (next) reveal(next);
-  else if (steps.length) go(steps.at((Math.max(chosen, -by, -1) + by) % steps.length).dataset.step, "replaceState");
+  else if (steps.length) {
+    go(steps.at(chosen < 0 ? Math.min(0, by) : (chosen + by) % steps.length).dataset.step, "replaceState");
+    if (by < 0) shownHits().slice(-1).forEach(reveal);
+  }
   showCount();
 }

@@ -20,6 +20,7 @@ from runtape_sdk.core.version import __version__
 from runtape_sdk.report.pages.commands import command_for
 from runtape_sdk.report.pages.content import as_json, laid_out, without_blobs
 from runtape_sdk.report.terminal import STOPS, bill_text, counted, visible
+from runtape_sdk.store import names
 
 _STYLE, _SCRIPT = ("viewer.css",), ("viewer.js", "find.js")
 _LONGEST_GIST = 120
@@ -92,6 +93,7 @@ def _environment() -> jinja2.Environment:
         "file_name": lambda path: PureWindowsPath(path).name,  # which takes both kinds of slash
         "gist": lambda value: shorten(" ".join(value_text(without_blobs(value))[:2000].split()), _LONGEST_GIST),
         "laid_out": lambda value: laid_out(without_blobs(value)),
+        "node": lambda step: step.attributes.get(names.NODE),
         "number": "{:,.0f}".format,
         "path_text": path_text,
         "percent": _percent,

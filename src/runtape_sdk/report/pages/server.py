@@ -22,7 +22,7 @@ from runtape_sdk.report.pages.results import result_view
 from runtape_sdk.report.pages.sources import Sources, by_run
 from runtape_sdk.report.pages.suite_runs import verdict_on
 from runtape_sdk.report.pages.timeline import run_view
-from runtape_sdk.store.catalog import only_match, runs_that_may_hold
+from runtape_sdk.store.catalog import bullets, only_match, runs_that_may_hold
 
 _LINKS = Links()
 _LIKE_AN_ID = re.compile(r"[0-9a-f]{6,}")
@@ -57,14 +57,18 @@ class Site:
             case ["conversation"]:
                 return self._conversation(query)
             case ["runs", prefix]:
-                ids = self.sources.run_ids(prefix.lower())
-                run = self.sources.run(prefix if prefix in ids else only_match(prefix, ids)) if ids else None
-                return self._run(run, f"No run has the id {prefix}. Its file may have been moved.")
+                return self._run(self._find_run(prefix), f"No run has the id {prefix}. Its file may have been moved.")
             case ["tapes", relative]:
                 return self._run(self.sources.tape(relative), f"The store holds no run at {relative}.")
             case ["results", prefix]:
                 return self._result(prefix)
         raise UnknownReference("There is no page at this address.")
+
+    def _find_run(self, prefix: str) -> Run | None:
+        ids = self.sources.run_ids(prefix) or self.sources.run_ids(prefix.lower())
+        if prefix not in ids and len(ids) > 1:
+            raise UnknownReference(f"{prefix!r} fits {len(ids):,} runs. Give more of the id of one:{bullets(ids)}")
+        return self.sources.run(prefix if prefix in ids else ids[0]) if ids else None
 
     def _search(self, query: Query) -> Markup:
         text = query.get("q", "").strip()

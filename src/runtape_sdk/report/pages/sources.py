@@ -9,8 +9,9 @@ from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Run, RunSummary
 from runtape_sdk.core.selection import EVERY_RUN, Selection
 from runtape_sdk.store.catalog import list_runs, read_paths, suite_runs
-from runtape_sdk.store.folder import files_by_id, resumed_root, runs_folder, store_root, suites_folder
+from runtape_sdk.store.folder import files_by_id, resumed_root, run_id_in, runs_folder, store_root, suites_folder
 from runtape_sdk.store.importers import Supplied, read_file
+from runtape_sdk.store.index import ask_index
 from runtape_sdk.store.results import ResultSummary, kept_results
 
 
@@ -51,8 +52,10 @@ class Sources:
         return None
 
     def run_ids(self, prefix: str) -> list[str]:
-        """The ids that begin so. The user's own runs come before replays, suites' runs and those of results."""
-        return list(next(filter(None, self._files(prefix)), ()))
+        """The ids that begin so, or else those of the runs that began within the application's trace of this id."""
+        if fitting := next(filter(None, self._files(prefix)), None):
+            return list(fitting)
+        return list(map(run_id_in, ask_index(self.root, lambda index: index.files_within(prefix))))
 
     def read(self, summaries: Sequence[RunSummary]) -> list[tuple[Run, RunSummary]]:
         runs, _ = read_paths([each.path for each in summaries if each.path and each.path.is_file()], Supplied())

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
+from runtape_sdk.analysis.sources import RetrievedText, retrieved_by
 from runtape_sdk.core.data import Json, compact, ranges
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.linking import link_tools
@@ -46,6 +47,7 @@ class TimelineRow(NamedTuple):
     results: list[ResultSummary]
     events: list[Event]
     reasoning: list[str]
+    documents: list[RetrievedText]
     new_messages: range
     """The numbers of the messages that no earlier step was given."""
 
@@ -68,19 +70,8 @@ def run_view(
         reasoning = reasoning_in(step.result) if step.kind == "model" else []
         asker = asked[step.span_id].step if step.span_id in asked else None
         about = [result for result in results if result.span_id in (step.span_id, asker.span_id if asker else "")]
-        rows.append(
-            TimelineRow(
-                step,
-                min(depth, _DEEPEST),
-                _gist(step),
-                context,
-                asker,
-                about,
-                events_of(step),
-                reasoning,
-                range(known, len(pool.messages)),
-            )
-        )
+        held = (events_of(step), reasoning, list(retrieved_by(step)), range(known, len(pool.messages)))
+        rows.append(TimelineRow(step, min(depth, _DEEPEST), _gist(step), context, asker, about, *held))
     tokens = sum(step.usage.tokens for step in run.steps if step.usage)
     values = {"summary": summarise(run), "rows": rows, "messages": pool.messages, "tokens": tokens}
     values |= {"entries": Transcriber().entries(run), "turns": turns, "verdict": verdict}

@@ -9,23 +9,24 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
+from runtape_sdk.analysis.sources import retrieved_by
 from runtape_sdk.core.data import compact, scalars
 from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
+from runtape_sdk.store import names
 from runtape_sdk.wire.base import attachment_text
 from runtape_sdk.wire.formats import wire_of
 from runtape_sdk.wire.messages import Message, MessagePool, Part, shared_request
 from runtape_sdk.wire.serving import reasoning_in
 
-EntryKind = Literal[
-    "input", "system", "earlier", "user", "reasoning", "reply", "call", "result", "agent", "error", "output"
-]
+Said = Literal["system", "new_system", "earlier", "user", "reasoning", "reply"]
+Happened = Literal["input", "call", "result", "document", "agent", "error", "paused", "output"]
 
 
 @dataclass(eq=False)
 class Entry:
-    kind: EntryKind
+    kind: Said | Happened
     step: Step
     """The step that holds it."""
     values: list[Any] = field(default_factory=list)
@@ -34,6 +35,7 @@ class Entry:
     made_by: Step | None = None
     """The recorded model call that wrote it, and so can be diagnosed."""
     remark: str = ""
+    """Why a call has no result, or a document's id."""
     depth: int = 0
     """How many tool calls it happened within."""
 
@@ -48,7 +50,7 @@ class Transcriber:
         self._replies: list[str] = []
         self._unanswered = ""
         self._has_system_prompt = False
-        self._known_calls: set[tuple[str, str]] = set()
+        self._known_calls: dict[tuple[str, str], Step | None] = {}  # each with the model call that asked for it
         self._latest_calls: Sequence[ToolCall] = ()
         self._waiting: list[Entry] = []  # calls with no step of their own, whose results a later request may hold
 
@@ -73,6 +75,7 @@ class Transcriber:
             else:
                 link = asked.get(step.span_id)
                 new = [self._carried_out(step, link.step if link else None, () if link else held_over)]
+            new += [Entry("document", step, [found.text], remark=found.id) for found in retrieved_by(step)]
             for entry in new:
                 entry.depth = depth
             entries += new
@@ -99,8 +102,7 @@ class Transcriber:
         system = [part for each in pooled[known:] for part in each.parts if part.slot.role == "system"]
         entries = []
         if system := [part for part in system if self._is_news(part)]:
-            remark = "new text" if self._has_system_prompt else ""
-            entries.append(Entry("system", step, [*map(_value, system)], remark=remark))
+            entries.append(Entry("new_system" if self._has_system_prompt else "system", step, [*map(_value, system)]))
             self._has_system_prompt = True
         before = [pooled[number] for number in numbers[:start] if number >= known]
         if earlier := [entry for message in before for entry in self._message(step, message, False)]:
@@ -138,7 +140,7 @@ class Transcriber:
         elif waiting := next((entry for entry in self._waiting if entry.call and _is_same(entry.call, call)), None):
             waiting.values, waiting.remark = values, ""
             self._waiting.remove(waiting)
-        elif self._known_calls.isdisjoint(_keys(call)):
+        elif self._known_calls.keys().isdisjoint(_keys(call)):
             yield Entry("call", step, values, call)
 
     def _reply(self, step: Step, carried_out: set[int]) -> Iterator[Entry]:
@@ -151,7 +153,7 @@ class Transcriber:
                 self._unanswered = reply.text
                 yield Entry("reply", step, [reply.text], made_by=step)
             for call in reply.calls:
-                self._known_calls |= _keys(call)
+                self._known_calls |= dict.fromkeys(_keys(call), step)
                 if id(call) not in carried_out:
                     self._waiting.append(Entry("call", step, call=call, made_by=step, remark="no result on record"))
                     yield self._waiting[-1]
@@ -163,14 +165,16 @@ class Transcriber:
     def _carried_out(self, step: Step, made_by: Step | None, held_over: Sequence[Entry]) -> Entry:
         """A tool's step. It may carry out a call of an earlier turn, as after an approval."""
         call = ToolCall.parse(step.name, step.arguments, step.call_id)
-        self._known_calls |= _keys(call)
+        made_by = made_by or self._known_calls.get((call.name, call.id or ""))
+        self._known_calls |= dict.fromkeys(_keys(call), made_by)
         for entry in held_over:
             if entry in self._waiting and entry.call and not _keys(entry.call).isdisjoint(_keys(call)):
-                entry.remark = "carried out in a later turn"
+                entry.remark, made_by = "carried out in a later turn", entry.made_by
                 self._waiting.remove(entry)
                 break
         values = [] if step.result is None else [step.result]
-        return Entry("call", step, values, call, made_by, "" if step.finished else "never ended")
+        remark = "paused for approval" if step.attributes.get(names.PAUSED) else "" if step.finished else "never ended"
+        return Entry("call", step, values, call, made_by, remark)
 
     def _is_news(self, part: Part) -> bool:
         """Whether this text has yet to be shown. From here on it counts as shown."""
@@ -193,6 +197,8 @@ def _ending(root: Step, entries: Sequence[Entry]) -> Iterator[Entry]:
     last = next((entry.values[0].strip() for entry in reversed(entries) if entry.kind == "reply"), None)
     if root.error or not root.finished:
         yield Entry("error", root, [root.error or "This run started, and its end is not on record."])
+    elif root.attributes.get(names.PAUSED):
+        yield Entry("paused", root)
     elif root.result is not None and all(str(value).strip() != last for value in scalars(root.result)):
         yield Entry("output", root, [root.result])
 
