@@ -3,11 +3,14 @@
 import itertools
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk.core.structured import deciding_fields
+from runtape_sdk.graders import reproduce
 from tests.support.returns_desk import CAUSE, CLAIM, ReturnsDesk
 
 
@@ -141,3 +144,9 @@ def test_a_triage_of_structured_replies_needs_no_check(desk):
     desk.answer = tickets()
     found = runtape.triage([desk.record(f"Is lamp {name} urgent?").run for name in "AB"])
     assert (found.groups[0].pieces[0].text, found.counts["cause"]) == (CAUSE, 2)
+
+
+def test_a_reproduction_carries_a_quoted_check(desk, tmp_path):
+    reproduce(desk.record(), check=runtape.says(quote="90 days"), output=tmp_path / "repro.py")
+    ran = subprocess.run([sys.executable, "-S", "repro.py"], capture_output=True, text=True, check=False)
+    assert "wanted good, got bad" in ran.stdout, ran.stderr

@@ -29,6 +29,9 @@ def test_a_judged_check_and_a_judged_job_go_from_the_fix_into_its_test(desk, run
     with ReturnsDesk() as other:
         report = desk.record().ablate(runtape.judged(CLAIM, base_url=other.base_url))
         fixes = report.fix(only="remove_cause", done=runtape.judged(DONE, model=names_a_period))
+        assert [judging.claim for judging in fixes.judging] == [CLAIM, DONE]
+        assert f'What the judge said of "{DONE}"' in str(fixes)
+        assert all("What the judge said" in runtape.view(result).html for result in (report, fixes))
         source = fixes.write_test("test_returns.py").read_text()
         stored = json.loads(Path("test_returns.json").read_text())
         assert stored["check"] == {"kind": "judged", "claim": CLAIM, "model": "gpt-4o"}

@@ -107,4 +107,6 @@ def test_the_key_goes_only_where_the_user_has_allowed(connect, model):
     allowing = connect(base_urls=(f"{model.base_url}/",))
     assert "--allow-hosted-tools" in allowing.refused("ablate", **call, allow_hosted_tools=True)
     assert "--allow-base-url" in allowing.refused("ablate", **call | {"base_url": f"{model.base_url}/other"})
+    judge = {"judged": "It books a room.", "judge_base_url": f"{model.base_url}/other"}
+    assert "--allow-base-url" in allowing.refused("ablate", **call, **judge)
     assert list_jobs() == []

@@ -11,14 +11,13 @@ from dataclasses import replace
 from runtape_sdk.core.errors import BadOption, ProviderError
 from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.reply import Reply, Usage
-from runtape_sdk.core.run import Endpoint, Run, Step
+from runtape_sdk.core.run import Endpoint
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.engine.trial import Attempt
-from runtape_sdk.executors.point import Point
+from runtape_sdk.executors.point import Point, lone_call
 from runtape_sdk.executors.resend import Resend, Resender, Resending
 from runtape_sdk.executors.routing import format_at
 from runtape_sdk.executors.transport import ModelLike
-from runtape_sdk.store import names
 from runtape_sdk.store.importers.calls import NO_MODEL
 from runtape_sdk.wire.formats import wire_format
 from runtape_sdk.wire.questions import question_alone, with_question
@@ -61,20 +60,13 @@ class Questioner:
         if model is None and NO_MODEL in step.missing:
             raise BadOption(f"Step {step.span_id} does not say which model it called. Name one with model=.")
         recorded = step.arguments if isinstance(step.arguments, dict) else {}
-        self._name = model if isinstance(model, str) else point.wire.model(recorded) or step.name
+        recorded_name = point.wire.model(recorded) or step.name
+        self._name = model if isinstance(model, str) else recorded_name
         self._wire, self._limit = wire_format(endpoint.format), most_tokens
         self._recorded = recorded if endpoint is point.endpoint else {}
         self._settings = {} if temperature is None else {"temperature": temperature}
-        lone = Step(
-            span_id=step.span_id,
-            kind="model",
-            name=step.name,
-            given=question_alone(self._wire, self._name, "?", most_tokens, self._recorded),
-            endpoint=endpoint,
-            usage=Usage(output_tokens=usual_tokens),
-            attributes={key: value for key, value in step.attributes.items() if key == names.PROVIDER},
-        )
-        self._point = Point(Run(id=lone.span_id, name=lone.name, steps=(lone,)), lone)
+        asked = step.model_copy(update={"endpoint": endpoint, "usage": Usage(output_tokens=usual_tokens)})
+        self._point = lone_call(asked, question_alone(self._wire, recorded_name, "?", most_tokens, self._recorded))
         # A tier is a field of the reruns' provider, which another may not know.
         self.resending = replace(resending, model=model, base_url=base_url, tier=None if elsewhere else resending.tier)
         """Where the questions go."""

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.features.fix.results import Grades, OtherRunsEvidence, Repairing
+from runtape_sdk.report.judging import judging_parts
 from runtape_sdk.report.terminal import DiffText, bill_rows, counted, facts, safe, stop_text, warnings_first
 
 _STYLES = {"holds": "bold green", "fails": "red", "breaks_task": "red", "inconclusive": "yellow"}
@@ -123,6 +124,7 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
             yield safe(_DENIES if grades.policy.deny else _LIMITS)
             yield Padding(safe(policy_source(grades.policy), "green"), (1, 0, 0, 2))
     yield ""
+    yield from judging_parts(*grades.judging)
     stopped = grades.stopped
     yield facts(
         ("Stopped", stopped and stop_text(stopped)),

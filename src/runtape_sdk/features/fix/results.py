@@ -4,7 +4,7 @@ from typing import Literal
 
 from runtape_sdk.core.budget import Bill, StopReason
 from runtape_sdk.core.data import Frozen
-from runtape_sdk.core.evidence import Behaviour, Rate
+from runtape_sdk.core.evidence import Behaviour, Judging, Rate
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.features.compare.results import ChangedDecision
 
@@ -103,6 +103,8 @@ class Grades(Frozen):
     """The check's rate without a fix."""
     job: str | None = None
     """What counted as getting the job done."""
+    judging: tuple[Judging, ...] = ()
+    """For the check and for `done`, if they are judged: some replies from each side."""
     candidates: tuple[Candidate, ...]
     """In order of preference."""
     repairing: Repairing | None = None

@@ -14,7 +14,7 @@ from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.executors.forecast import dearest, likely_resends, mean_of, most_resends, with_forecast, with_questions
-from runtape_sdk.executors.labels import Labels
+from runtape_sdk.executors.labels import Labels, judging_of
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.questions import Questioner
 from runtape_sdk.executors.resend import Resending
@@ -132,6 +132,7 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
         job=evaluator.judge.description,
         candidates=tuple(with_diff(evaluator.candidate(each), each.fix, point) for each in evaluator.entries),
         repairing=loop.account if loop else None,
+        judging=tuple(filter(None, map(judging_of, (bug.check, done)))),
         policy=policy,
         bill=estimate if choices.dry_run else engine.bill,
         stopped=engine.stopped,
@@ -209,6 +210,8 @@ def _estimate(arms: Arms, evaluator: FixEvaluator, loop: RepairLoop | None, deci
     likely = [likely_resends(budget, t, check, samples=usual, requests=requests, uncached=len(trials)) for t in trials]
     most = (most_resends(budget, trial, check, budget.samples or max(samples, DEFAULT_SAMPLES)) for trial in trials)
     bill = with_forecast(estimated_bill(trials[0], samples, check), mean_of(likely), dearest(most))
+    if bug.done and (judge := bug.done.judge):
+        bill = with_questions(budget, bill, judge.usual, usual, budget.samples or max(samples, DEFAULT_SAMPLES))
     if loop is None:
         return bill
     return with_questions(
