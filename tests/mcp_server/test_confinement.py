@@ -109,4 +109,5 @@ def test_the_key_goes_only_where_the_user_has_allowed(connect, model):
     assert "--allow-base-url" in allowing.refused("ablate", **call | {"base_url": f"{model.base_url}/other"})
     judge = {"judged": "It books a room.", "judge_base_url": f"{model.base_url}/other"}
     assert "--allow-base-url" in allowing.refused("ablate", **call, **judge)
+    assert "--allow-base-url" in allowing.refused("fix", **call, repair_base_url=f"{model.base_url}/other")
     assert list_jobs() == []

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from runtape_sdk.core.policy import Policy
-from runtape_sdk.features.fix.results import Grades, OtherRunsEvidence, Repairing
+from runtape_sdk.features.fix.results import Grades, OtherRunsEvidence
 from runtape_sdk.report.judging import judging_parts
 from runtape_sdk.report.terminal import DiffText, bill_rows, counted, facts, safe, stop_text, warnings_first
 
@@ -50,16 +50,19 @@ def without_best(grades: Grades) -> str:
     return f"Could not tell: {unsettled:,} of {counted(len(candidates), 'fix', 'fixes')} may still hold"
 
 
-def repair_summary(repairing: Repairing) -> str:
+def repair_summary(grades: Grades) -> str | None:
+    if (repairing := grades.repairing) is None or grades.dry_run:
+        return None
     if not repairing.rounds:
         return f"{repairing.model} was not asked."
+    graded = sum(candidate.written_by is not None for candidate in grades.candidates)
     dropped = repairing.quoting + repairing.unusable + repairing.repeated
     fates = {
-        "graded": repairing.graded,
+        "graded": graded,
         "dropped for quoting recorded text": repairing.quoting,
         "empty, cut off or too long": repairing.unusable,
         "repeated": repairing.repeated,
-        "not reached": repairing.proposed - repairing.graded - dropped,
+        "not reached": repairing.proposed - graded - dropped,
     }
     wrote = f"{repairing.model} wrote {counted(repairing.proposed, 'proposal')} in {counted(repairing.rounds, 'round')}"
     return ": ".join(filter(None, [wrote, ", ".join(f"{n} {fate}" for fate, n in fates.items() if n)])) + "."
@@ -86,7 +89,7 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
         ("Check", grades.check),
         ("Without a fix", grades.bug if grades.bug.samples else None),
         ("Job", grades.job),
-        ("Repairs", repair_summary(grades.repairing) if grades.repairing and not grades.dry_run else None),
+        ("Repairs", repair_summary(grades)),
     )
     yield ""
     if grades.dry_run:

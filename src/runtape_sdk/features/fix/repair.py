@@ -74,7 +74,6 @@ class RepairLoop:
             model=self.writer.questioner.resender.model,
             rounds=self._rounds,
             proposed=self._proposed + rejected.total(),
-            graded=len(self.entries),
             quoting=rejected["quotes"],
             unusable=rejected["unusable"],
             repeated=rejected["repeats"],

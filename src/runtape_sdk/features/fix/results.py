@@ -86,7 +86,6 @@ class Repairing(Frozen):
     model: str
     rounds: int
     proposed: int
-    graded: int
     quoting: int
     """Dropped unseen, since they took wording or a value from text that is not the owner's."""
     unusable: int

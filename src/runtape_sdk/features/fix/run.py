@@ -79,7 +79,8 @@ def grade_fixes(
 def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tuple[Grades, dict[str, Proof]]:
     engine, point, check, done = arms.engine, bug.point, bug.check.check, bug.done
     fixes = propose(diagnosis, check, arms.context(point), bug.tool, choices.own, choices.models, choices.only)
-    if not fixes and choices.repair is False:
+    has_writer = choices.repair is not False
+    if not (fixes or has_writer):
         raise BadOption(
             "There is no fix to try here. Give your own with own= (--rule) or try_models= (--try-model), or have a "
             "model write some with repair= (--repair)."
@@ -90,27 +91,16 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
         point.refuse_a_sentence(done.check)
     for labels in filter(None, (bug.check, done)):
         labels.try_on(point.model_step.reply)
-    evaluator = FixEvaluator(arms, bug, fixes, diagnosis.alpha, len(fixes) + (choices.repair is not False))
-    is_compared = choices.compare_on is not None or choices.repair is not False
-    others = OtherRuns(arms, choices.compare_on if is_compared else (), diagnosis.alpha)
-    loop = _repair_loop(arms, evaluator, others, diagnosis, choices)
+    evaluator = FixEvaluator(arms, bug, fixes, diagnosis.alpha, len(fixes) + has_writer)
+    others = OtherRuns(arms, choices.compare_on if has_writer else choices.compare_on or (), diagnosis.alpha)
+    loop = _repair_loop(arms, evaluator, others, diagnosis, choices) if has_writer else None
     estimate = _estimate(arms, evaluator, loop, len(others.steps))
     engine.forecast(estimate.likely)
     if not choices.dry_run:
-        try:
-            evaluator.run()
-            if choices.compare_on:
-                others.confirm_the_best(evaluator.entries)
-            if loop:
-                loop.run()
-        except KeyboardInterrupt:
-            engine.stop(StopReason.INTERRUPTED)
-        if not any(entry.arm.replies for entry in evaluator.entries) and engine.stopped and fixes:
-            raise_if_refused(engine, arms.resender(point, fixes[0].model))
-    if loop:  # repairs come after the user's own fixes, the one that holds first
-        evaluator.entries[len(choices.own) : len(choices.own)] = sorted(
-            loop.entries, key=lambda e: e.verdict != "holds"
-        )
+        _sample(arms, evaluator, others if choices.compare_on else None, loop)
+    if loop:  # repairs come after the user's own fixes, and the one that holds leads them
+        repairs, place = sorted(loop.entries, key=lambda entry: entry.verdict != "holds"), len(choices.own)
+        evaluator.entries[place:place] = repairs
     notes = [*evaluator.notes, *others.notes, *(loop.notes if loop else ()), *rerun_notes(engine, arms.resender(point))]
     notes += sampling_notes(arms.resender(point), choices.temperature)
     if not bug.removal and not diagnosis.dry_run:
@@ -144,12 +134,25 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
     return grades, {entry.fix.name: _proof(arms, evaluator, entry, diagnosis) for entry in held}
 
 
+def _sample(arms: Arms, evaluator: FixEvaluator, others: OtherRuns | None, loop: RepairLoop | None) -> None:
+    """The repairs come last, since they learn from what failed and may use up the budget."""
+    engine, entries = arms.engine, evaluator.entries
+    try:
+        evaluator.run()
+        if others:
+            others.confirm_the_best(entries)
+        if loop:
+            loop.run()
+    except KeyboardInterrupt:
+        engine.stop(StopReason.INTERRUPTED)
+    if engine.stopped and entries and not any(entry.arm.rollouts for entry in entries):
+        raise_if_refused(engine, entries[0].arm.resender)
+
+
 def _repair_loop(
     arms: Arms, evaluator: FixEvaluator, others: OtherRuns, diagnosis: Diagnosis, choices: Choices
-) -> RepairLoop | None:
-    if choices.repair is False:
-        return None
-    model = None if choices.repair is True else choices.repair
+) -> RepairLoop:
+    model = None if isinstance(choices.repair, bool) else choices.repair
     questioner = Questioner(arms.bug.point, arms.resending, model, choices.repair_base_url, usual_tokens=USUAL_TOKENS)
     writer = RepairWriter(questioner, arms.bug, arms.context(arms.bug.point), guilty_texts(diagnosis))
     arms.engine.ledger.require_price(writer.usual_question.estimate(1))
