@@ -17,6 +17,7 @@ from runtape_sdk.core.selection import age_of
 from runtape_sdk.store.folder import RUN_SUFFIX, blob_folder, make_private_folder, runs_folder, write_private
 
 _USUAL_HOLD = timedelta(hours=1)
+_DIGEST = "[0-9a-f]" * 32  # exact, since the store may lie among files of the user's own
 _KEPT_FOR = timedelta(days=30)  # after its last turn
 
 
@@ -66,8 +67,8 @@ def held_file(root: Path, run_id: str) -> Path | None:
 
 def expired_folders(root: Path) -> list[Path]:
     """The conversations that have had no turn for as long as runs are held, and the marks that have served."""
-    conversations = [path for path in held_root(root).glob("[0-9a-f]*") if _is_older(path, hold_time())]
-    return conversations + [path for path in held_root(root).glob("kept/[0-9a-f]*") if _is_older(path, _KEPT_FOR)]
+    conversations = [path for path in held_root(root).glob(_DIGEST) if _is_older(path, hold_time())]
+    return conversations + [path for path in held_root(root).glob(f"kept/{_DIGEST}") if _is_older(path, _KEPT_FOR)]
 
 
 def hold_time() -> timedelta:
