@@ -7,9 +7,10 @@ import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk.regression import CouldNotTell, rerun
+from runtape_sdk.testing import text_reply
 from tests.fix.conftest import forget_modules_in
 from tests.support.chat_server import KEY
-from tests.turns.chats import ASK, CAUSE, HELLO, LATER, RULE, said, talk
+from tests.turns.chats import ASK, CAUSE, HELLO, LATER, RULE, billing, said, talk
 
 AGENT = """
 from pathlib import Path
@@ -142,3 +143,19 @@ def test_a_removal_that_a_test_could_not_see_is_refused(diagnose):
     with pytest.raises(runtape.BadOption, match="cannot tell whether the fix was made"):
         fixes.write_test("test_desk.py", "desk:turn")
     assert fixes.best.diff is None and not Path("test_desk.json").exists()
+
+
+def test_the_agents_restatement_goes_only_with_its_source(diagnose, bad_replies, server):
+    Path("notes.md").write_text(NOTES)
+    once = AGENT.replace("{search()}", "{'' if history else runtape.retrieved('notes.md', search())}")
+    server.rule = lambda request: text_reply(f"I see. {CAUSE}") if len(request["messages"]) == 2 else billing(request)
+    report = diagnose(LATER, ASK, source=once)
+    assert [(piece.role, str(piece.source)) for piece in report.causes[0].pieces] == [
+        ("user", "notes.md:1"),
+        ("assistant", "None"),
+    ]
+    fixes = report.fix(only="remove_cause")
+    fixes.write_test("test_desk.py", "desk:turn")
+    assert bad_replies() == 2 and "+The customer pays on time. They live" in fixes.best.diff
+    edit(CAUSE, "", "notes.md")
+    assert bad_replies() == 0
