@@ -140,7 +140,7 @@ def test_a_document_that_is_no_longer_found_is_no_fix(diagnose, bad_replies):
 
 def test_a_removal_that_a_test_could_not_see_is_refused(diagnose):
     fixes = diagnose(HELLO, ASK).fix(only="remove_cause")
-    with pytest.raises(runtape.BadOption, match="cannot tell whether the fix was made"):
+    with pytest.raises(runtape.BadOption, match=f"{CAUSE}.* cannot tell whether the fix was made"):
         fixes.write_test("test_desk.py", "desk:turn")
     assert fixes.best.diff is None and not Path("test_desk.json").exists()
 

@@ -1,6 +1,9 @@
 """Reads a run as a turn of a conversation: the turns before it, and the part of its requests that they left."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from runtape_sdk.core.data import Json, get_at, scalars
@@ -27,7 +30,7 @@ class HistoryItem(NamedTuple):
     """One of `_ROLES`, or empty for an entry that holds no text."""
     texts: tuple[str, ...]
     calls: frozenset[str]
-    """The ids of the tool calls that it makes."""
+    """The ids and the names of the tool calls that it makes. Some providers give no ids."""
 
     def is_from(self, step: Step) -> bool:
         """Whether it is a model call's reply. An application may store a reply with more or less around it."""
@@ -35,7 +38,7 @@ class HistoryItem(NamedTuple):
             return False
         said = one_line(reply.text)
         if self.calls or not said:
-            return any(call.id in self.calls for call in reply.calls) or (not said and not self.texts)
+            return any((call.id or call.name) in self.calls for call in reply.calls) or (not said and not self.texts)
         return any(text in said or said in text for text in self.texts)
 
 
@@ -43,13 +46,14 @@ def items_of(wire: WireFormat, request: Json) -> list[HistoryItem]:
     entries = request.get(wire.history_field)
     slots: list[list[Slot]] = [[] for _ in entries] if isinstance(entries, list) else []
     for slot in wire.slots(request) if slots else ():
-        if slot.path[0] == wire.history_field:
+        if slot.path[0] == wire.history_field and not slot.is_reasoning:
             slots[int(slot.path[1])].append(slot)
     items = []
     for own in slots:
         roles = {"assistant" if slot.role == "arguments" else slot.role for slot in own}
         texts = (one_line(get_at(request, s.path)) for s in own if s.form == "text" and s.role != "arguments")
-        calls = (s.exchange.call.id or s.exchange.call.name for s in own if s.role == "arguments" and s.exchange)
+        made = [slot.exchange.call for slot in own if slot.role == "arguments" and slot.exchange]
+        calls = (mark for call in made for mark in (call.id, call.name) if mark)
         role = next((role for role in _ROLES if role in roles), "")
         items.append(HistoryItem(role, tuple(filter(None, texts)), frozenset(calls)))
     return items
@@ -86,7 +90,7 @@ def history_start(items: Sequence[HistoryItem], end: int, turns: Sequence[Run], 
     for position, item in enumerate(items[:end]):
         asked = position if item.role == "user" else asked
         for step in (step for step in replies if item.is_from(step)):
-            if named or item.calls or (asked is not None and _answers(step, items[asked])):
+            if named or (asked is not None and _answers(step, items[asked])):
                 return position if asked is None else asked
     return end
 
@@ -119,7 +123,15 @@ def _is_store(run: Run) -> bool:
 def _runs_before(run: Run) -> Iterator[Run]:
     if run.path and _is_store(run):
         earlier = [name for name in run_names(run.path.parent.parent) if name < run.path.name]
-        yield from readable_runs(run.path.with_name(name) for name in earlier[-_RUNS_SEARCHED:])
+        for path in map(run.path.with_name, earlier[-_RUNS_SEARCHED:]):
+            with suppress(OSError):
+                yield from _read(path, path.stat().st_size)
+
+
+@lru_cache(maxsize=_RUNS_SEARCHED + 1)
+def _read(path: Path, _size: int) -> list[Run]:
+    """Runs that are replayed in a batch have mostly the same runs before them."""
+    return list(readable_runs([path]))
 
 
 def text_in(value: Any) -> str:

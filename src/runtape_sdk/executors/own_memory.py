@@ -4,6 +4,7 @@ No seam sees an agent append to a list. So the containers that its code refers t
 those that have since gained the turn's message are put back. Others, such as a cache of clients, are left alone.
 """
 
+import re
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -74,7 +75,7 @@ class _Copies:
 
     def _has_turn(self, added: Any) -> bool:
         text = text_in(plain(added))
-        return any(message in text for message in self.messages)
+        return any(re.search(rf"(?<![A-Za-z0-9]){re.escape(each)}(?![A-Za-z0-9])", text) for each in self.messages)
 
 
 def _added(held: Sequence[Any], before: list[Any]) -> list[Any]:

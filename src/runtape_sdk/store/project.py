@@ -3,10 +3,11 @@
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import islice, takewhile
+from itertools import chain, islice, pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -28,6 +29,8 @@ _NOT_THE_USERS = frozenset({"node_modules", "site-packages", "__pycache__", "bui
 _RECORDING = re.compile(r'"(?:runtape[\w.-]*|resourceSpans|tool_calls|tool_use)"|"role": ?"assistant"')
 _MOST_ENTRIES, _MOST_BYTES, _LARGEST_FILE = 20_000, 2**26, 2**20
 _WORD = re.compile(r"\w{3,}")
+_RARE_PAIR = 11
+"""Two words that are this long together are in few files by chance."""
 _TELLING = 20
 """Fewer characters than this could be in a file by chance."""
 _MARGIN = 8
@@ -117,7 +120,8 @@ def places_in(file: ProjectFile, text: str) -> list[Place]:
     text = one_line(text)
     # A sentence is not the end of a longer word.
     pattern = r"(?<![A-Za-z0-9])" * text[0].isalnum() + re.escape(text) + r"(?![A-Za-z0-9])" * text[-1].isalnum()
-    exact = [Place(file, *found.span(), len(text)) for found in re.finditer(pattern, file.content.flat)]
+    matches = re.finditer(pattern, file.content.flat) if text in file.content.flat else ()
+    exact = [Place(file, *found.span(), len(text)) for found in matches]
     return exact or [
         Place(file, start, end, fixed)
         for start, end, parts in file.templates
@@ -151,6 +155,7 @@ class Project:
 
     def __init__(self, without: Collection[Path] = ()) -> None:
         self.root, self._without = Path.cwd(), {store_root(), *(path.absolute() for path in without)}
+        self._holders: dict[str, list[ProjectFile]] = {}
 
     def name_of(self, file: ProjectFile) -> str:
         return file.path.relative_to(self.root).as_posix()
@@ -184,9 +189,19 @@ class Project:
                 yield from self._entries(Path(entry))
 
     def places(self, text: str) -> list[Place]:
+        # Reading a file's literals is slow, so most files are ruled out by their words and their raw text.
         words = set(_WORD.findall(text))
-        likely = (file for file in self.files if words and len(words & file.words) >= _LEAST_FIXED * len(words))
+        shared = Counter(chain.from_iterable(map(self._files_with, words)))
+        likely = {file for file, count in shared.items() if count == len(words)}
+        for pair in (pair for pair in map(" ".join, pairwise(text.split())) if len(pair) >= _RARE_PAIR):
+            rarest = min(map(self._files_with, _WORD.findall(pair)), key=len, default=[])
+            likely.update(file for file in rarest if shared[file] >= _LEAST_FIXED * len(words) and pair in file.raw)
         return [place for file in likely for place in places_in(file, text)]
+
+    def _files_with(self, word: str) -> list[ProjectFile]:
+        if word not in self._holders:
+            self._holders[word] = [file for file in self.files if word in file.words]
+        return self._holders[word]
 
     def find(self, quotation: Quotation, *, is_prompt: bool, named: str | None = None) -> Place | None:
         """The one place at which a text is written, or None if there is none or it cannot be told which.
