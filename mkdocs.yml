@@ -17,9 +17,11 @@ nav:
       - production.md
       - ablation.md
       - answers.md
+      - sources.md
       - patches.md
       - diff.md
       - resume.md
+      - turns.md
       - triage.md
   - Prove the fix:
       - fixes.md

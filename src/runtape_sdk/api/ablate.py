@@ -74,7 +74,8 @@ class Fixes(Result[Grades], fields.Grades):
     ) -> Path:
         """Write a pytest file for the best fix, or the one named, with its data beside it. Nothing is sent.
 
-        With `agent` (a function, or `module:function`) the test samples the request that today's code builds.
+        With `agent` (a function, or `module:function`) the test samples the request that today's code builds. The
+        agent is replayed once here, and a test that is not known to fail without the fix is refused.
         Without it, the recorded request with the fix applied. A file that was edited is kept unless `overwrite`.
         """
         from runtape_sdk.features.fix.regression.write import write_test

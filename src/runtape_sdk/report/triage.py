@@ -9,7 +9,7 @@ from rich.padding import Padding
 
 from runtape_sdk.core.data import shorten
 from runtape_sdk.features.triage.results import Group, RunVerdict, Triaged, TriagedRun
-from runtape_sdk.report.ablate import CAUSE_KINDS
+from runtape_sdk.report.ablate import CAUSE_KINDS, source_row
 from runtape_sdk.report.judging import judging_parts
 from runtape_sdk.report.terminal import bill_rows, counted, facts, safe, stop_text, warnings_first
 
@@ -80,6 +80,7 @@ def _group(group: Group, members: Sequence[TriagedRun], failed: int) -> Iterator
     rows = facts(
         ("Kind", CAUSE_KINDS.get(group.kind)),
         *(("Where", " > ".join(piece.trail)) for piece in group.pieces),
+        *map(source_row, group.pieces),
         ("Wordings", f"{group.wordings:,}, with small differences" if group.wordings > 1 else None),
         ("Calls", ", ".join(name for name, _ in calls.most_common(_EXAMPLES)) or None),
         ("Bad replies", f"{control.hits:,}/{control.samples:,} with it, {treated.hits:,}/{treated.samples:,} without"),

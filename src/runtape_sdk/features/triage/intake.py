@@ -122,6 +122,7 @@ class Intake:
                 if (labels := labels or self._labels(point)) and _may_be_bad(point, labels):
                     return point, labels
             point = None
+        point = point and point.decision
         return point, self._labels(point) if point else None
 
     def _labels(self, point: Point) -> Labels | None:
