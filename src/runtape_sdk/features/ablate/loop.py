@@ -87,8 +87,10 @@ class DiagnosisLoop:
                 other_cause = None
 
     def _is_unsettled(self) -> bool:
+        # In a short context each pull can be measured, and a few sentences are a better answer than all its length.
         samples, bad = Weights.UNSETTLED
-        return len(self._seen.timeline) >= samples and self._bad_replies() >= bad and self.belief.no_cause < 0.5
+        is_slow = len(self._seen.timeline) >= samples and self._bad_replies() >= bad
+        return is_slow and self.belief.no_cause < 0.5 and self._space.leaf_count > Weights.SHORT
 
     def update(self) -> None:
         self.belief = belief = Belief(self._space, self._seen, self.confirmer.vetoes, self._rng)

@@ -117,6 +117,7 @@ class Weights:
     SMALL_DROP = 0.15
     SLICE = 1 / 10
     UNSETTLED = (90, 30)  # the samples, and the bad replies, after which a cause of another kind is looked for
+    SHORT = 30  # leaves
 
 
 class VariationWeights:
