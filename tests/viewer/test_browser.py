@@ -221,16 +221,6 @@ def test_a_suite_is_set_against_its_baseline_and_a_sweep_leads_to_its_runs(page,
     expect(page.locator("h1")).to_have_text("The gate fails")
 
 
-def test_one_file_holds_a_suite_and_its_runs(page, kept, tmp_path):
-    visit(page, runtape.view(kept.suite.result_id).write(tmp_path / "suite.html").as_uri())
-    page.locator(".sweep td.bad a").click()
-    expect(page.locator(".run:visible .heading .badge")).to_have_text("failed")
-    page.locator("a.back:visible").click()
-    page.locator(".tasks a", has_text="shaky").click()
-    expect(page.locator(".run:visible .heading .badge")).to_have_text("passed")
-    assert spoken(page.locator(".run:visible")) == [f"user: {TASK}", "assistant: Hello."]
-
-
 def test_a_triage_leads_from_a_cause_to_its_runs(page, site, kept):
     visit(page, f"{site}/results/{kept.triage.result_id}")
     expect(page.locator("h1")).to_have_text("1 cause explains 3 of 3 runs")
@@ -330,27 +320,6 @@ def test_runs_are_selected_by_conversation_metadata_label_and_time(page, turns, 
     expect(page.locator(".notice")).to_contain_text("until takes an age")
 
 
-def test_a_text_is_found_anywhere_in_a_run_of_a_written_conversation(page, turns, tmp_path):
-    visit(page, runtape.view(runtape.runs(conversation=chat.CONVERSATION)).write(tmp_path / "chat.html").as_uri())
-    page.locator(".turn h2 a").nth(1).click()
-    page.locator(".run:visible nav a", has_text="Previous turn").click()
-    run = page.locator(".run:visible")
-    for text, places in {
-        "1249.50": ["result", "result of get_order(order_id=1002)"],
-        "lookup comes": ["reasoning", "reasoning"],
-        "chatcmpl": ["response", "response"],
-        "fernhill": ["system prompt"],
-    }.items():
-        run.locator(".find").fill(text)
-        assert run.locator(".excerpt i").all_text_contents() == places
-    page.keyboard.press("Enter")
-    expect(run.locator(".is-system .hit.current")).to_be_visible()
-    page.keyboard.press("Enter")
-    expect(run.locator(".passage.system .hit.current")).to_have_text("Fernhill")
-    run.locator(".find").fill("chatcmpl")
-    expect(run.locator(".detail .json .hit")).to_be_visible()
-
-
 def test_reasoning_and_numbers_with_separators_are_traced(page, turns, serve):
     site = serve()
     visit(page, f"{site}/search?q=1249.5")
@@ -370,6 +339,40 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, site):
     page.reload()
     expect(body).to_have_css("background-color", light)
     page.emulate_media(color_scheme="light")
+
+
+# The written pages come last, since each move between a server and a file starts another process.
+
+
+def test_one_file_holds_a_suite_and_its_runs(page, kept, tmp_path):
+    visit(page, runtape.view(kept.suite.result_id).write(tmp_path / "suite.html").as_uri())
+    page.locator(".sweep td.bad a").click()
+    expect(page.locator(".run:visible .heading .badge")).to_have_text("failed")
+    page.locator("a.back:visible").click()
+    page.locator(".tasks a", has_text="shaky").click()
+    expect(page.locator(".run:visible .heading .badge")).to_have_text("passed")
+    assert spoken(page.locator(".run:visible")) == [f"user: {TASK}", "assistant: Hello."]
+
+
+def test_a_text_is_found_anywhere_in_a_run_of_a_written_conversation(page, turns, tmp_path):
+    visit(page, runtape.view(runtape.runs(conversation=chat.CONVERSATION)).write(tmp_path / "chat.html").as_uri())
+    page.locator(".turn h2 a").nth(1).click()
+    page.locator(".run:visible nav a", has_text="Previous turn").click()
+    run = page.locator(".run:visible")
+    for text, places in {
+        "1249.50": ["result", "result of get_order(order_id=1002)"],
+        "lookup comes": ["reasoning", "reasoning"],
+        "chatcmpl": ["response", "response"],
+        "fernhill": ["system prompt"],
+    }.items():
+        run.locator(".find").fill(text)
+        assert run.locator(".excerpt i").all_text_contents() == places
+    page.keyboard.press("Enter")
+    expect(run.locator(".is-system .hit.current")).to_be_visible()
+    page.keyboard.press("Enter")
+    expect(run.locator(".passage.system .hit.current")).to_have_text("Fernhill")
+    run.locator(".find").fill("chatcmpl")
+    expect(run.locator(".detail .json .hit")).to_be_visible()
 
 
 def test_one_file_holds_a_diagnosis_and_its_run(page, kept, cli, tmp_path):

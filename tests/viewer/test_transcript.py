@@ -12,6 +12,7 @@ from runtape_sdk.testing import call_reply, text_reply
 from runtape_sdk.wire.serving import reasoning_in
 from tests.support.anthropic_server import AnthropicServer
 from tests.support.chat_server import ChatServer
+from tests.support.paths import DATA
 from tests.support.responses_server import ResponsesServer
 
 WHY = "It is late."
@@ -93,6 +94,15 @@ def test_where_the_provider_holds_the_history_a_result_finds_its_call_and_a_repe
             last = client.responses.create(model="stand-in", input=given, previous_response_id=last.id)
     shown = [entry for entry in told(run) if entry[0] != "reasoning"]
     assert shown == [("user", "yes"), ("look", "Found."), ("reply", "Sure?"), ("user", "yes"), ("reply", "Done.")]
+
+
+def test_every_tracers_export_of_one_story_reads_the_same():
+    runs = [run for run in runtape.runs(DATA / "imports") if not run.path.name.startswith("sent-")]
+    stories = {
+        tuple((e.call.name if e.call else e.kind, bool(e.values)) for e in Transcriber().entries(run)) for run in runs
+    }
+    assert len(runs) > 10
+    assert stories == {tuple((name, True) for name in ("system", "user", "read_order", "refund", "reply"))}
 
 
 def test_a_call_that_is_approved_in_the_next_turn_is_shown_where_it_ran(ask):

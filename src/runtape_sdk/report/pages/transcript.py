@@ -137,11 +137,17 @@ class Transcriber:
         if call is None:
             if news := [part for part in parts if self._is_news(part)]:
                 yield Entry("result", step, [*map(_value, news)])
-        elif waiting := next((entry for entry in self._waiting if entry.call and _is_same(entry.call, call)), None):
+        elif waiting := self._waiting_for(call):
             waiting.values, waiting.remark = values, ""
             self._waiting.remove(waiting)
         elif self._known_calls.keys().isdisjoint(_keys(call)):
             yield Entry("call", step, values, call)
+
+    def _waiting_for(self, call: ToolCall) -> Entry | None:
+        """The call with this id. Where the id is missing or is no reply's, the first with these arguments."""
+        by_id = (call.name, call.id or "")
+        wanted = {by_id} if by_id in self._known_calls else _keys(call)
+        return next((entry for entry in self._waiting if entry.call and wanted & _keys(entry.call)), None)
 
     def _reply(self, step: Step, carried_out: set[int]) -> Iterator[Entry]:
         if reasoning := reasoning_in(step.result):
@@ -215,7 +221,3 @@ def _keys(call: ToolCall) -> set[tuple[str, str]]:
     """What a call is known by. Some providers give no ids, and some frameworks change ids or arguments."""
     arguments = call.malformed or json.dumps(call.arguments, sort_keys=True)
     return {(call.name, key) for key in (call.id, arguments) if key}
-
-
-def _is_same(asked: ToolCall, other: ToolCall) -> bool:
-    return asked.id == other.id if asked.id and other.id else not _keys(asked).isdisjoint(_keys(other))
