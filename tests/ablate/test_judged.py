@@ -129,6 +129,8 @@ def test_a_dry_run_counts_the_judge_and_the_budget_holds_it(desk):
     assert point.ablate(check, dry_run=True).dry_run and not desk.replies
     short = point.ablate(check, budget=9)
     assert (short.verdict, short.stopped) == ("inconclusive", "budget") and desk.replies <= 9
+    few = point.sample(30, check=check, budget=9, cache=False)
+    assert (few.bill.samples, few.stopped) == (9, "budget") and few.rate.samples == len(few) >= 4
 
 
 def test_a_judged_check_is_refused_where_nothing_would_pay_for_it():

@@ -31,7 +31,7 @@ _WORDINGS = (
 )
 MOST_ASKED = len(_WORDINGS)
 _LEAD = 3
-"""By how many votes a doubted answer must lead. With errors of 5% that are independent, 1 in 1,000 then stands."""
+"""By how many votes a doubted answer must lead. With independent errors of 5%, under 1 in 1,000 then stand."""
 _MOST_UNCLEAR = 2
 _THINKING = re.compile(r"<(think|thinking)>.*?(</\1>|$)", re.DOTALL)
 # The word must stand alone: "No idea" and "Yes and no" are no answers.

@@ -77,12 +77,12 @@ class Labels:
     def try_on(self, reply: Reply | None) -> None:
         """Refuses a check that answers in text, or whose model is out of reach, before any rerun is paid for."""
         try:
-            label = self.of(reply) if reply else False
+            is_unasked = reply and self.of(reply) is None and reply not in self
         except BadOption as error:
             if error.__cause__ is None:
                 raise
             return  # it may be meant only for replies that are unlike this one
-        if label is None and self._engine and (failure := self._engine.last_error) and not failure.transient:
+        if is_unasked and self._engine and (failure := self._engine.last_error) and not failure.transient:
             advice = f" {self.judge.advice(failure)}" if self.judge else ""
             raise ProviderError(f"The check ({self.check}) could not ask its model. {failure}{advice}", failure.status)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from runtape_sdk.analysis.usable import flaw_counts
 from runtape_sdk.core.budget import Bill, StopReason
@@ -12,7 +13,7 @@ from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.matching import CallPattern, value_key
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.structured import deciding_fields, object_in
-from runtape_sdk.engine.engine import Engine
+from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.executors.forecast import likely_resends, most_resends, with_checking, with_forecast
 from runtape_sdk.executors.labels import Labels, judging_of
 from runtape_sdk.executors.pricing import UNSEEN
@@ -54,7 +55,7 @@ def draw_samples(
     if labels:
         labels.require_bad(resender.recorded)
     if not dry_run and not engine.stopped:
-        (replies,) = engine.sample([(trial, count)])
+        replies = _drawn(engine, trial, count, labels)
         counted = labels.labelled(replies) if labels else replies
     if not replies:
         raise_if_refused(engine, resender)
@@ -89,6 +90,21 @@ def draw_samples(
         notes=(*warnings, *notes),
         warnings=warnings,
     )
+
+
+def _drawn(engine: Engine, trial: Resend, count: int, labels: Labels | None) -> list[Reply]:
+    """Draws the replies. With a judge it goes in rounds, so that a short budget leaves room for judging them."""
+    limit, replies = engine.ledger.budget.samples, list[Reply]()
+    if not (labels and labels.judge) or limit is None:
+        return engine.sample([(trial, count)])[0]
+    with suppress(Stopped):
+        while wanted := min(count - len(replies), max(1, (limit - engine.bill.samples) // 2)):
+            (drawn,) = engine.sample([(trial, wanted)])
+            replies += drawn
+            labels.labelled(drawn)
+            if len(drawn) < wanted:
+                break
+    return replies
 
 
 def rerun_notes(engine: Engine, resender: Resender) -> list[str]:

@@ -15,6 +15,7 @@ from runtape_sdk.wire.context import Context
 _CLEARED_AFTER = 5
 """No test rules a piece out until the bad reply has come this often without it."""
 _ADVICE = "Check the provider's filter and the request's limit on tokens, or rerun on another model or endpoint."
+_JUDGE_ADVICE = "Word the check so that it is true or false of any reply, or name a stronger judge."
 
 
 def hidden_answer(
@@ -39,9 +40,10 @@ def hidden_answer(
         absent = ~np.array(sampler.seen.masks)[:, leaves[0]]
         text = shorten(" ".join(context.leaves[leaves[0]].text.split()), 120)
         where = f'Without "{text}", {lost[absent].sum()} of {total[absent].sum()} were, so it could not be tested.'
+    advice = _JUDGE_ADVICE if 2 * sampler.unusable["unjudged"] > lost.sum() else _ADVICE
     return (
         f"{lost.sum()} of {total.sum()} replies were unusable ({flaw_counts(sampler.unusable)}), and they hide the "
-        f"answer. {where} {_ADVICE}"
+        f"answer. {where} {advice}"
     )
 
 
