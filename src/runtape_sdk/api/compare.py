@@ -80,14 +80,14 @@ class CompareReport(Result[Compared], fields.Compared):
 
         It examines up to `each` decisions of a group. `budget` is by default 300 samples a group and 60 a decision.
         """
-        from runtape_sdk.features.compare.blame import Blaming
+        from runtape_sdk.features.compare.blame import Blaming, usual_budget
 
         require_count("each", each)
         if self.data.dry_run:
             raise BadOption("A dry run has found no change to blame. Compare without dry_run first.")
-        blaming = Blaming(self._sending.routes, self.data.groups, self._decisions, each, self.data.alpha)
-        with self._sending.open(limited(budget, blaming.usual_budget), progress, dry_run=dry_run) as (engine, routes):
-            result = Blame._of(blaming.run(engine, routes, dry_run=dry_run))
+        limit = limited(budget, usual_budget(self.data.groups, each))
+        with self._sending.open(limit, progress, dry_run=dry_run) as (engine, routes):
+            result = Blame._of(Blaming(engine, routes, self.data, self._decisions, each).run(dry_run=dry_run))
         if self.data.groups and not dry_run:
             self.data = self.data.model_copy(update={"blamed": result.data})
             result.result_id = keep(self, *self._about).result_id

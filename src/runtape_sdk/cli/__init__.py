@@ -32,7 +32,7 @@ SECTIONS: dict[str, dict[str, Any]] = {
     },
     "Fix it, and keep it fixed": {
         "fix": ablate.fix,
-        "compare": compare.compare_runs,
+        "compare": compare.compare_command,
         "suite": suite.suite,
         "audit": audit.audit_grader,
         "repro": audit.write_reproduction,

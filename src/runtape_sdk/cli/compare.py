@@ -22,7 +22,7 @@ _BUDGET_HELP = "The most model samples to pay for, with --blame. By default 200,
 
 
 @with_shared_flags
-def compare_runs(
+def compare_command(
     flags: SearchFlags,
     which: SelectionFlags,
     runs: Annotated[
@@ -67,7 +67,8 @@ def compare_runs(
     """
     options.apply_redactions(flags.redact)
     limit = Budget(samples=budget, tokens=flags.max_tokens, money=flags.max_money)
-    given: Any = selected_runs(runs or None, which.selection, tools=flags.tools) if which.selection else runs or None
+    selection, supplied = which.selection, {"tools": flags.tools, "model": old_model}
+    given: Any = selected_runs(runs or None, selection, **supplied) if selection else runs or None
     # What the agent prints must not spoil the result.
     with paying(flags.yes), progress_bar(budget) as progress, contextlib.redirect_stdout(sys.stderr):
         result = compare(

@@ -215,11 +215,11 @@ class Point:
         self.refuse_a_sentence(check)
         made = self.model_step.reply.calls if self.model_step.reply else ()
         if check.tool and schemas:
-            _refuse_misspelt(check.tool, {*schemas, *(call.name for call in made)}, "This model call has no tool")
+            refuse_misspelt(check.tool, {*schemas, *(call.name for call in made)}, "This model call has no tool")
             if isinstance(declared := (schemas.get(check.tool) or {}).get("properties"), dict):
                 known = {*declared, *(name for call in made if call.name == check.tool for name in call.arguments)}
                 for name in (check.recipe or {}).get("arguments", ()):
-                    _refuse_misspelt(name, known, f"{check.tool} has no argument")
+                    refuse_misspelt(name, known, f"{check.tool} has no argument")
         match check.recipe, self.model_step.reply:
             case {"kind": "answered", "fields": fields}, Reply() as recorded:
                 self._refuse_other_fields(fields, recorded)
@@ -237,7 +237,7 @@ class Point:
         declared = response_schema(self.wire, self._rebuilt.request).get("properties") or ()
         for name in fields:
             if name.partition(".")[0] not in set(declared) - set(answer or ()):
-                _refuse_misspelt(name, {*field_names(answer), *declared}, "The reply has no field")
+                refuse_misspelt(name, {*field_names(answer), *declared}, "The reply has no field")
 
     def _refuse_a_poor_quote(self, quote: str, recorded: Reply) -> None:
         values, request = values_of_quote(quote), self._rebuilt.request
@@ -298,6 +298,6 @@ def lone_call(step: Step, request: Json) -> Point:
     return Point(Run(id=lone.span_id, name=lone.name, steps=(lone,)), lone)
 
 
-def _refuse_misspelt(name: str, known: Collection[str], lacks: str) -> None:
+def refuse_misspelt(name: str, known: Collection[str], lacks: str) -> None:
     if name not in known and (near := get_close_matches(name, sorted(known), n=1, cutoff=0.7)):
         raise BadOption(f"{lacks} named {name!r}. Did you mean {near[0]!r}? If not, give a function as the check.")

@@ -284,13 +284,13 @@ def edits_of(
     if not isinstance(model, str | None):
         formats = (step.endpoint.format for step in reversed(run.steps) if step.endpoint)
         model = own_name(model, next(formats, "openai.chat"))
-    edits = [*_read(interventions), *_short_forms(run, results, prompt, model)]
+    edits = [*read_interventions(interventions), *_short_forms(run, results, prompt, model)]
     if not live and not all(isinstance(edit, ReplaceResult | Fault) for edit in edits):
         raise BadOption("With live=False no request is sent, so another prompt or model would change nothing.")
     return edits
 
 
-def _read(interventions: Sequence[RunEdit | Json]) -> list[RunEdit]:
+def read_interventions(interventions: Sequence[RunEdit | Json]) -> list[RunEdit]:
     try:
         return TypeAdapter(list[RunEdit]).validate_python(interventions)
     except ValidationError as error:

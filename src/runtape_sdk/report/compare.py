@@ -87,12 +87,12 @@ def cost_text(cost: CostChange | None) -> str | None:
     ]
     parts = parts[: 1 if cost.estimated else 2]  # the length of a reply cannot be told from its request
     if old.money and new.money is not None:
-        parts.append(f"{dollars(old.money)} to {dollars(new.money)} ({new.money / old.money - 1:+.0%})")
+        parts.append(f"{dollars(old.money)} to {dollars(new.money)} ({new.money / old.money - 1:+.1%})")
     return f"{', '.join(parts)}, over {counted(cost.decisions, 'decision')}{', estimated' * cost.estimated}"
 
 
 def _shift(old: int, new: int, what: str) -> str:
-    return f"{old:,} to {new:,} {what}" + (f" ({new / old - 1:+.0%})" if old else "")
+    return f"{old:,} to {new:,} {what}" + (f" ({new / old - 1:+.1%})" if old else "")
 
 
 def missed_text(result: Compared) -> str | None:
@@ -166,7 +166,7 @@ def blame_rows(blamed: Blamed | None, rank: int) -> Iterator[Row]:
         return
     causes = [cause for cause in blamed.causes if cause.group == rank]
     for cause in causes:
-        lines = [f"{edit_text(edit)} ({place_text(edit)})" for edit in cause.edits]
+        lines = [f"{edit_text(edit)} in {place_text(edit)}." for edit in cause.edits]
         lines = [f"{TOGETHER[cause.kind]}:", *lines] if cause.kind in TOGETHER else lines
         yield "Blame", "\n".join([*lines, cause_text(cause)])
     if left := [each for each in blamed.unexplained if each.group == rank]:

@@ -15,7 +15,7 @@ from runtape_sdk.executors.forecast import dearest, likely_resends, mean_of, mos
 from runtape_sdk.executors.judging import with_judge
 from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.live import prompt_paths
-from runtape_sdk.executors.point import Point
+from runtape_sdk.executors.point import Point, refuse_misspelt
 from runtape_sdk.executors.resend import Resending
 from runtape_sdk.executors.transport import Relay
 from runtape_sdk.features.ablate.options import DEFAULT_ALPHA, AblateOptions
@@ -71,6 +71,7 @@ class DecisionBatch:
     ) -> None:
         check_at(at)
         self._check, self.options = check, options
+        self._tools: set[str] = set()
         are_steps = all(isinstance(each, Step) for each in given)
         self._rule = "the steps that were given" if are_steps else rule_of(at) if at else "every model call"
         found = (decision for each in given for decision in _decisions_in(each, at))
@@ -85,6 +86,7 @@ class DecisionBatch:
         for decision in self._waiting():
             self._admit(decision, routes)
         self._raise_if_useless()
+        warnings = self._try_the_check(None if options.dry_run else engine)
         experiments = DecisionExperiments(engine, routes, options.alpha, options.smallest_effect)
         scheduler = DecisionScheduler(
             engine, experiments, decisions, options.alpha, options.smallest_effect, options.seed
@@ -98,9 +100,10 @@ class DecisionBatch:
                 scheduler.run()
             except KeyboardInterrupt:
                 engine.stop(StopReason.INTERRUPTED)
-            self._raise_if_useless()
+            if not engine.last_error:  # an outage is no fault of the runs
+                self._raise_if_useless()
             bill = engine.bill
-        warnings = [warning for each in routes.changes for warning in each.warnings]
+        warnings += [warning for each in routes.changes for warning in each.warnings]
         warnings += merged_warnings({decision.run.id: decision.warnings for decision in decisions if decision.warnings})
         notes = [*(n for each in routes.changes for n in each.notes), *(n for each in decisions for n in each.notes)]
         notes += [f"The provider's last error was: {engine.last_error}"] if engine.last_error else []
@@ -153,10 +156,22 @@ class DecisionBatch:
             wire, request = side.resender.wire, side.trial.request
             schemas |= wire.tool_schemas(request) | {ANSWER: response_schema(wire, request)}
             instructions += "".join(str(get_at(request, path)) for path in prompt_paths(wire, request))
+        self._tools |= {*schemas, *(call.name for call in point.calls)} - {ANSWER}
         if self._check:
             point.refuse_a_sentence(self._check)
             self._check = with_judge(self._check, point, routes.old)  # the first call's judge then serves them all
         return TraitReader(schemas, instructions, Labels(self._check, None) if self._check else None)
+
+    def _try_the_check(self, engine: Engine | None) -> list[str]:
+        """Refuses a check that cannot work, and warns of one that can never be true, which would pass any change."""
+        first = next((each for each in self._waiting() if each.reader and each.reader.labels), None)
+        if not (first and first.reader and first.reader.labels and self._check):
+            return []
+        first.reader.labels.on(engine).try_on(first.step.reply)
+        if (tool := self._check.tool) is None or tool in self._tools:
+            return []
+        refuse_misspelt(tool, self._tools, "These model calls have no tool")
+        return [f"The check is about {tool}, and no compared request offers such a tool."]
 
     def _edits(self, routes: Routes) -> tuple[RequestChange, ...]:
         for decision in (each for each in self.decisions if each.reader):

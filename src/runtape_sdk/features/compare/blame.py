@@ -6,11 +6,11 @@ tried first in the next. Every request goes to the new model. What stays with al
 """
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from runtape_sdk.features.ablate.search.space import Mask, Observations, ReplyOu
 from runtape_sdk.features.ablate.stalls import OutcomeClassifier
 from runtape_sdk.features.compare.decisions import Decision, Routes
 from runtape_sdk.features.compare.edits import RequestEdits
-from runtape_sdk.features.compare.results import Blamed, BlamedCause, ChangeGroup, RequestChange, Unblamed
+from runtape_sdk.features.compare.results import Blamed, BlamedCause, ChangeGroup, Compared, RequestChange, Unblamed
 from runtape_sdk.features.compare.traits import CHECK
 from runtape_sdk.features.compare.weights import CompareWeights as Tuning
 from runtape_sdk.features.triage.batching import ProviderWatch
@@ -118,30 +118,30 @@ class EditSampler(MaskSampler):
 
 
 class _EditFindings(ReportBuilder):
-    def _pieces(self, parts: Any) -> tuple[Piece, ...]:
+    def _pieces(self, parts: Iterable[int]) -> tuple[Piece, ...]:
         return ()  # an edit is no piece of the request
+
+
+def usual_budget(groups: Sequence[ChangeGroup], each: int) -> int:
+    return sum(Tuning.MOST_A_SEARCH + Tuning.USUAL_SEARCH * len(group.changes[:each]) for group in groups)
 
 
 class Blaming:
     """Examines the clearest few decisions of each group."""
 
     def __init__(
-        self, routes: Routes, groups: Sequence[ChangeGroup], decisions: Sequence[Decision], each: int, alpha: float
+        self, engine: Engine, routes: Routes, compared: Compared, decisions: Sequence[Decision], each: int
     ) -> None:
-        self._routes, self._groups, self._alpha, self._account = routes, groups, alpha, AlphaAccount(alpha)
+        self._engine, self._routes, self._watch = engine, routes, ProviderWatch(engine)
+        self._alpha, self._account = compared.alpha, AlphaAccount(compared.alpha)
+        self._groups = groups = compared.groups
         by_name = {(decision.run.id, decision.step.span_id): decision for decision in decisions}
         # Each group has its turn before any has a second, so that an early stop leaves an answer for as many as it can.
         chosen = [(group.rank, group.changes[i]) for i in range(each) for group in groups if group.changes[i:]]
         self._examined = [self._admit(rank, by_name[change.run_id, change.span_id]) for rank, change in chosen]
 
-    @property
-    def usual_budget(self) -> int:
-        return Tuning.MOST_A_SEARCH * len(self._groups) + Tuning.USUAL_SEARCH * len(self._examined)
-
-    def run(self, engine: Engine, routes: Routes, *, dry_run: bool) -> Blamed:
-        """`routes` are the same ones, with their connections."""
-        self._engine, self._routes, self._watch = engine, routes, ProviderWatch(engine)
-        estimate = self._estimate()
+    def run(self, *, dry_run: bool) -> Blamed:
+        engine, estimate = self._engine, self._estimate()
         if not dry_run:
             engine.forecast(estimate.likely)
             try:

@@ -15,8 +15,7 @@ from runtape_sdk.executors.agent import Agent, calls_of
 from runtape_sdk.executors.live import LiveEdits
 from runtape_sdk.executors.options import Ending, Played, ReplayOptions
 from runtape_sdk.executors.point import Point, lone_call
-from runtape_sdk.executors.rerun import Rerun
-from runtape_sdk.executors.rerun import _read as read_interventions
+from runtape_sdk.executors.rerun import Rerun, read_interventions
 from runtape_sdk.features.compare.prompts import PromptSwap, RecordedPrompt
 from runtape_sdk.store import names
 from runtape_sdk.wire.base import WireFormat
@@ -113,8 +112,9 @@ class TodaysAgent(Change):
     def prepare(self, calls: Sequence[tuple[Run, Step]]) -> None:
         runs = list({run.id: run for run, _ in calls}.values())
         own = [run for run in runs if calls_of(self._agent, run)] or runs
-        for run in own:
-            self._play(run)
+        if troubled := [(run, problem) for run in own if (problem := self._play(run))]:
+            (run, problem), more = troubled[0], f" and {len(troubled) - 1} more" * (len(troubled) > 1)
+            self.warnings.append(f"After its last recorded model call in run {run.id}{more}, today's agent {problem}")
         if others := len(runs) - len(own):
             self.notes.append(f"Runs of another agent were left as they are: {others:,} of them.")
 
@@ -132,27 +132,31 @@ class TodaysAgent(Change):
         was, goes = ((each.endpoint.format, each.endpoint.base_url) for each in (point, today))
         return Proposed(request, None if was == goes else lone_call(today.model_step, request))
 
-    def _play(self, run: Run) -> None:
+    def _play(self, run: Run) -> str | None:
+        """Says what went wrong after the last model call, of which no decision's verdict would tell."""
         try:
             rerun = Rerun(run, self._agent, self._options, Ledger(Budget(samples=0)))
         except (CannotReplay, BadOption) as refusal:
             self._today |= {(run.id, step.span_id): str(refusal) for step in run.steps}
-            return
+            return None
+        self.warnings += [note for note in rerun.memory_notes if note not in self.warnings]
         played = rerun.play()
         if played.ending is Ending.INTERRUPTED:
             raise KeyboardInterrupt
         # A call inside a tool is not made again, since the tool's result comes from the tape.
         due = rerun.tape.unused(None, ())
-        self._today |= {(run.id, step.span_id): _why_not_reached(played) for step in due}
+        why = f"In replay {played.run.id[:12]}, before it came to this model call, today's agent {_ending_of(played)}"
+        self._today |= {(run.id, step.span_id): why for step in due}
         for step in played.run.steps:
             if step.kind == "model" and (source := step.attributes.get(names.SOURCE_STEP)):
                 self._today[run.id, source] = played.run, step
+        is_new = played.failure or (played.exception and not run.failure)
+        return _ending_of(played) if is_new and not due else None
 
 
-def _why_not_reached(played: Played) -> str:
+def _ending_of(played: Played) -> str:
     problem = played.failure or played.exception
-    what = f"stopped with {type(problem).__name__}: {shorten(str(problem), 600)}" if problem else "returned."
-    return f"In replay {played.run.id[:12]}, before it came to this model call, today's agent {what}"
+    return f"stopped with {type(problem).__name__}: {shorten(str(problem), 600)}" if problem else "returned."
 
 
 def changes_of(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import NamedTuple
 
 from runtape_sdk.core.data import Json
@@ -182,11 +183,13 @@ class Decision:
         """With `varying`, a trait that every reply has is chosen only if there is no other."""
         if not (self.old and self.new and self.reader):
             return Pivot(None, NOTHING_SEEN, 1.0)
-        counts = Counter(trait for seen in (*self.old, *self.new) for trait in seen.traits)
+        old, new = (Counter(chain.from_iterable(seen.traits for seen in side)) for side in (self.old, self.new))
+        counts = {trait: old[trait] + new[trait] for trait in sorted(old.keys() | new.keys())}
         traits = [t for t, count in counts.items() if count > 1 or self.reader.values_seen(t) < Tuning.VARIED]
         if varying:
             traits = [trait for trait in traits if counts[trait] < len(self.old) + len(self.new)] or traits
-        found = [Pivot(trait, table := self.table(trait), odds.ratio(table)) for trait in sorted(traits)]
+        tables = {trait: Block(old[trait], len(self.old), new[trait], len(self.new)) for trait in traits}
+        found = [Pivot(trait, table, odds.ratio(table)) for trait, table in tables.items()]
         fallback = Pivot(None, NOTHING_SEEN, 0.0)
         return max(found, key=_merit, default=fallback)
 

@@ -14,7 +14,7 @@ from runtape_sdk.wire.base import WireFormat
 
 # Each is a share of the reference's pairs of words that a prompt has, or of that share in the best prompt.
 _RELATED = 0.15
-_SAME_AGENT, _SAME_AGENT_IF_NAMED, _OTHER_AGENT, _SAME_RUN = 0.4, 0.6, 0.85, 0.9
+_SAME_AGENT, _OTHER_AGENT, _SAME_RUN = 0.4, 0.85, 0.9
 _WHOLE_IS_BETTER = 0.05
 _SHOWN = 3
 _NAME_IT = "Give the prompt that it replaces as old_prompt= (--old-prompt-file)"
@@ -75,11 +75,18 @@ class PromptSwap:
 
     def _describe(self, recorded: str, template: Template, *, is_inferred: bool) -> None:
         if is_inferred and (kept := template.kept_from(recorded)):
-            self.notes.append(f"The prompt was taken for a template, and each run kept its own values: {_some(kept)}.")
+            self.notes.append(
+                f"The prompt was taken for a template, and each run kept its own values, such as {_some(kept)}."
+            )
         if template.examples:
             self.warnings.append(
                 f"The recorded prompts vary where the new one has {_some(template.examples)}, so each run kept its own "
                 f"words there. Is that an edit to try? {_NAME_IT}."
+            )
+        if template.constants:
+            self.warnings.append(
+                f"A placeholder was filled with several sentences that every run has: {_some(template.constants)}. "
+                f"Did the edit remove one of them? {_NAME_IT}."
             )
         if unfilled := template.unfilled(self._filled[recorded]):
             self.warnings.append(
@@ -99,7 +106,7 @@ def _some(texts: Sequence[str]) -> str:
 
 
 def _replaced(new: str, old: str | None, recorded: Mapping[Hashable, RecordedPrompt]) -> dict[Hashable, _Match]:
-    if found := _versions_of(old or new, recorded, _SAME_AGENT if old is None else _SAME_AGENT_IF_NAMED):
+    if found := _versions_of(old or new, recorded):
         return found
     if old is not None:
         raise BadOption(
@@ -109,13 +116,13 @@ def _replaced(new: str, old: str | None, recorded: Mapping[Hashable, RecordedPro
     prompts = Counter(prompt.whole for prompt in recorded.values() if prompt.blocks)
     if not prompts:
         return dict.fromkeys(recorded, _Match(0, "", None))
-    found = _versions_of(prompts.most_common(1)[0][0], recorded, _SAME_AGENT)
+    found = _versions_of(prompts.most_common(1)[0][0], recorded)
     if len(found) < prompts.total():
         raise BadOption(f"The runs hold several system prompts, and the new one is like none of them. {_NAME_IT}.")
     return {key: _Match(0, recorded[key].whole, None) for key in found}
 
 
-def _versions_of(reference: str, recorded: Mapping[Hashable, RecordedPrompt], bar: float) -> dict[Hashable, _Match]:
+def _versions_of(reference: str, recorded: Mapping[Hashable, RecordedPrompt]) -> dict[Hashable, _Match]:
     wanted = _pairs(reference)
     score = cache(lambda text: len(wanted & _pairs(text)) / len(wanted))
 
@@ -137,7 +144,7 @@ def _versions_of(reference: str, recorded: Mapping[Hashable, RecordedPrompt], ba
         key: match
         for key, match in matches.items()
         if match.text not in beaten
-        and match.score >= best * (bar if recorded[key].agent == recorded[leader].agent else _OTHER_AGENT)
+        and match.score >= best * (_SAME_AGENT if recorded[key].agent == recorded[leader].agent else _OTHER_AGENT)
     }
 
 

@@ -46,6 +46,9 @@ class Worded:
     def between(self, left: int, right: int) -> str:
         return self.text[slice(*self.span(left, right))]
 
+    def ends_line(self, word: int) -> bool:
+        return word < 0 or "\n" in self.between(word, word + 1)
+
     def matched(self, other: "Worded") -> dict[int, int]:
         """For each word that the other text has too, its position there. Whole sentences are matched first."""
         ours, theirs = ([tuple(x.words[a:b]) for a, b in pairwise(x.cuts)] for x in (self, other))
@@ -101,6 +104,8 @@ class Template:
         ]
         self.examples: list[str] = []
         """Words of the new prompt that were taken for one more value of a hole, and so are not tried."""
+        self.constants: list[str] = []
+        """Passages that fill a placeholder though they do not vary. They may hold a sentence that the edit removes."""
         self._has_placeholders = any(map(self._is_placeholder, self._new.words))
         self._in_new = self._base.matched(self._new)
         self._fillings = [
@@ -139,10 +144,16 @@ class Template:
         cursor, end = self._in_new[left], self._in_new[right]
         words = self._new.words[cursor + 1 : end]
         if self._is_inferred and words and all(map(self._is_placeholder, words)) and (holes or right - left > 1):
+            if not holes and any(left + 1 < cut < right for cut in self._base.cuts):
+                self.constants.append(self._base.between(left, right).strip())
             yield _Filling(cursor, end, self._widened(holes, left, right) if holes else Hole(left, right))
             return
         for hole in holes:
-            if found := self._find(hole, cursor, end, is_alone=hole == (left, right)):
+            # A value that ends its line does so in the new prompt too, whatever was edited in the lines after it.
+            ends_line = hole.left == left and not self._base.ends_line(left) and self._base.ends_line(hole.right - 1)
+            stop = next((i + 1 for i in range(cursor, end) if self._new.ends_line(i)), end) if ends_line else end
+            is_alone = ends_line or hole == (left, right)
+            if found := self._find(hole, cursor, end, stop if is_alone else None):
                 yield found
                 cursor = found.right - 1
 
@@ -156,8 +167,8 @@ class Template:
             max(word for word in self._fixed if word <= min(right, last)),
         )
 
-    def _find(self, hole: Hole, left: int, right: int, *, is_alone: bool) -> _Filling | None:
-        """Looks for a hole's place between two words of the new prompt."""
+    def _find(self, hole: Hole, left: int, right: int, alone_until: int | None) -> _Filling | None:
+        """Looks for a hole's place between two words of the new prompt. Up to `alone_until`, nothing else belongs."""
         words, own = self._new.words[left + 1 : right], self._base.words[hole.left + 1 : hole.right]
         if self._is_inferred and (at := next((i for i, w in enumerate(words) if self._is_placeholder(w)), -1)) >= 0:
             return _Filling(left + at, left + at + 2, hole)
@@ -171,10 +182,10 @@ class Template:
         if not is_sure:
             return None
         # A prompt with placeholders says for itself where its values go.
-        may_be_an_example = self._is_inferred and is_alone and not self._has_placeholders
-        if may_be_an_example and len(words) <= max(map(len, values)) + 1:
-            self.examples += [self._new.between(left, right).strip()] if words else []
-            return _Filling(left, right, hole)
+        may_be_an_example = self._is_inferred and not self._has_placeholders
+        if may_be_an_example and alone_until is not None and alone_until - left - 1 <= max(map(len, values)) + 1:
+            self.examples += filter(None, [self._new.between(left, alone_until).strip()])
+            return _Filling(left, alone_until, hole)
         return None if own else _Filling(left, left + 1, hole)
 
 

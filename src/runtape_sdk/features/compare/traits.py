@@ -18,6 +18,7 @@ from runtape_sdk.executors.labels import Labels
 
 TraitKind = Literal["check", "flaw", "tool", "text", "repeat", "argument"]
 """In the order of preference, among traits that tell the two sides apart equally well."""
+_KINDS = get_args(TraitKind)
 ANSWER = ""
 """The tool's name under which the fields of a structured answer are read, as if they were arguments."""
 _FLAWS = {"cut_off": "cut off", "refused": "marked as a refusal"}
@@ -33,7 +34,7 @@ class Trait(NamedTuple):
 
     @property
     def preference(self) -> int:
-        return get_args(TraitKind).index(self.kind)
+        return _KINDS.index(self.kind)
 
 
 CHECK, TEXT = Trait("check"), Trait("text")
@@ -111,7 +112,8 @@ class TraitReader:
 
     def _value(self, tool: str, argument: str, value: Any) -> Trait:
         alone, known = ToolCall(name=tool, arguments={argument: value}), self._values.setdefault((tool, argument), [])
-        number = next((i for i, one in enumerate(known) if one.matches(alone) or one.is_near_copy(alone)), len(known))
+        fits = (one.call == alone or one.matches(alone) or one.is_near_copy(alone) for one in known)
+        number = next((i for i, is_same in enumerate(fits) if is_same), len(known))
         if number == len(known):
             known.append(CallPattern(alone, self._schemas))
         return Trait("argument", tool, argument, number)

@@ -2,7 +2,7 @@
 
 
 class CompareWeights:
-    """All were set by hand on seed 0 of benchmarks/compare.py, a simulated model, and none on a real one."""
+    """All were set by hand on simulated batches like those of benchmarks/compare.py, none on a real model."""
 
     # The order of the work.
     FIRST_DECISIONS = 16  # few enough that a small budget still has room to confirm some
@@ -16,8 +16,8 @@ class CompareWeights:
     UNLIKE_THE_BATCH = 0.3  # the share of changes that end at any rate, and not at one that is usual in the batch
 
     # When the look at a decision ends. The first two are likelihood ratios, of a change against none.
-    CLEAR = 0.06  # which is also about the most that is missed
-    REOPEN = 0.12
+    CLEAR = 0.1  # about half of this share of the changes is then missed
+    REOPEN = 0.2
     SUSPECT = 0.6  # the chance of a change at which it is tested
     SUSPECT_RATIOS = (2.0, 25.0)
     ONE_AT_A_TIME = 6  # samples, after which a look takes pairs
