@@ -108,7 +108,8 @@ def test_a_cluster_answers_for_both_models(tmp_path):
 
     local = {"processes": False, "n_workers": 1, "dashboard_address": None, "local_directory": str(tmp_path / "dask")}
     pages = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with distributed.Client(**local, host="127.0.0.1", protocol="tcp", scheduler_kwargs=pages, set_as_default=False) as cluster:
+    local |= {"host": "127.0.0.1", "protocol": "tcp", "scheduler_kwargs": pages}
+    with distributed.Client(**local, set_as_default=False) as cluster:
         runs = logged(tmp_path / "runs.jsonl", amounts=[300])
         result = runtape.compare(runs, model=upgrade, old_model=named(clerk), scheduler=cluster)
     assert [change.kind for change in result.changed] == ["ask_approval became refund"]
