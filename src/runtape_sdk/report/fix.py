@@ -69,8 +69,8 @@ def repair_summary(grades: Grades) -> str | None:
 
 
 def other_runs_summary(found: OtherRunsEvidence) -> str:
-    kinds = Counter(f"{change.kind} ({change.effect})" for change in found.changed)
-    changes = "; ".join(f"{n} of {kind}" for kind, n in kinds.most_common()) or "none"
+    kinds = Counter((change.kind, change.effect) for change in found.changed)
+    changes = "; ".join(f"{kind} ({n} {effect})" for (kind, effect), n in kinds.most_common()) or "none"
     missed = f" About {found.missed:.0%} of large changes would be missed." if found.missed else ""
     return (
         f"{found.compared:,} of {counted(found.decisions, 'decision')} in {counted(found.runs, 'other run')} "
