@@ -23,6 +23,7 @@ nav:
       - resume.md
       - turns.md
       - triage.md
+      - compare.md
   - Prove the fix:
       - fixes.md
       - regression.md
