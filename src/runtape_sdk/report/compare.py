@@ -238,7 +238,7 @@ def _case(
     decisions: Sequence[ComparedDecision],
     failing: Sequence[tuple[ChangeGroup, ChangedDecision]],
 ) -> JUnitCase:
-    name, lines = f"run {run_id}", []
+    name, lines = f"run {run_id}", list[str]()
     for group, change in failing:
         lines += [f"{change.kind}, at step {change.span_id}", f"Before: {change.before}", f"After: {change.after}"]
         rows = [("Evidence", evidence_text(change)), *blame_rows(result.blamed, group.rank)]

@@ -7,7 +7,7 @@ from typing import get_args
 
 from runtape_sdk.core.budget import Bill, Budget, StopReason
 from runtape_sdk.core.checks import Check
-from runtape_sdk.core.data import get_at
+from runtape_sdk.core.data import Json, get_at
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.run import Run, Step, run_of
 from runtape_sdk.engine.engine import Engine
@@ -151,7 +151,7 @@ class DecisionBatch:
             decision.reason = str(error)
 
     def _reader(self, point: Point, sides: Sides, routes: Routes) -> TraitReader:
-        schemas, instructions = {}, ""
+        schemas, instructions = dict[str, Json](), ""
         for side in (sides.old, sides.new):
             wire, request = side.resender.wire, side.trial.request
             schemas |= wire.tool_schemas(request) | {ANSWER: response_schema(wire, request)}

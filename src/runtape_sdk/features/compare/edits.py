@@ -18,7 +18,7 @@ _REWORDED = 0.4  # the share of their words that two sentences have in common
 _LONGEST_VALUE = 2000
 
 
-class Span(NamedTuple):
+class LedSentence(NamedTuple):
     """A sentence, with the space and the list marks that lead to it."""
 
     lead: str
@@ -26,20 +26,20 @@ class Span(NamedTuple):
     start: int
 
 
-def sentences_of(text: str) -> list[Span]:
+def sentences_of(text: str) -> list[LedSentence]:
     """Splits a text so that the leads and the sentences add up to it. The last one is empty, and holds what trails."""
     root, found, position = split_prose(text), [], 0
     for node in (node for node in root.walk() if not node.children) if root else ():
         marker = LINE_MARKER.match(text, node.start, node.end)
         start = marker.end() if marker else node.start
-        found.append(Span(text[position:start], text[start : node.end], start))
+        found.append(LedSentence(text[position:start], text[start : node.end], start))
         position = node.end
-    return [*found, Span(text[position:], "", len(text))]
+    return [*found, LedSentence(text[position:], "", len(text))]
 
 
 class _Aligned(NamedTuple):
-    old: Span | None
-    new: Span | None
+    old: LedSentence | None
+    new: LedSentence | None
     edit: int | None
     """None for a sentence that stays."""
 
@@ -53,10 +53,10 @@ class TextEdits:
         pairs = list(_align(sentences_of(old), sentences_of(new)))
         gone = {before.text: before for before, after in pairs if before and not after}
         moved = {after.text: after for before, after in pairs if after and not before and after.text in gone}
-        numbers: dict[Span | None, int] = {}
+        numbers: dict[LedSentence | None, int] = {}
         for text, after in moved.items():
             numbers[gone[text]] = numbers[after] = self._add(gone[text], after)
-        self._rows = []
+        self._rows: list[_Aligned] = []
         for before, after in pairs:
             one = before or after
             assert one
@@ -85,7 +85,7 @@ class TextEdits:
     def _is_laid_out(self, chosen: Collection[int]) -> bool:
         return self._layout is not None and self._layout in chosen
 
-    def _add(self, old: Span | None, new: Span | None) -> int:
+    def _add(self, old: LedSentence | None, new: LedSentence | None) -> int:
         span, source = (new, self._new) if new else (old, self._old)
         assert span
         self.edits.append(
@@ -100,10 +100,10 @@ class TextEdits:
         return len(self.edits) - 1
 
 
-_Pair = tuple[Span | None, Span | None]
+_Pair = tuple[LedSentence | None, LedSentence | None]
 
 
-def _align(old: list[Span], new: list[Span]) -> Iterator[_Pair]:
+def _align(old: list[LedSentence], new: list[LedSentence]) -> Iterator[_Pair]:
     old_texts, new_texts = ([span.text for span in spans[:-1]] for spans in (old, new))
     elsewhere = set(old_texts) & set(new_texts)
     for tag, start, stop, first, last in SequenceMatcher(None, old_texts, new_texts, autojunk=False).get_opcodes():
@@ -112,7 +112,7 @@ def _align(old: list[Span], new: list[Span]) -> Iterator[_Pair]:
     yield old[-1], new[-1]
 
 
-def _rewordings(old: list[Span], new: list[Span], moved: set[str]) -> Iterator[_Pair]:
+def _rewordings(old: list[LedSentence], new: list[LedSentence], moved: set[str]) -> Iterator[_Pair]:
     """Pairs the two sentences that are most alike, and then those on either side of them."""
     before, after = (
         [set() if s.text in moved else set(re.findall(r"\w+", s.text.lower())) for s in x] for x in (old, new)

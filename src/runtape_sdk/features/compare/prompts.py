@@ -71,7 +71,8 @@ class PromptSwap:
         match = self._replaced.get(key)
         if match is None or (text := self._filled.get(match.text, match.text)) == match.text:
             return request
-        return with_changes(request, {match.path: text}) if match.path else with_prompt(wire, request, text)
+        edited: Json = with_changes(request, {match.path: text}) if match.path else with_prompt(wire, request, text)
+        return edited
 
     def _describe(self, recorded: str, template: Template, *, is_inferred: bool) -> None:
         if is_inferred and (kept := template.kept_from(recorded)):
