@@ -200,7 +200,7 @@ def test_llama_indexs_retrievals_are_recorded():
     text = "We take goods back for ninety days."
     index = VectorStoreIndex([Document(text=text, id_="kb-7")], embed_model=MockEmbedding(embed_dim=2))
     retriever = index.as_retriever()
-    for search in (retriever.retrieve, lambda query: asyncio.run(retriever.aretrieve(query))):
+    for search in (lambda query: retriever.retrieve(query), lambda query: asyncio.run(retriever.aretrieve(query))):
         with runtape.trace("turn") as turn:
             search("returns")
         assert [(found.id, found.text) for found in retrieved_in(turn.load())] == [("kb-7", text)]
@@ -229,3 +229,18 @@ def test_a_replay_neither_reads_nor_fills_dspys_cache(office):
 def test_adks_session_is_the_conversation(office):
     office("google_adk").act()
     assert runtape.load().conversation == "debug_session_id"  # the session that `run_debug` makes
+
+
+def test_pydantic_ais_wait_for_an_approval_is_no_error():
+    require("pydantic_ai")
+    from pydantic_ai import Agent, ApprovalRequired, DeferredToolRequests
+    from pydantic_ai.models.test import TestModel
+
+    def refund() -> str:
+        entered.append("refund")
+        raise ApprovalRequired
+
+    entered, agent = [], Agent(TestModel(), tools=[refund], output_type=[str, DeferredToolRequests])
+    turn = runtape.trace(lambda: [call.tool_name for call in asyncio.run(agent.run("Refund it.")).output.approvals])
+    assert turn() == ["refund"] and [step.failure for step in tool_steps()] == [None]
+    assert runtape.replay(runtape.load()).resume(turn, live=False).value == ["refund"] and entered == ["refund"]

@@ -18,6 +18,7 @@ from langgraph.types import Command, interrupt
 
 import runtape_sdk as runtape
 from tests.support.chat_server import KEY
+from tests.support.paths import DATA
 from tests.turns.chats import ASK, CAUSE, HELLO, LATER, PROMPT, RULE, graph_chat, said, talk
 
 THREAD = {"configurable": {"thread_id": "c-1"}}
@@ -61,6 +62,11 @@ def test_a_call_that_was_approved_in_the_next_turn(server, approval):
     assert refused.value == "Done." and said(server.requests[-1]) == [HELLO, ASK]
     assert server.requests[-1]["messages"][-1]["content"] == "The card has expired."
     assert (turn.refunds, checkpoints(turn.saver)) == ([], [])
+
+
+def test_a_stored_checkpoint_still_opens(server):
+    assert runtape.replay(DATA / "run-approved-turn-1.jsonl").resume(graph_chat(server, "tool")).value == "Done."
+    assert said(server.requests[0]) == [HELLO, ASK]
 
 
 def test_a_pause_is_not_retried():
