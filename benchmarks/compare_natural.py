@@ -2,8 +2,8 @@
 """Scores `compare` on a real model and real conversations, against the model's exact probabilities.
 
 The model and the conversations are those of arena/natural.py: flan-t5-base picks one of four tools after one of
-Sierra's tau-bench conversations. Here they all have the same six sentences of the policy, those on cancelling. Each is
-removed in turn, and one is also reworded. It needs torch, transformers and sentencepiece, and about five minutes.
+Sierra's tau-bench conversations. Here they all have the same six sentences of the policy, those on cancelling. One is
+reworded, and two are removed in turn. It needs torch, transformers and sentencepiece, and about four minutes.
 """
 
 import argparse
@@ -23,6 +23,7 @@ sys.path.insert(0, str(Path(__file__).with_name("arena")))
 from natural import RULES, Model, Natural, draw, whole_sentences
 
 FIRST_RULE = 30
+REMOVED = (4, 0)  # the two that name an action: a transfer, and a cancellation
 REWORDED, REWORDING = 4, "Hand the customer over to a human agent whenever part of the trip has been flown."
 BANDS = {"under 0.05": 0.0, "0.05 to 0.2": 0.05, "0.2 to 0.5": 0.2, "0.5 or more": 0.5}
 """By how far the likeliest-moved tool's probability moves."""
@@ -34,18 +35,18 @@ class Sampled:
     __name__ = "flan-t5"
 
     def __init__(self, cases: list[Natural]) -> None:
-        self._cases = {self._key(case.messages, case.tools): case for case in cases}
-
-    @staticmethod
-    def _key(messages: list[Any], tools: list[Any]) -> str:
-        return json.dumps([[message["content"] for message in messages[1:]], tools], sort_keys=True)
+        self._cases = cases
 
     def __call__(self, request: dict[str, Any]) -> dict[str, Any]:
-        case = self._cases[self._key(request["messages"], request["tools"])]
-        return case.reply(case.context_of(request))
+        # Only the policy is taken from the request, since the conversation may have been redacted on import.
+        case = self._cases[int(request["tools"][0]["function"]["description"])]
+        return case.reply(json.dumps([request["messages"][0], *case.messages[1:]]))
 
-    def log(self, case: Natural) -> str:
-        request = {"model": self.__name__, "messages": case.messages, "tools": case.tools}
+    def log(self, number: int) -> str:
+        """The tools' descriptions, which the model never sees, say which conversation a request is from."""
+        case = self._cases[number]
+        tools = [{"type": "function", "function": {"name": name, "description": str(number)}} for name in case.names]
+        request = {"model": self.__name__, "messages": case.messages, "tools": tools}
         return json.dumps(request | {"messages": [*case.messages, self(request)]})
 
 
@@ -89,11 +90,13 @@ def main() -> None:
         turns = [("system", rules), *((message["role"], [message["content"]]) for message in case.messages[1:])]
         cases.append(Natural(model, turns, case.names, [*args.seed.encode(), number]))
     print(json.dumps({"model": args.model, "usual_tool_rates": sorted(round(case.rate, 2) for case in cases)}))
-    prompts = {f"removed {i + 1}": [*rules[:i], *rules[i + 1 :]] for i in range(RULES)}
-    prompts[f"reworded {REWORDED + 1}"] = [*rules[:REWORDED], REWORDING, *rules[REWORDED + 1 :]]
+    prompts = {
+        f"reworded {REWORDED + 1}": [*rules[:REWORDED], REWORDING, *rules[REWORDED + 1 :]],
+        **{f"removed {i + 1}": [*rules[:i], *rules[i + 1 :]] for i in REMOVED},
+    }
     with tempfile.TemporaryDirectory() as folder:
         os.environ["RUNTAPE_DIR"] = folder
-        (logs := Path(folder, "runs.jsonl")).write_text("\n".join(map(Sampled(cases).log, cases)))
+        (logs := Path(folder, "runs.jsonl")).write_text("\n".join(map(Sampled(cases).log, range(len(cases)))))
         runs = runtape.runs(logs)
         for name, sentences in prompts.items():
             for effect, budget in ((0.5, None), (0.2, 200 * args.cases)):
