@@ -69,7 +69,7 @@ def ollama_agent(url: str, model: str):
 
 def pydantic_ai_agent(url: str, model: str):
     """Its tools have no decorator. A small model skips a step if it may, so each turn offers one of them."""
-    from pydantic_ai import Agent, Tool, ToolOutput
+    from pydantic_ai import Agent, Tool, ToolOutput, UnexpectedModelBehavior
     from pydantic_ai.capabilities import PrepareOutputTools
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
@@ -80,15 +80,24 @@ def pydantic_ai_agent(url: str, model: str):
     async def afterwards(context, tools):
         return tools if context.run_step > 1 else []
 
+    must_call = {"tool_choice": "required"}
     clerk = Agent(
         OpenAIChatModel(model, provider=OpenAIProvider(base_url=url, api_key="none")),
         instructions=SYSTEM_PROMPT,
         tools=[Tool(get_order, prepare=at_first)],
         output_type=ToolOutput(issue_refund, name="issue_refund"),
         capabilities=[PrepareOutputTools(afterwards)],
-        model_settings={"temperature": 0.7, "max_tokens": 60, "parallel_tool_calls": False},
+        model_settings={"temperature": 0.7, "max_tokens": 60, "parallel_tool_calls": False, "extra_body": must_call},
     )
-    return runtape.trace(lambda task: clerk.run_sync(task).output, name="clerk")
+
+    @runtape.trace
+    def agent(task: str) -> str:
+        try:
+            return clerk.run_sync(task).output
+        except UnexpectedModelBehavior as error:
+            return f"No refund: {error.message}"
+
+    return agent
 
 
 AGENTS = {"ollama": ollama_agent, "pydantic-ai": pydantic_ai_agent}

@@ -1,14 +1,13 @@
 """Records DSPy's tools and model calls, and keeps its response cache out of replays."""
 
 import inspect
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from runtape_integrations.frameworks.hooks import Function, as_step, declaring, defined_in, hook, with_swapped
+from runtape_integrations.frameworks.hooks import Function, as_step, defined_in, hook, with_swapped
 from runtape_integrations.http import on_dspy
 from runtape_integrations.values import Arguments, Json
-from runtape_sdk.integrations import Integration, Seam, current_run
+from runtape_sdk.integrations import Integration, Seam, current_run, declare_tools
 
 _TOOLS, _REACT, _CALLS = "dspy.adapters.types.tool", "dspy.predict.react", "dspy.clients.execution"
 
@@ -20,10 +19,15 @@ def _call(wrapped: Function, tool: Any, /, **arguments: Any) -> Function:
     return with_swapped(wrapped, tool, "func", step)
 
 
-def _offered(react: Any, _inputs: Any) -> Iterator[str]:
-    for name, tool in react.tools.items():
-        if defined_in(tool, "__call__") == defined_in(tool, "acall") == _TOOLS:
-            yield name
+def _loop(wrapped: Function, react: Any, /, *_: Any, **__: Any) -> Function:
+    """A subclass's own loop may call the tools' functions directly, so only DSPy's vouches for them."""
+    if defined_in(react, wrapped.__name__) == _REACT:
+        declare_tools(name for name, tool in react.tools.items() if _is_hooked(tool))
+    return wrapped
+
+
+def _is_hooked(tool: Any) -> bool:
+    return defined_in(tool, "__call__") == defined_in(tool, "acall") == _TOOLS
 
 
 def _cached(wrapped: Any, _none: None, args: Arguments, kwargs: Json) -> Any:
@@ -46,7 +50,7 @@ INTEGRATION = Integration(
     seams=[
         _seam(_TOOLS, "Tool.__call__", hook(_call), "DSPy tools"),
         _seam(_TOOLS, "Tool.acall", hook(_call), "DSPy tools"),
-        _seam(_REACT, "ReAct._turn_budget_inputs", declaring(_offered), "DSPy tools"),
+        _seam(_REACT, "ReAct", hook(_loop), "DSPy tools", methods=("forward", "aforward")),
         _seam(_CALLS, "_cached", _cached, "answers from DSPy's cache"),
         _seam(_CALLS, "_store", _store, "answers from DSPy's cache"),
         *on_dspy.SEAMS,
