@@ -38,7 +38,6 @@ class Sampled:
         self._cases = cases
 
     def __call__(self, request: dict[str, Any]) -> dict[str, Any]:
-        # Only the policy is taken from the request, since the conversation may have been redacted on import.
         case = self._cases[int(request["tools"][0]["function"]["description"])]
         return case.reply(json.dumps([request["messages"][0], *case.messages[1:]]))
 
@@ -50,8 +49,8 @@ class Sampled:
         return json.dumps(request | {"messages": [*case.messages, self(request)]})
 
 
-def score(cases: list[Natural], runs: list[runtape.Run], prompt: str, **options: Any) -> dict[str, Any]:
-    result = runtape.compare(runs, prompt=prompt, old_model=Sampled(cases), concurrency=1, cache=False, **options)
+def score(cases: list[Natural], steps: list[runtape.Step], prompt: str, **options: Any) -> dict[str, Any]:
+    result = runtape.compare(steps, prompt=prompt, old_model=Sampled(cases), concurrency=1, cache=False, **options)
     changes, bands, wrong_way, largest = {c.run_id: c for c in result.changed}, {b: Counter() for b in BANDS}, 0, 0.0
     for case, decision in zip(cases, result.decisions, strict=True):
         old, new = (
@@ -97,10 +96,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["RUNTAPE_DIR"] = folder
         (logs := Path(folder, "runs.jsonl")).write_text("\n".join(map(Sampled(cases).log, range(len(cases)))))
-        runs = runtape.runs(logs)
+        steps = [run.steps[-1] for run in runtape.runs(logs)]  # the earlier turns were another model's
         for name, sentences in prompts.items():
             for effect, budget in ((0.5, None), (0.2, 200 * args.cases)):
-                row = score(cases, runs, " ".join(sentences), smallest_effect=effect, budget=budget)
+                row = score(cases, steps, " ".join(sentences), smallest_effect=effect, budget=budget)
                 print(json.dumps({"edit": name, "smallest_effect": effect, **row}), flush=True)
 
 
