@@ -54,6 +54,8 @@ def test_no_path_leads_out_of_the_working_folder(agent, tmp_path):
         ("suite", {"file": "own.py", "junit": "../junit.xml"}),
         ("suite", {"file": "logs/tasks.py", "update_baseline": True}),
         ("triage", {"runs": "logs"}),
+        ("compare", {"prompt_file": "door/log.json"}),
+        ("compare", {"prompt_file": "log.json", "old_prompt_file": "../outside/log.json"}),
         ("grep", {"text": "42", "from": "door"}),
         ("repro", {"workdir": ".."}),
         ("repro", {"workdir": "out"}),
@@ -110,4 +112,5 @@ def test_the_key_goes_only_where_the_user_has_allowed(connect, model):
     judge = {"judged": "It books a room.", "judge_base_url": f"{model.base_url}/other"}
     assert "--allow-base-url" in allowing.refused("ablate", **call, **judge)
     assert "--allow-base-url" in allowing.refused("fix", **call, repair_base_url=f"{model.base_url}/other")
+    assert "--allow-base-url" in allowing.refused("compare", model="new", old_base_url=f"{model.base_url}/other")
     assert list_jobs() == []
