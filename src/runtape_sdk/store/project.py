@@ -62,8 +62,8 @@ def _agreement(wanted: str, found: str) -> int:
 
 def clear_best(scored: list[tuple[int, T]]) -> T | None:
     """The one with the highest score, or None if another comes close."""
-    best, *others = sorted(scored, key=lambda each: -each[0]) or [None]
-    return best[1] if best and all(other and best[0] - other[0] >= _MARGIN for other in others) else None
+    ranked = sorted(scored, key=lambda each: -each[0])
+    return ranked[0][1] if ranked and all(ranked[0][0] - score >= _MARGIN for score, _ in ranked[1:]) else None
 
 
 class ProjectFile:
@@ -177,7 +177,7 @@ class Project:
         return found
 
     def _entries(self, folder: Path) -> Iterator[os.DirEntry[str]]:
-        entries = []
+        entries: list[os.DirEntry[str]] = []
         with suppress(OSError):
             entries = list(os.scandir(folder))
         if folder != self.root and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):

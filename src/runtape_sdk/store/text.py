@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, TextIO
+from typing import Any, BinaryIO, NamedTuple
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import RuntapeError, UnreadableFile
@@ -39,7 +39,7 @@ class Damaged(NamedTuple):
         return f"line {self.line} {self.why}"
 
 
-def decode(file: BinaryIO, errors: str = "runtape_sdk.mark") -> TextIO:
+def decode(file: BinaryIO, errors: str = "runtape_sdk.mark") -> io.TextIOWrapper:
     """A file's bytes as text: UTF-8, -16 or -32, with any line ends. By default, what is not text is marked."""
     encoding = json.detect_encoding(file.read(4))
     file.seek(0)
