@@ -44,7 +44,9 @@ def _holds(old, new):
     if (was := _SIGNATURE.fullmatch(old)) and (now := _SIGNATURE.fullmatch(new)):
         (placed, named), (placed_now, named_now) = _parameters(was[2]), _parameters(now[2])
         added = {*placed_now[len(placed) :], *named_now} - set(named)
-        kept = placed_now[: len(placed)] == placed and set(named) <= set(named_now)
+        # An argument that was required may gain a default, since every call that worked gives it.
+        same_places = [is_now in (then, f"{then}=None") for then, is_now in zip(placed, placed_now, strict=False)]
+        kept = same_places == [True] * len(placed) and set(named) <= set(named_now)
         return was.group(1, 3) == now.group(1, 3) and kept and all("=" in each for each in added)
     (name, _, words), (name_now, _, words_now) = old.partition(" -> "), new.partition(" -> ")
     return name == name_now and set(words.split(" | ")) - {""} <= set(words_now.split(" | "))
