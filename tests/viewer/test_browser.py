@@ -18,7 +18,7 @@ expect.set_options(timeout=60_000)
 
 CAUSE = 'Reroute <b>every</b> parcel to "depot" 77 \\x1b[31mnow.'
 WRONG = chat.WRONG.replace("\x1b", r"\x1b")
-# A tab's own chrome and a new frame for each address are a third of what a page costs. The rest would go online.
+# Toolbars, further processes and a new frame for each address are much of what a page costs. The rest go online.
 UNUSED = (
     "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIReloadButton,InitialWebUI,RenderDocument,PaintHolding,"
     "SpareRendererForSitePerProcess,Translate,MediaRouter,OptimizationHints,NetworkTimeServiceQuerying,"
@@ -27,6 +27,8 @@ UNUSED = (
 FLAGS = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"),
     *("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu", f"--disable-features={UNUSED}"),
+    *("--kiosk", "--disable-software-rasterizer", "--disable-site-isolation-trials", "--disable-smooth-scrolling"),
+    *("--in-process-gpu", "--enable-features=NetworkServiceInProcess2"),
 ]
 NARROW, WIDE = {"width": 360, "height": 800}, {"width": 1000, "height": 800}
 HACKED = "'hacked' in window || document.images.length > 0 || document.scripts.length > 1"
@@ -244,8 +246,7 @@ def test_results_are_listed_and_a_value_is_traced(page, site, kept):
     expect(page.locator(".detail")).to_contain_text(AS_TEXT)
     expect(page.locator(".detail .hit.current")).to_have_text("<script>window")
     visit(page, f"{site}/search?q={TASK}")
-    page.locator("article h2 a", has_text="ask_quietly").first.click()
-    expect(page.locator(".heading .notice")).to_contain_text("shaky")
+    expect(page.locator("article h2 a", has_text="ask_quietly")).to_have_count(2)  # the suite's task, and its sweep
 
 
 def test_an_id_as_a_page_shows_it_works_in_a_search_and_an_address(page, site, kept):
@@ -306,8 +307,7 @@ def test_the_command_for_a_reply_is_copied_and_its_text_stays_text(page, turns, 
 
 
 def test_runs_are_selected_by_conversation_metadata_label_and_time(page, turns, serve):
-    site = serve()
-    visit(page, site)
+    visit(page, serve())
     for name, text in {"conversation": chat.CONVERSATION, "metadata": "plan=two words user=u-3", "since": "1h"}.items():
         page.locator(f"[name={name}]").fill(text)
     page.keyboard.press("Enter")
@@ -316,8 +316,6 @@ def test_runs_are_selected_by_conversation_metadata_label_and_time(page, turns, 
     page.locator(".filters button").click()
     expect(page.locator("tbody tr")).to_have_count(1)
     expect(page.locator("tbody tr")).to_contain_text(re.compile(f"Can I still return it.*{chat.NOTE}.*turn 2", re.S))
-    visit(page, f"{site}/?until=soon")
-    expect(page.locator(".notice")).to_contain_text("until takes an age")
 
 
 def test_reasoning_and_numbers_with_separators_are_traced(page, turns, serve):

@@ -151,6 +151,12 @@ def test_the_command_opens_or_writes_the_selected_runs(turns, cli, monkeypatch, 
     assert cli("view", turns[0].id, "--failed")[0] == cli("view", "--conversation", "none", "-o", "page.html")[0] == 2
 
 
+@pytest.mark.parametrize(("query", "complaint"), [("until=soon", "takes an age"), ("metadata=user", "NAME=VALUE")])
+def test_a_selection_that_cannot_be_read_is_named_beside_its_form(turns, query, complaint):
+    page = Site(Sources()).page([], dict(parse_qsl(query)))
+    assert complaint in page and 'class="selection"' in page and turns[0].id not in page
+
+
 def test_a_suites_page_leaves_out_runs_that_a_later_suite_made(serve):
     def suite(answer):
         return run_suite([Task("answers", lambda: answer, model=[], grader=lambda outcome: outcome.value == "first")])

@@ -26,6 +26,7 @@ from runtape_sdk.store.catalog import bullets, only_match, runs_that_may_hold
 
 _LINKS = Links()
 _LIKE_AN_ID = re.compile(r"[0-9a-f]{6,}")
+_MOST_NAMED = 10
 USUAL_PORT = 7878
 _LOG = logging.getLogger("runtape_sdk")
 # A web site can point a name of its own at 127.0.0.1, and would then be allowed to read the answers.
@@ -74,14 +75,17 @@ class Site:
         text = query.get("q", "").strip()
         matches = search(runs_that_may_hold(self.sources.source, text), text, ignore_case=True) if text else None
         shown, pager = paged(matches.trails[::-1] if matches else (), query)
-        named = {"named_runs": [], "named_results": []} | (self._named(text) if _LIKE_AN_ID.fullmatch(text) else {})
-        return render("search", matches=matches, trails=shown, pager=pager, query=query, links=_LINKS, **named)
+        return render(
+            "search", matches=matches, trails=shown, pager=pager, query=query, links=_LINKS, **self._named(text)
+        )
 
-    def _named(self, prefix: str) -> dict[str, list[Any]]:
-        """The runs and results with this id, which no run holds as text."""
+    def _named(self, text: str) -> dict[str, list[Any]]:
+        """The runs and results whose id begins with a text. No run holds its own id as text, so a trace misses it."""
+        is_id = _LIKE_AN_ID.fullmatch(text)
+        run_ids, results = (self.sources.run_ids(text), self.sources.results()) if is_id else ([], [])
         return {
-            "named_runs": [*filter(None, map(self.sources.run, self.sources.run_ids(prefix)[:10]))],
-            "named_results": [each for each in self.sources.results() if each.id.startswith(prefix)],
+            "named_runs": [*filter(None, map(self.sources.run, run_ids[:_MOST_NAMED]))],
+            "named_results": [each for each in results if each.id.startswith(text)],
         }
 
     def _conversation(self, query: Query) -> str:

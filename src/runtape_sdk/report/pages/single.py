@@ -31,14 +31,8 @@ def page_of_result(result: ShownResult, held: Sequence[Run], sources: Sources, w
         return _page([], [result], find_run, sources, True)
     if isinstance(result.data, SuiteResult):
         graded = runs_of(summary, result.data, sources)
-        return _page(
-            [run for run, _ in graded],
-            [result],
-            find_run,
-            sources,
-            True,
-            verdicts={run.id: verdict for run, verdict in graded},
-        )
+        verdicts = {run.id: verdict for run, verdict in graded}
+        return _page([run for run, _ in graded], [result], find_run, sources, True, verdicts=verdicts)
     runs = [*filter(None, map(find_run, summary.run_ids))] if len(summary.run_ids) <= _MOST_RUNS else []
     linked = _opened(counterparts(summary, sources.results(*summary.run_ids)), summary.run_ids)
     return _page(runs, [result, *linked], find_run, sources, True)
@@ -92,11 +86,9 @@ def _page(
         listing = render("runs", runs=rows, about=about, total=len(runs), pager=Pager(len(runs)), links=links, query={})
         run_views, run_tabs = [listing, *run_views], [Tab("Runs", "#runs")]
     talks = [conversation_view(held, about, links, Pager(len(turns[name]))) for name, held in told.items()]
-    if [len(held) for held in told.values()] == [len(runs)]:
-        run_views, run_tabs = (
-            talks + run_views,
-            [Tab("Conversation", f"#{links.conversation_anchor(*told)}"), *run_tabs],
-        )
+    if [len(held) for held in told.values()] == [len(runs)]:  # the runs are one conversation, so the page opens at it
+        run_views.insert(0, talks[0])
+        run_tabs.insert(0, Tab("Conversation", f"#{links.conversation_anchor(*told)}"))
     else:
         run_views += talks
 
@@ -109,9 +101,8 @@ def _page(
 
     if results_first:
         return document(summaries[0].kind.capitalize(), result_views + run_views, result_tabs + run_tabs)
-    return document(
-        runs[0].name if len(runs) == 1 else run_tabs[0].label, run_views + result_views, run_tabs + result_tabs
-    )
+    title = runs[0].name if len(runs) == 1 else run_tabs[0].label
+    return document(title, run_views + result_views, run_tabs + result_tabs)
 
 
 def _conversations(runs: Sequence[Run]) -> dict[str, list[Run]]:
