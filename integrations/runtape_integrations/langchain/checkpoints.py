@@ -44,7 +44,7 @@ class Checkpoints(TapedMemory):
         self._met |= {self._key(config), self._key(config, checkpoint_id)}
 
     def heard(self, run: ActiveRun, method: str, args: Arguments, kwargs: Json, result: Any) -> Any:
-        config = args[0] if args else kwargs.get("config")
+        config: Any = args[0] if args else kwargs.get("config")
         if method == "put":
             self._note_put(config, (args[1] if len(args) > 1 else kwargs["checkpoint"])["id"])
         elif method == "get_tuple" and (key := self._is_first_read(config)):

@@ -33,7 +33,7 @@ class AboutReader:
     def __init__(
         self, conversation: Conversation | None, metadata: Metadata | None, traced: Callable[..., Any] | None
     ) -> None:
-        self._options = {"conversation": conversation, "metadata": metadata}
+        self._options: Json = {"conversation": conversation, "metadata": metadata}
         self._signature = _signature_of(traced) if traced else inspect.Signature()
         self._wanted = {
             option: self._names_for(option, given) for option, given in self._options.items() if callable(given)

@@ -85,7 +85,7 @@ class Seam:
         own = vars(base).get("__init_subclass__")
 
         def on_subclass(kind: type, /, **options: Any) -> None:
-            (own.__get__(None, kind) if own else super(base, kind).__init_subclass__)(**options)
+            (own.__get__(None, kind) if own else super(base, kind).__init_subclass__)(**options)  # type: ignore[misc]
             self._wrap_methods(kind)
 
         base.__init_subclass__ = classmethod(on_subclass)
@@ -100,7 +100,7 @@ class Seam:
             if isinstance(function, FunctionType) and self.captures not in getattr(function, _WRAPPED_BY, ()):
                 setattr(kind, name, self._wrapped(function, name))
 
-    def _wrapped(self, function: FunctionType, name: str) -> Any:
+    def _wrapped(self, function: Callable[..., Any], name: str) -> Any:
         """Gives a plain function, since libraries compare a subclass's method with the base's to see what it offers."""
         named: Any = functools.partial(function)
         named.__name__ = name

@@ -51,7 +51,8 @@ def draw_samples(
     engine.stage, budget = "sampling", engine.ledger.budget
     likely = likely_resends(budget, trial, check, samples=count, requests=-(-count // trial.most_at_once), uncached=1)
     engine.forecast(likely)
-    labels, replies, counted = check and Labels(check, None if dry_run else engine), list[Reply](), list[Reply]()
+    labels = Labels(check, None if dry_run else engine) if check else None
+    replies, counted = list[Reply](), list[Reply]()
     if labels:
         labels.require_bad(resender.recorded)
     if not dry_run and not engine.stopped:

@@ -216,7 +216,7 @@ def resumed_files() -> list[Path]:
 
 def suite_runs(root: Path) -> dict[str, Path]:
     """The file of each run that a suite made, by the run's id. Like replays, they are in no listing."""
-    found = {}
+    found: dict[str, Path] = {}
     for file in suite_files(root):
         with suppress(UnreadableFile):  # a suite that is running replaces its files
             found |= {each.id: file for each in summarise_file(file)}

@@ -54,8 +54,8 @@ class TextEdits:
         gone = {before.text: before for before, after in pairs if before and not after}
         moved = {after.text: after for before, after in pairs if after and not before and after.text in gone}
         numbers: dict[LedSentence | None, int] = {}
-        for text, after in moved.items():
-            numbers[gone[text]] = numbers[after] = self._add(gone[text], after)
+        for text, arrived in moved.items():
+            numbers[gone[text]] = numbers[arrived] = self._add(gone[text], arrived)
         self._rows: list[_Aligned] = []
         for before, after in pairs:
             one = before or after

@@ -147,7 +147,8 @@ class RepairWriter:
         context = self._context
         cause = [piece for piece in self._cause if piece is not rewritten]
         convicted = {leaf for piece in cause for leaf in context.node(piece.id).leaves}
-        trusted, outside = [" ".join(re.findall(r"\w+", compact(context.wire.tool_schemas(context.request))))], []
+        trusted = [" ".join(re.findall(r"\w+", compact(context.wire.tool_schemas(context.request))))]
+        outside: list[str] = []
         for number, leaf in enumerate(context.leaves):
             is_trusted = context.slot_of(leaf).role in OWN_ROLES and number not in convicted
             (trusted if is_trusted else outside).append(leaf.text)

@@ -130,7 +130,7 @@ class Intake:
         if (check := self._check) and isinstance(check.test, Claim):
             key = point.endpoint.format, point.endpoint.base_url, point.model_step.name
             check = self._checks[key] = self._checks.get(key) or with_judge(check, point, self._resending)
-        return check and Labels(check, self._engine)
+        return Labels(check, self._engine) if check else None
 
 
 def _answered(run: Run) -> Iterator[Point]:

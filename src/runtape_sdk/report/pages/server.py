@@ -79,7 +79,7 @@ class Site:
             "search", matches=matches, trails=shown, pager=pager, query=query, links=_LINKS, **self._named(text)
         )
 
-    def _named(self, text: str) -> dict[str, list[Any]]:
+    def _named(self, text: str) -> dict[str, Any]:
         """The runs and results whose id begins with a text. No run holds its own id as text, so a trace misses it."""
         is_id = _LIKE_AN_ID.fullmatch(text)
         run_ids, results = (self.sources.run_ids(text), self.sources.results()) if is_id else ([], [])
