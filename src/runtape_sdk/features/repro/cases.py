@@ -71,7 +71,8 @@ def run_from_json(run: Json) -> Run:
     for step in run["steps"]:
         fields = copy.deepcopy({name: value for name, value in step.items() if name != "arguments"})
         steps.append(Step(**fields, given=Deferred(partial(copy.deepcopy, step["arguments"]))))
-    return Run.model_validate(copy.deepcopy(run | {"steps": None}) | {"steps": tuple(steps)})
+    given = {name: value for name, value in run.items() if name != "steps" and name not in Run.model_computed_fields}
+    return Run.model_validate(copy.deepcopy(given) | {"steps": tuple(steps)})
 
 
 def pack(cases: Sequence[ScoredCase]) -> tuple[list[Json], list[Any]]:
