@@ -238,3 +238,49 @@ def test_memory_behind_tools_needs_no_warning(server):
     runs = talk(turn, HELLO, LATER, "Bye.")
     assert [runtape.replay(run).resume(turn).notes for run in runs[:2]] == [(), ()]
     assert said(server.requests[-1]) == [HELLO, LATER] and len(rows) == 6
+
+
+def test_a_search_in_a_tool_is_not_taken_for_memory_behind_tools(server):
+    client, history = server.client(), []
+    search = runtape.tool(lambda: PROMPT, name="search")
+
+    @runtape.trace(conversation="c-1")
+    def turn(_chat, message):
+        history.append({"role": "user", "content": message})
+        messages = [{"role": "system", "content": search()}, *history]
+        reply = client.chat.completions.create(model="stand-in", messages=messages).choices[0].message
+        history.append({"role": "assistant", "content": reply.content})
+
+    first, _ = talk(turn, HELLO, LATER)
+    assert "really written" in runtape.replay(first).resume(turn).notes[0] and len(history) == 4
+
+
+def test_a_turn_that_was_redacted_is_replayed_without_the_later_ones(server, monkeypatch):
+    monkeypatch.setenv("RUNTAPE_REDACT", "email")
+    turn = own_chat(server, {}, conversation="c-1")
+    first, _ = talk(turn, "I am eve@example.net.", LATER)
+    runtape.replay(first).resume(turn)
+    assert said(server.requests[-1]) == [first.steps[0].arguments["message"]]
+
+
+def test_a_replay_runs_no_tool_to_work_out_its_metadata(server):
+    client, looked_up = server.client(), []
+    customer = runtape.tool(lambda chat: looked_up.append(chat) or {"tier": "gold"}, name="customer")
+
+    @runtape.trace(conversation=lambda chat: chat, metadata=lambda chat: customer(chat))
+    def turn(chat, message):
+        client.chat.completions.create(model="stand-in", messages=[{"role": "user", "content": f"{chat}: {message}"}])
+
+    (run,) = talk(turn, HELLO)
+    again = runtape.replay(run).resume(turn)
+    assert (run.metadata, looked_up, runtape.load(again.id).conversation) == ({"tier": "gold"}, ["c-1"], "c-1")
+
+
+def test_what_is_read_from_a_checkpoint_or_retrieved_is_redacted(server, monkeypatch):
+    monkeypatch.setenv("RUNTAPE_REDACT", "email")
+    address = "eve@example.net"
+    _, second = talk(turn := graph_chat(server), f"I am {address}.", LATER, chat=address)
+    with runtape.trace("search"):
+        runtape.retrieved(address, f"Write to {address}.", file=f"{address}.md")
+    assert [run.id for run in runtape.runs() if address in run.path.read_text()] == []
+    assert runtape.replay(second).resume(turn, live=False).value == second.steps[0].result

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from runtape_sdk.capture.own_errors import warn_once
-from runtape_sdk.capture.recording import Within
+from runtape_sdk.capture.recording import Within, running_span
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.signals import from_signal_handler
@@ -55,13 +55,20 @@ class AboutReader:
         return None if any(each.kind is each.VAR_KEYWORD for each in taken) else {each.name for each in taken}
 
     def read(self, args: tuple[Any, ...], kwargs: Json) -> About:
-        """It never raises: a function that fails costs a warning, and a note on the run."""
+        """It never raises: a function that fails costs a warning, and a note on the run.
+
+        No function is called in a replay, since a tool that it calls is on no tape and would really run.
+        """
+        recording = span.recording if self._wanted and (span := running_span()) else None
+        is_replayed = recording is not None and recording.playback is not None and not recording.recovery
         named = self._by_name(args, kwargs) if self._wanted else {}
         found: Json = {}
         notes = []
         for option, given in self._options.items():
             try:
-                if callable(given):
+                if callable(given) and is_replayed:
+                    given = None
+                elif callable(given):
                     wanted = self._wanted[option]
                     with Within(None):  # it may call a tool, and that is no step of a run
                         given = given(**{name: it for name, it in named.items() if wanted is None or name in wanted})

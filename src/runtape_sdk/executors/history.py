@@ -86,10 +86,13 @@ class RecordedHistory:
         """Whether the agent seems to keep a memory from which a replay cannot be kept apart."""
         if self.is_carried or self.run.conversation is None or memory_reads(self.run):
             return self.is_carried
-        # A first turn has no history to tell by. An agent may be handed its history, or load it with a tool.
+        # A first turn has no history to tell by. An agent may be handed its history, or save it with a tool, which
+        # its own code calls after the last reply. One that it calls earlier may only be a search.
         given, asked = self.run.steps[0].arguments, link_tools(self.run)
         is_handed = isinstance(given, dict) and any(isinstance(value, list) for value in given.values())
-        return not is_handed and all(step.span_id in asked for step in self.run.steps if step.kind == "tool")
+        replied = max((step.started_ns for step in self.run.steps if step.kind == "model"), default=0)
+        later = (step for step in self.run.steps if step.kind == "tool" and step.started_ns > replied)
+        return not is_handed and all(step.span_id in asked for step in later)
 
 
 def _leading(items: list[HistoryItem]) -> int:
@@ -145,7 +148,7 @@ class HistoryRestorer:
         return filter(None, (swap.apply(wire, request) for swap in reversed(self._swaps)))
 
     def _swap(self, wire: WireFormat, request: Json, step: Step) -> _Swap | None:
-        span, then, now = self._history.span_in(step), items_sent(step), items_of(wire, request)
+        span, then, now = self._history.span_in(step), items_sent(step), items_of(wire, as_stored(request))
         if span.start >= len(then) or (opening := _opening(now, then[span.stop :])) is None:
             return None
         # Memory that has moved on still begins as it did. One that is empty, or is a window, has only its place.

@@ -165,6 +165,8 @@ class Rerun:
         root.attributes[names.AGENT_NAME] = self.setup.top.name
         root.set_typed(names.ARGUMENTS, names.ARGUMENTS_SHAPE, {k: v for k, v in arguments.items() if k != "self"})
         root.set_metadata(None)
+        if (conversation := self.setup.run.conversation) is not None:
+            root.set_conversation(conversation)
         root.come_under_guards()
         root.write_start()
         return root
