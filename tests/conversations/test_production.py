@@ -4,13 +4,15 @@ import errno
 import json
 import os
 import threading
+from types import SimpleNamespace
 
 import openai
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SpanExportResult
 
 import runtape_sdk as runtape
-from runtape_sdk.capture import keeping
+from runtape_sdk.capture import exporting, keeping
 from runtape_sdk.store import folder, writer
 from runtape_sdk.testing import StandIn, call_reply, text_reply
 from tests.conversations.conftest import said
@@ -221,3 +223,13 @@ def test_machines_with_one_key_agree_on_placeholders(monkeypatch, tmp_path):
     assert on("one") != on("two")
     monkeypatch.setenv("RUNTAPE_REDACTION_KEY", "a long random secret, as it should be")
     assert on("one") == on("two")
+
+
+def test_retrieved_documents_count_towards_the_size_of_a_request_to_the_collector(monkeypatch):
+    monkeypatch.setattr(exporting, "_BATCH_CHARACTERS", 5000)
+    with runtape.trace("desk") as live:
+        for number in "12":
+            runtape.tool("search")(lambda number: bool(runtape.retrieved(number, "A long page. " * 400)))(number)
+    run, sizes = live.load(), []
+    taker = SimpleNamespace(export=lambda batch: sizes.append(len(batch)) or SpanExportResult.SUCCESS)
+    assert exporting.send(taker, exporting.spans_of(run, run.steps[1:])) and sizes == [1, 1]

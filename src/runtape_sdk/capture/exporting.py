@@ -87,7 +87,8 @@ def _batches(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
     batch: list[ReadableSpan] = []
     size = 0
     for span in spans:
-        length = sum(len(value) for value in (span.attributes or {}).values() if isinstance(value, str))
+        values = (value if isinstance(value, tuple | list) else (value,) for value in (span.attributes or {}).values())
+        length = sum(len(text) for each in values for text in each if isinstance(text, str))
         if batch and size + length > _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
