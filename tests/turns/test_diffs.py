@@ -137,3 +137,13 @@ def test_what_the_fix_command_prints_can_be_piped_to_git(server, cli):
     assert code == 0 and "Written in  desk.md:2" in printed
     apply(printed)
     assert Path("desk.md").read_bytes() == f"{A} \r\n\t{C * 9}".encode()
+
+
+def test_a_diff_stops_short_of_a_secret():
+    secret, prompt = f'KEY = "sk-{"A1" * 16}"\n', f'PROMPT = "{A} {B} {C}"\n'
+    point = point_for(f"{A} {B} {C}")
+    Path("desk.py").write_text(secret + prompt)
+    assert diff_of(fix_by(point, EDITS["remove"]), point) is None
+    Path("desk.py").write_text(f"{secret}\n{prompt}")
+    apply(diff := diff_of(fix_by(point, EDITS["remove"]), point))
+    assert "sk-" not in diff and prompt_in("desk.py") == f"{A} {C}"

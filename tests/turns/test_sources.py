@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,8 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.vectorstores import InMemoryVectorStore
 
 import runtape_sdk as runtape
+from runtape_sdk.data import Piece
+from runtape_sdk.store import project
 from runtape_sdk.testing import text_reply
 from tests.support.chat_server import ChatServer
 
@@ -101,6 +104,36 @@ def test_what_only_quotes_a_text_is_not_its_source(sources):
     write("grader.py", f"BAD = {STALE!r}")
     found = sources(("system", PROMPT), ("user", RETURNS), ("user", question), asked=question)
     assert set(found.values()) == {None}
+
+
+def test_a_written_page_of_the_run_is_not_its_source(sources, cli):
+    prompt = f"{FIRST} {SENTENCE}"
+    sources(("system", prompt))
+    assert cli("view", runtape.load().id, "--output", "run.html")[0] == 0 and prompt in Path("run.html").read_text()
+    assert sources(("system", prompt))[SENTENCE] is None
+    write("desk.html", f"<p>{prompt}</p>")
+    assert sources(("system", prompt))[SENTENCE] == "desk.html:1"
+
+
+def test_no_file_is_read_until_a_source_is(sources, monkeypatch):
+    write("desk.md", PROMPT)
+    sources(("system", PROMPT))
+    read, reader = [], project.project_file
+    monkeypatch.setattr(project, "project_file", lambda path: read.append(path.name) or reader(path))
+    pieces = runtape.replay(runtape.load()).pieces
+    stored = Piece(**vars(pieces[1]))
+    assert stored in pieces and stored in set(pieces) and read == []
+    assert str(pieces[1].source) == "desk.md:1" and pieces[2].model_dump()["source"]["line"] == 1
+    assert pieces[1] == stored == pickle.loads(pickle.dumps(pieces[1])) and read == ["desk.md"]
+
+
+def test_a_home_folders_subfolders_and_hidden_files_are_not_read(sources, monkeypatch):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    write("Downloads/old.md", PROMPT)
+    write(".notes.md", PROMPT)
+    assert sources(("system", PROMPT))[SENTENCE] is None
+    write("desk.md", PROMPT)
+    assert sources(("system", PROMPT))[SENTENCE] == "desk.md:1"
 
 
 def test_a_marked_document_is_named_in_later_turns_of_its_conversation_alone(sources):

@@ -113,9 +113,10 @@ def test_a_request_that_has_lost_the_cause_or_the_history_never_passes(diagnose,
 
 
 def test_a_recorded_result_is_tested_as_its_file_has_it_today(diagnose, bad_replies, server):
-    Path("notes.md").write_text(NOTES)
+    Path("notes.md").write_text(f"Their key is {(secret := 'sk-' + 'A1' * 16)}. {NOTES}It was {secret} last year.")
     fixes = diagnose(ASK, source=AGENT.replace("def search", "@runtape.tool\ndef search")).fix(only="remove_cause")
     fixes.write_test("test_desk.py", "desk:turn")
+    assert secret not in Path("test_desk.json").read_text()
     assert bad_replies() == 2
     edit(CAUSE, "They have always paid by card.", "notes.md")
     assert bad_replies() == 0

@@ -1,9 +1,11 @@
 """Says where a piece of a request came from: a file of the user's project, or a document that was retrieved."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from pydantic import PrivateAttr, SerializerFunctionWrapHandler, model_serializer
 
 from runtape_sdk.analysis.turns import earlier_turns, text_in
 from runtape_sdk.core.interventions import Piece, TextSource
@@ -39,7 +41,30 @@ def retrieved_by(step: Step) -> Iterator[RetrievedText]:
             continue
 
 
-class Sources:
+class _UnlocatedPiece(Piece):
+    """A piece that looks for its source when that is first read, since the search reads the project's files."""
+
+    _find: Callable[[Piece], TextSource | None] | None = PrivateAttr(None)
+
+    def _locate(self) -> None:
+        if (find := self._find) and vars(self)["source"] is None:
+            vars(self)["source"], self._find = find(self), None
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "source":
+            self._locate()
+        return super().__getattribute__(name)
+
+    @model_serializer(mode="wrap")
+    def _with_source(self, dump: SerializerFunctionWrapHandler) -> Any:
+        self._locate()
+        return dump(self)
+
+    def __repr_name__(self) -> str:
+        return Piece.__name__
+
+
+class SourceFinder:
     """Finds the sources of the pieces of one run's requests. Where two places fit as well, it names neither."""
 
     def __init__(self, run: Run) -> None:
@@ -47,6 +72,11 @@ class Sources:
 
     def located(self, pieces: Sequence[Piece]) -> tuple[Piece, ...]:
         return tuple(piece.model_copy(update={"source": self.of(piece)}) for piece in pieces)
+
+    def located_on_demand(self, piece: Piece) -> Piece:
+        later = _UnlocatedPiece(**vars(piece))
+        later._find = self.of
+        return later
 
     def of(self, piece: Piece) -> TextSource | None:
         document, place = self._find(piece)

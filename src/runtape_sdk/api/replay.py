@@ -6,7 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from runtape_sdk.analysis.sources import Sources
+from runtape_sdk.analysis.sources import SourceFinder
 from runtape_sdk.api import fields
 from runtape_sdk.api.ablate import Report
 from runtape_sdk.api.base import Result, checked_mappings, checked_names, keep, limited, require_count
@@ -116,7 +116,8 @@ class Replay:
         """The smallest pieces of the request, in reading order, and then the values of its enums."""
         point = self._point.decision
         context = Context(point.wire, point.wire.for_resend(point.request))
-        return list(Sources(point.run).located([*map(context.piece, (*context.leaves, *context.enum_values))]))
+        pieces = map(context.piece, (*context.leaves, *context.enum_values))
+        return list(map(SourceFinder(point.run).located_on_demand, pieces))
 
     def sample(
         self,

@@ -44,6 +44,13 @@ class Piece(Frozen):
     def id(self) -> str:
         return f"{self.path}@{self.start}:{self.end}"
 
+    def __eq__(self, other: object) -> bool:
+        """Two pieces are equal whatever is known of their sources, which changes with the project's files."""
+        return isinstance(other, Piece) and vars(self) | {"source": None} == vars(other) | {"source": None}
+
+    def __hash__(self) -> int:
+        return hash((self.text, self.path, self.start, self.end))
+
     def __str__(self) -> str:
         return self.text
 

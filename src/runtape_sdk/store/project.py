@@ -26,7 +26,12 @@ _SUFFIXES = frozenset(
     + ".j2 .jinja .jinja2 .mustache .hbs .tmpl .tpl .prompt .prompty".split()  # noqa: SIM905
 )
 _NOT_THE_USERS = frozenset({"node_modules", "site-packages", "__pycache__", "build", "dist"})
-_RECORDING = re.compile(r'"(?:runtape[\w.-]*|resourceSpans|tool_calls|tool_use)"|"role": ?"assistant"')
+_RECORDINGS = {
+    ".json": re.compile(r'"(?:runtape[\w.-]*|resourceSpans|tool_calls|tool_use)"|"role": ?"assistant"'),
+    ".html": re.compile('<meta name="generator" content="runtape-sdk '),
+    ".py": re.compile(r"(?m)^# Reproduction format \d"),
+}
+"""A log of model calls, a written page or a reproduction script holds a run's sentences, and is the source of none."""
 _MOST_ENTRIES, _MOST_BYTES, _LARGEST_FILE = 20_000, 2**26, 2**20
 _WORD = re.compile(r"\w{3,}")
 _RARE_PAIR = 11
@@ -75,8 +80,7 @@ class ProjectFile:
         text.reconfigure(newline="")
         self.raw = ("\ufeff" if text.encoding == "utf-8-sig" else "") + text.read()
         self.is_utf8 = self.raw.encode(errors="replace") == data
-        # A log of the agent's own calls holds every sentence of its prompt, and is the source of none.
-        is_recording = path.suffix == ".json" and _RECORDING.search(self.raw)
+        is_recording = (mark := _RECORDINGS.get(path.suffix.lower())) and mark.search(self.raw)
         self.words = frozenset(() if is_recording else _WORD.findall(re.sub(r"\\[nrt]", " ", self.raw)))
 
     @cached_property
@@ -151,10 +155,14 @@ def _read(path: Path, _changed_ns: int, _size: int) -> ProjectFile:
 
 
 class Project:
-    """The text files under the working directory, apart from hidden folders, installed packages and the store."""
+    """The text files under the working directory, apart from hidden ones, installed packages and the store.
+
+    A home folder, or one above it, holds much that is no part of any project, so its subfolders are left out.
+    """
 
     def __init__(self, without: Collection[Path] = ()) -> None:
         self.root, self._without = Path.cwd(), {store_root(), *(path.absolute() for path in without)}
+        self._is_above_projects = self.root.parent == self.root or _home().is_relative_to(self.root)
         self._holders: dict[str, list[ProjectFile]] = {}
 
     def name_of(self, file: ProjectFile) -> str:
@@ -165,7 +173,7 @@ class Project:
         """There are none if the folder is too large to read whole, since a place could then not be known as unique."""
         entries = list(islice(self._entries(self.root), _MOST_ENTRIES + 1))
         sizes = {}
-        for entry in entries:
+        for entry in (entry for entry in entries if not entry.name.startswith(".")):
             with suppress(OSError):
                 if entry.is_file(follow_symlinks=False) and (path := Path(entry)).suffix.lower() in _SUFFIXES:
                     sizes[path] = entry.stat().st_size
@@ -178,13 +186,13 @@ class Project:
 
     def _entries(self, folder: Path) -> Iterator[os.DirEntry[str]]:
         entries: list[os.DirEntry[str]] = []
-        with suppress(OSError):
-            entries = list(os.scandir(folder))
+        with suppress(OSError), os.scandir(folder) as listing:
+            entries = list(islice(listing, _MOST_ENTRIES + 1))
         if folder != self.root and any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
             return
         for entry in entries:
             yield entry
-            is_passed_over = entry.name.startswith(".") or entry.name in _NOT_THE_USERS
+            is_passed_over = self._is_above_projects or entry.name.startswith(".") or entry.name in _NOT_THE_USERS
             if entry.is_dir(follow_symlinks=False) and not is_passed_over and Path(entry) not in self._without:
                 yield from self._entries(Path(entry))
 
@@ -220,6 +228,10 @@ class Project:
         if is_apart and not (is_prompt and not _is_test(place.file.path.relative_to(self.root))):
             return None
         return place if place.fixed + fit >= _TELLING + _MARGIN or (is_prompt and place.is_whole) else None
+
+
+def _home() -> Path:
+    return Path(os.path.realpath(os.path.expanduser("~")))  # noqa: PTH111 (never raises)
 
 
 def _is_test(path: Path) -> bool:

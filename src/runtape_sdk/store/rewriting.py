@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from runtape_sdk.core.redaction import redact_text
 from runtape_sdk.store.literals import BREAK, FileText, StringLiteral, one_line
 from runtape_sdk.store.project import PLACEHOLDER, ProjectFile
 
@@ -145,9 +146,16 @@ def _drop_emptied_lines(content: FileText, raw: list[str]) -> None:
                 raw[first:stop] = [""] * (stop - first)
 
 
-def unified_diff(name: str, old: str, new: str) -> str:
-    """Only a line feed ends a line, as for git. A carriage return is a part of its line."""
+def unified_diff(name: str, old: str, new: str) -> str | None:
+    """Gives the diff with as much context as shows nothing that redaction hides. None if even one line of it would.
+
+    Only a line feed ends a line, as for git. A carriage return is a part of its line.
+    """
     before, after = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (old, new))
     ending = "\t" * (" " in name)
-    lines = difflib.unified_diff(before, after, f"a/{name}{ending}", f"b/{name}{ending}")
-    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+    for context in (3, 2, 1):  # git refuses a hunk without any
+        lines = difflib.unified_diff(before, after, f"a/{name}{ending}", f"b/{name}{ending}", n=context)
+        diff = "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)
+        if redact_text(diff) == diff:
+            return diff
+    return None

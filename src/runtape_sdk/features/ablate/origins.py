@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runtape_sdk.analysis.sources import Sources
+from runtape_sdk.analysis.sources import SourceFinder
 from runtape_sdk.analysis.words import words
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.executors.point import Point
@@ -21,7 +21,7 @@ def with_origins(causes: Sequence[Cause], context: Context, point: Point) -> tup
         else:
             joined[twin] = _joined(joined[twin], cause)
     placed = (_source_first(c, context, point) if len(c.pieces) > 1 else _by_place(c, context) for c in joined)
-    sources = Sources(point.run)
+    sources = SourceFinder(point.run)
     return tuple(
         cause if cause.kind in WORDLESS_KINDS else cause.model_copy(update={"pieces": sources.located(cause.pieces)})
         for cause in placed

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
-from runtape_sdk.analysis.sources import PROMPT_ROLES, Sources
+from runtape_sdk.analysis.sources import PROMPT_ROLES, SourceFinder
 from runtape_sdk.core.data import Json, get_at
 from runtape_sdk.executors.point import Point
 from runtape_sdk.features.ablate.results import AGENT_ROLES
@@ -37,7 +37,7 @@ def diff_of(fix: Fix, point: Point) -> str | None:
     """None unless all that the fix changes is text that is written in the project, each part at one known place."""
     if fix.model is not None:
         return None
-    failing, sources = Context(point.wire, point.wire.for_resend(point.request)), Sources(point.run)
+    failing, sources = Context(point.wire, point.wire.for_resend(point.request)), SourceFinder(point.run)
     by_file: defaultdict[ProjectFile, list[TextEdit]] = defaultdict(list)
     try:
         for file, edit in _RequestChange(failing, Context(point.wire, fix.apply(failing)), sources).edits():
@@ -46,14 +46,15 @@ def diff_of(fix: Fix, point: Point) -> str | None:
         return None
     diffs = []
     for file, edits in sorted(by_file.items(), key=lambda pair: pair[0].path):
-        if (new := rewritten(file, edits)) is None:
+        new = rewritten(file, edits)
+        if new is None or (diff := unified_diff(sources.project.name_of(file), file.raw, new)) is None:
             return None
-        diffs.append(unified_diff(sources.project.name_of(file), file.raw, new))
+        diffs.append(diff)
     return "".join(diffs) or None
 
 
 class _RequestChange:
-    def __init__(self, old: Context, new: Context, sources: Sources) -> None:
+    def __init__(self, old: Context, new: Context, sources: SourceFinder) -> None:
         self._old, self._new, self._sources = old, new, sources
 
     def edits(self) -> _Edits:

@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from runtape_sdk.analysis.sources import Sources
+from runtape_sdk.analysis.sources import SourceFinder
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.features.ablate.options import AblateOptions
 from runtape_sdk.features.ablate.results import Cause, CauseKind
@@ -77,7 +77,7 @@ class KnownCause:
         return Group(
             rank=rank,
             kind=self.kind,
-            pieces=Sources(first.run).located(pieces) if (first := next(iter(self.confirmed), None)) else pieces,
+            pieces=SourceFinder(first.run).located(pieces) if (first := next(iter(self.confirmed), None)) else pieces,
             confirmed=tuple(failure.run.id for failure in self.confirmed),
             unconfirmed=tuple(f.run.id for f in self.places if f not in self.confirmed and f not in untried),
             untried=tuple(failure.run.id for failure in untried),

@@ -10,11 +10,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from runtape_sdk.analysis.sources import PROMPT_ROLES, Sources
+from runtape_sdk.analysis.sources import PROMPT_ROLES, SourceFinder
 from runtape_sdk.analysis.turns import history_end, items_of
 from runtape_sdk.core.data import Json, shorten
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.interventions import Piece
+from runtape_sdk.core.redaction import redact_text
 from runtape_sdk.executors.history import RecordedHistory, memory_reads
 from runtape_sdk.executors.own_memory import OFF_THE_TAPE
 from runtape_sdk.executors.point import Point
@@ -45,7 +46,7 @@ class FailingRequest:
         self._point, self._fix = point, fix
         self._failing = failing = Context(point.wire, point.wire.for_resend(point.request))
         self._fixed = Context(point.wire, fix.apply(failing))
-        self._sources, self._history = Sources(point.run), RecordedHistory(point.run)
+        self._sources, self._history = SourceFinder(point.run), RecordedHistory(point.run)
         self._kept = text_of(self._fixed)
         leaves = [failing.piece(leaf) for leaf in (*failing.leaves, *failing.enum_values)]
         # A diagnosis says where a text was, even if its file has been edited since.
@@ -120,7 +121,7 @@ class FailingRequest:
         before, after = piece.before.removeprefix("…"), piece.after.removesuffix("…")
         if place := self._sources.place_of(piece):
             path, flat = place.file.path, place.file.content.flat.replace(BREAK, " ")
-            before, after = flat[max(0, place.start - _NEIGHBOURS) : place.start], flat[place.end :][:_NEIGHBOURS]
+            before, after = _neighbours(flat[: place.start], flat[place.end :])
         elif piece.source and piece.source.file:
             path = self._sources.project.root / piece.source.file
         else:
@@ -175,6 +176,19 @@ class FailingRequest:
                 if _NEW_EACH_TIME.sub("#", text := one_line(as_stored(leaf.text))) not in held:
                     return f'it {verb} "{shorten(text, 120)}"'
         return None
+
+
+def _neighbours(before: str, after: str) -> tuple[str, str]:
+    """The text on either side of a place, up to anything that redaction hides.
+
+    A placeholder would not do, since the test must find the text in the file again, under any key.
+    """
+    left = _shared_start(before[::-1], redact_text(before)[::-1])
+    return left[::-1], _shared_start(after, redact_text(after))
+
+
+def _shared_start(text: str, redacted: str) -> str:
+    return os.path.commonprefix([text[:_NEIGHBOURS], redacted])  # noqa: RUF071 (they are no paths)
 
 
 def relative(path: Path, start: Path) -> str:
