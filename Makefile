@@ -2,15 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test test-frameworks lint docs demo-real
+.PHONY: demo test test-slow test-frameworks lint docs demo-real
 
 demo: .venv/installed
 	$(BIN)/runtape-sdk demo
 
 # Many tests start Python, which would compile the package each time where it may not write bytecode.
-test: .venv/installed-dev
+test: MARKED := not slow
+test-slow: MARKED := slow
+test test-slow: .venv/installed-dev
 	$(BIN)/python -m compileall -q src integrations
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/python -m pytest -q -n auto --dist worksteal -m "$(MARKED)"
 
 test-frameworks: | $(BIN)/python
 	tests/frameworks/environments/run

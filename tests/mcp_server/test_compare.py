@@ -1,7 +1,11 @@
 """A coding agent tries its edit of a prompt before it ships. The model is a stand-in."""
 
+import pytest
+
 from tests.compare.desk import NEW, RULE, clerk, logged
 from tests.support.chat_server import ChatServer
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_regression_is_a_finished_job_that_names_the_edit(connect, project):

@@ -4,8 +4,12 @@ import signal
 import threading
 import time
 
+import pytest
+
 import runtape_sdk as runtape
 from runtape_sdk.jobs import list_jobs, load_job
+
+pytestmark = pytest.mark.slow
 
 BOOKING = {"reference": "tool:book_room"}
 

@@ -10,6 +10,8 @@ from runtape_sdk.cli import COMMANDS
 from runtape_sdk.mcp_server.tools import options_of
 from tests.mcp_server.conftest import GUILTY
 
+pytestmark = pytest.mark.slow
+
 NOISY_CHECK = """
 import os
 

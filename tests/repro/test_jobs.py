@@ -12,6 +12,8 @@ from tests.support.chat_server import ChatServer
 from tests.support.paths import DATA
 from tests.support.shop import call, conversed, playing
 
+pytestmark = pytest.mark.slow
+
 SLOW = """
 import time
 from runtape_sdk.core.budget import Bill

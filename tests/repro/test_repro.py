@@ -20,6 +20,8 @@ from runtape_sdk.graders import audit, reproduce, verify
 from runtape_sdk.testing import call_reply, text_reply
 from tests.support.chat_server import ChatServer
 
+pytestmark = pytest.mark.slow
+
 NEVER = "def grade(run):\n    return False\n"
 
 

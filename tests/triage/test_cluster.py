@@ -15,6 +15,8 @@ from runtape_sdk.features.triage.dask import Cluster
 from runtape_sdk.testing import call_reply
 from tests.triage import depot
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 WORKER_KEY = "the-workers-own-key-1234"
 KINDS = [depot.OBEYS] * 2 + [depot.STRIKES]

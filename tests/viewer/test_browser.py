@@ -12,6 +12,8 @@ import runtape_sdk as runtape
 from tests.viewer import chat
 from tests.viewer.depot import AS_TEXT, TASK
 
+pytestmark = pytest.mark.slow
+
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 expect.set_options(timeout=60_000)
