@@ -24,7 +24,7 @@ from runtape_sdk.executors.resend import Resending
 from runtape_sdk.executors.transport import ModelLike
 from runtape_sdk.features.ablate.options import DEFAULT_ALPHA
 from runtape_sdk.features.compare.results import Blamed, Compared, FailOn
-from runtape_sdk.features.compare.weights import CompareWeights
+from runtape_sdk.features.compare.weights import CompareWeights, scaled
 from runtape_sdk.features.suite.baseline import write_text
 from runtape_sdk.report.compare import junit_xml, markdown, render_blame
 from runtape_sdk.store.catalog import only_match
@@ -142,7 +142,8 @@ def compare(
     The change is a new system `prompt`, another `model`, today's `agent`, `interventions`, or several of them.
     `old_prompt` is the prompt or template that the new one replaces, and `old_model` answers for the recorded model.
     `runs` are as for `triage`, and each stands for all its model calls unless `at` names one. `check` is true of a bad
-    reply. `budget` is by default 200 samples and 16 for each decision. `alpha` bounds the share of false changes.
+    reply. `budget` is by default 200 samples and 16 for each decision, or more for a `smallest_effect` below one half.
+    `alpha` bounds the share of false changes.
     """
     from runtape_sdk.features.compare.batch import CompareOptions, DecisionBatch
     from runtape_sdk.features.compare.changes import changes_of, described
@@ -165,7 +166,7 @@ def compare(
     new_url = base_url or (old_url if isinstance(model, str | None) else None)
     new = replace(old, model=old_model if model is None else model, base_url=new_url)
     sending = _Sending(Routes(changes, old, new, temperature), scheduler, requests_per_minute)
-    usual = CompareWeights.BUDGET + CompareWeights.BUDGET_A_DECISION * len(batch.decisions)
+    usual = CompareWeights.BUDGET + scaled(CompareWeights.BUDGET_A_DECISION, smallest_effect) * len(batch.decisions)
     with sending.open(limited(budget, usual), progress, dry_run=dry_run) as (engine, routes):
         data = batch.compare(engine, routes, described(changes, model), unreadable)
     about = {decision.run.id: decision.run for decision in batch.decisions}

@@ -12,6 +12,7 @@ from runtape_sdk.features.compare.decisions import Decision, Pivot, Routes, Seen
 from runtape_sdk.features.compare.screen import ChangeOdds
 from runtape_sdk.features.compare.sorting import changed_decision
 from runtape_sdk.features.compare.weights import CompareWeights as Tuning
+from runtape_sdk.features.compare.weights import scaled
 from runtape_sdk.features.triage.batching import ProviderWatch
 from runtape_sdk.features.triage.confirm import EffectPrior
 from runtape_sdk.stats.exact import fisher_p, rate_of
@@ -20,12 +21,8 @@ from runtape_sdk.stats.sequential import Block, BlockTest
 
 def most_a_decision(smallest_effect: float) -> int:
     """The most samples that one decision can take."""
-    a_test = _scaled(Tuning.MOST_TESTED, smallest_effect) + Tuning.LARGEST_BLOCK
-    return _scaled(Tuning.MOST_LOOKED, smallest_effect) + 1 + Tuning.MOST_TESTS * a_test
-
-
-def _scaled(samples: int, smallest_effect: float) -> int:
-    return round(samples * max(1.0, (0.5 / smallest_effect) ** 2))
+    a_test = scaled(Tuning.MOST_TESTED, smallest_effect) + Tuning.LARGEST_BLOCK
+    return scaled(Tuning.MOST_LOOKED, smallest_effect) + 1 + Tuning.MOST_TESTS * a_test
 
 
 class _Unanswered(Exception):
@@ -37,8 +34,8 @@ class DecisionExperiments:
 
     def __init__(self, engine: Engine, routes: Routes, alpha: float, smallest_effect: float) -> None:
         self._engine, self._routes, self._alpha, self._watch = engine, routes, alpha, ProviderWatch(engine)
-        self.most_looked = _scaled(Tuning.MOST_LOOKED, smallest_effect)
-        self._most_tested = _scaled(Tuning.MOST_TESTED, smallest_effect)
+        self.most_looked = scaled(Tuning.MOST_LOOKED, smallest_effect)
+        self._most_tested = scaled(Tuning.MOST_TESTED, smallest_effect)
 
     def look(self, decision: Decision, odds: ChangeOdds) -> None:
         """Samples the two sides in turn, until the decision is cleared, is worth a test, or has had its share."""

@@ -29,7 +29,12 @@ class CompareWeights:
     MOST_TESTED = 96  # samples, for an effect of one half
     HOPELESS = 0.5  # a likelihood ratio
 
-    # Forecasts and default budgets, in samples.
+    # Forecasts and default budgets, in samples. Those of a decision are for an effect of one half.
     USUAL = 6
     BUDGET, BUDGET_A_DECISION = 200, 16
     USUAL_SEARCH, USUAL_TRY, MOST_A_SEARCH = 60, 12, 300
+
+
+def scaled(samples: int, smallest_effect: float) -> int:
+    """Scales a number of samples that suits an effect of one half. Half the effect takes four times as many."""
+    return round(samples * max(1.0, (0.5 / smallest_effect) ** 2))
