@@ -184,3 +184,4 @@ def test_a_judge_that_says_yes_to_anything_is_warned_of_and_a_sound_one_is_not(d
     assert (sound.verdict, sound.warnings) == ("no_cause", ())
     agreeable = desk.record().ablate(runtape.judged(CLAIM, model=lambda request: "Yes"))
     assert str(agreeable).startswith("Warning: The judge (<lambda>) did not say no of any reply")
+    assert agreeable.verdict == "inconclusive" and "may say yes to anything" in agreeable.hidden

@@ -276,9 +276,9 @@ def test_a_replay_runs_no_tool_to_work_out_its_metadata(server):
     assert (run.metadata, looked_up, runtape.load(again.id).conversation) == ({"tier": "gold"}, ["c-1"], "c-1")
 
 
-def test_what_is_read_from_a_checkpoint_or_retrieved_is_redacted(server, monkeypatch):
-    monkeypatch.setenv("RUNTAPE_REDACT", "email")
-    address = "eve@example.net"
+@pytest.mark.parametrize("address", ["eve@example.net", "020 7946 0958"])
+def test_what_is_read_from_a_checkpoint_or_retrieved_is_redacted(server, monkeypatch, address):
+    monkeypatch.setenv("RUNTAPE_REDACT", "email,phone")
     _, second = talk(turn := graph_chat(server), f"I am {address}.", LATER, chat=address)
     with runtape.trace("search"):
         runtape.retrieved(address, f"Write to {address}.", file=f"{address}.md")

@@ -32,7 +32,8 @@ class Checkpoints(TapedMemory):
         """Without an id it names the latest checkpoint of the config's thread and namespace."""
         given = config["configurable"]
         parts = (given.get("thread_id"), given.get("checkpoint_ns") or "", checkpoint_id or "")
-        return f"langgraph checkpoint {self.number} " + "|".join(map(str, parts))
+        # Not a space, after which redaction would take a phone number for the rest of a longer one.
+        return f"langgraph checkpoint {self.number}|" + "|".join(map(str, parts))
 
     def _is_first_read(self, config: Any) -> str | None:
         key = self._key(config, config["configurable"].get("checkpoint_id"))

@@ -1,4 +1,4 @@
-"""Says whether unusable replies hide a diagnosis's answer. It reads the samples, whatever the search made of them."""
+"""Says whether unusable replies, or a judge, hide a diagnosis's answer, whatever the search made of the samples."""
 
 from collections.abc import Collection
 
@@ -22,6 +22,8 @@ def hidden_answer(
     verdict: Verdict, sampler: MaskSampler, context: Context, needed: Collection[tuple[int, ...]]
 ) -> str | None:
     """Gives the reason why there can be no verdict, or None. A conviction has already counted them against itself."""
+    if verdict == "no_cause" and sampler.labels.warnings():
+        return "The judge may say yes to anything, and then no removal could have helped."
     if verdict == "cause" or not sampler.unusable:
         return None
     counts = sampler.seen.counts().astype(int)
