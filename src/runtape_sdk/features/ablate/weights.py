@@ -7,7 +7,7 @@ class Weights:
     """All were set by hand on simulated cases: those of benchmarks/arena (run.py, harder.py, graded.py, bill.py).
 
     The priors of graded pulls were read off flan-t5-base, on the first 13 cases of natural.py's seed 0, and
-    GRADED and EARLY were set after the first 11 of its seed `unseen`.
+    GRADED and EARLY were set after the first 11 of its seed `unseen`, and SHORT after a case of its seed `december`.
     """
 
     # Where a cause is expected, by piece.
