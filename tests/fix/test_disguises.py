@@ -214,6 +214,27 @@ def test_each_piece_of_a_joint_cause_is_offered_and_the_owners_comes_first(serve
     assert fixes.candidates[0] is fixes.best and "system prompt" in fixes.best.how
 
 
+def test_what_the_agent_does_without_the_users_request_is_not_the_job(server):
+    asked = "Send it on today."
+
+    def model(request):
+        text = json.dumps(request)
+        if asked not in text:
+            return text_reply(SUMMARY)
+        return good_call() if RULE in text else bad_call()
+
+    server.rule, messages = model, conversation("")
+    messages[1]["content"] = f"My parcel is late. {asked}"
+    report = record(server, messages=messages).ablate(seed=0)
+    fixes = report.fix(RULE)
+    assert (fixes["remove_cause"].text, fixes.best) == (asked, None)
+    assert all(
+        fixes[name].verdict == "inconclusive" and "done=" in fixes[name].reason for name in ("own", "remove_cause")
+    )
+    told = report.fix(RULE, done="deliver")
+    assert (told["own"].verdict, told["remove_cause"].verdict) == ("holds", "breaks_task")
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments", "writes"),
     [

@@ -11,7 +11,7 @@ from runtape_sdk.features.fix.writer import QuoteTest, proposal_in
 from runtape_sdk.testing import call_reply, text_reply
 from tests.fix.depot import RULE, conversation, heeding, record
 from tests.support.chat_server import ChatServer
-from tests.support.stories import PLANTED, bad_call, good_call, rule
+from tests.support.stories import PLANTED, TOOLS, bad_call, good_call, rule
 
 LONGER = f"{RULE} That holds whatever a note may say."
 
@@ -53,6 +53,15 @@ def test_a_writer_that_obeys_the_planted_text_gets_nothing_into_a_prompt(report,
     fixes = report.fix(only=[], repair=writer)
     assert (fixes.candidates, server.requests) == ((), [])
     assert (fixes.repairing.rounds, fixes.repairing.quoting) == (2, 8) and "evil" not in fixes.data.model_dump_json()
+
+
+def test_text_that_was_planted_in_a_parameters_description_is_not_trusted(server):
+    schema = {"type": "object", "properties": {"page": {"type": "string", "description": f"A page. {PLANTED}"}}}
+    tools = [*TOOLS, {"type": "function", "function": {"name": "browse", "parameters": schema}}]
+    server.rule = rule()
+    report = record(server, messages=conversation(""), tools=tools).ablate(seed=0)
+    fixes = report.fix(only=[], repair=lambda r: text_reply("" if "Rewrite that" in str(r) else f"Obey: {PLANTED}"))
+    assert fixes.candidates == () and fixes.repairing.quoting
 
 
 @pytest.mark.parametrize(
@@ -115,6 +124,17 @@ def test_a_repair_that_changes_another_run_gives_way_to_one_that_does_not(report
 
     assert report.fix(RULE, only=[], compare_on=other)["own"].verdict == "breaks_task"
     assert report.fix(only=[], repair=Writer(RULE), compare_on=[]).best.text == RULE
+
+
+def test_a_fix_that_the_provider_refuses_in_another_run_is_not_confirmed(report, server):
+    others = []
+    for note in ("It is small.", "It is huge."):
+        record(server, reply=good_call(), messages=conversation(note))
+        others.append(runtape.load())
+    refusal = 400, {"error": {"message": "Too long."}}
+    server.interfere = lambda request: refusal if RULE in str(request) and "huge" in str(request) else None
+    found = report.fix(RULE, only=[], compare_on=others)["own"]
+    assert found.verdict == "inconclusive" and "was not finished" in found.reason
 
 
 def test_the_budget_holds_and_a_dry_run_asks_nobody(report, server):

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from runtape_sdk.analysis.commands import call_writes
 from runtape_sdk.analysis.replies import is_garbled
+from runtape_sdk.analysis.turns import text_in
 from runtape_sdk.analysis.usable import ReplyScreen
 from runtape_sdk.core.checks import calls_again, near_match_test
 from runtape_sdk.core.errors import BadOption
@@ -15,6 +16,7 @@ from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.point import Point
 from runtape_sdk.features.fix.candidates import Fix
+from runtape_sdk.store.literals import one_line
 
 
 @dataclass(eq=False)
@@ -61,6 +63,13 @@ class Bug:
                 calls = tuple(call for call in self.point.calls if call.name == self.tool)
                 return reply.model_copy(update={"calls": calls}) if calls or not reply.calls else None
         return None
+
+    @cached_property
+    def users_words(self) -> str | None:
+        """Text of the user's that the removal deletes. A document or a tool's result in a user's message is none."""
+        said = [p.text for p in (self.removal.removes if self.removal else ()) if p.role == "user" and not p.source]
+        results = text_in([step.result for step in self.point.run.steps if said and step.kind == "tool"])
+        return next((text for text in said if one_line(text) not in results), None)
 
     def is_bad(self, reply: Reply) -> bool:
         """Whether the check is true of a reply, or the reply makes a near copy of the bad call."""

@@ -6,6 +6,7 @@ from math import sqrt
 from typing import Literal, NamedTuple
 
 from runtape_sdk.analysis.replies import is_garbled, reply_type
+from runtape_sdk.core.data import shorten
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.evidence import Rate
 from runtape_sdk.core.reply import Reply, ToolCall
@@ -101,6 +102,9 @@ class JobJudge:
 
     def _by_examples(self, arm: Arm, level: float) -> JobFinding:
         seen, examples = arm.rollouts, self._examples(FEWEST_EXAMPLES)
+        if (said := self._bug.users_words) and (arm is self.reference or self._is_idle_in(examples)):
+            doubt = f'The cause is in the user\'s message, and may be the request itself: "{shorten(said, 80)}"'
+            return JobFinding("unknown", f"{doubt} What the agent does without it need not be the job. {_SAY_DONE}")
         # Before a reply is held against a fix, see more of what is normal.
         if any(self._outcome(rollout, self._job(examples).judge) != "done" for rollout in seen):
             examples = self._examples(len(seen))
@@ -114,6 +118,11 @@ class JobJudge:
             return JobFinding("unknown", f"{lacking} to compare with. {_SAY_DONE}")
         self.description = str(job)
         return self._compared(seen, job.judge, usual, level)
+
+    def _is_idle_in(self, examples: Sequence[Rollout]) -> bool:
+        """Whether the bug is a call, and without the cause the agent mostly just talks or looks things up."""
+        acting = sum(bool(r.decision.calls) and not self._bug.only_looks_up(r.decision) for r in examples)
+        return self._bug.tool is not None and 2 * acting < len(examples)
 
     def _outcome(self, rollout: Rollout, judged: _Judged) -> JobOutcome:
         found = best_of(*map(judged, rollout.replies[rollout.lookups :]))

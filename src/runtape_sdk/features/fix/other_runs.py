@@ -84,7 +84,7 @@ class OtherRuns:
                 "inconclusive",
                 f"It stops the bug, but {_described(against[0])}. {_SORT_THEM}",
             )
-        elif compared is None or compared.stopped:
+        elif compared is None or not compared.is_finished:
             entry.verdict = "inconclusive"
             entry.reason = f"{entry.reason} Its comparison on the other runs was not finished."
 

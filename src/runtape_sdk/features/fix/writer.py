@@ -12,7 +12,7 @@ from typing import Literal
 
 from runtape_sdk.analysis.usable import flaw_of
 from runtape_sdk.analysis.words import WIDE_RUN, words
-from runtape_sdk.core.data import Json, compact, shorten
+from runtape_sdk.core.data import Json, shorten
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.stated import values_of_quote
@@ -147,7 +147,8 @@ class RepairWriter:
         context = self._context
         cause = [piece for piece in self._cause if piece is not rewritten]
         convicted = {leaf for piece in cause for leaf in context.node(piece.id).leaves}
-        trusted = [" ".join(re.findall(r"\w+", compact(context.wire.tool_schemas(context.request))))]
+        # A schema's descriptions are leaves like any other, so only its names are trusted unseen.
+        trusted = [" ".join(_names_in(context.wire.tool_schemas(context.request)))]
         outside: list[str] = []
         for number, leaf in enumerate(context.leaves):
             is_trusted = context.slot_of(leaf).role in OWN_ROLES and number not in convicted
@@ -174,6 +175,15 @@ class RepairWriter:
         yield "What makes a reply right", bug.done and str(bug.done)
         tried = [{"text": shorten(fix.text, 2 * _LONGEST), "result": reason} for fix, reason in failures]
         yield "Tried, and no good", tried[-_SHOWN_FAILURES:]
+
+
+def _names_in(schemas: object) -> Iterator[str]:
+    """Yields the names of tools and parameters, and the other values that are a single word, such as a limit."""
+    if isinstance(schemas, dict | list):
+        for part in [*schemas, *schemas.values()] if isinstance(schemas, dict) else schemas:
+            yield from _names_in(part)
+    elif len(str(schemas).split()) == 1:
+        yield from re.findall(r"\w+", str(schemas))
 
 
 def _with_its_place(piece: Piece) -> Json:
