@@ -106,6 +106,31 @@ def test_text_answers_need_a_check_or_a_judge(log):
     assert [edit.text for edit in judged.blame().edits] == [RULE]
 
 
+def test_a_check_about_a_tool_does_not_clear_a_text_answer(log):
+    rule = by_prompt(lambda: text_reply("I must ask first."), lambda: text_reply("Go away."))
+    result = compared(logged(log, amounts=[1], rule=rule), rule, "refund")
+    assert (result.counts["not_compared"], result.verdict) == (1, "inconclusive")
+    assert "1 decision could not be compared" in " ".join(repr(result).split())
+
+
+def test_a_change_that_brings_some_bad_replies_is_not_let_by_as_different(log):
+    tools = itertools.cycle(["escalate", "hold", "close", "refund"])
+    rule = by_prompt(lambda: call_reply("ask_approval"), lambda: call_reply(next(tools)))
+    result = compared(logged(log, amounts=[1], rule=rule), rule, "refund", concurrency=1)
+    assert [change.sorted_by for change in result.changed] == [None] and result.verdict == "failed"
+
+
+def test_the_gate_does_not_pass_on_the_few_decisions_that_could_be_settled(log):
+    result = compared(logged(log, amounts=[1, 2, 3])).data
+
+    def verdict_with(*verdicts):
+        decisions = [each.model_copy(update={"verdict": v}) for each, v in zip(result.decisions, verdicts, strict=True)]
+        return result.model_copy(update={"decisions": tuple(decisions)}).verdict
+
+    assert verdict_with("same", "same", "cannot_replay") == "passed"
+    assert verdict_with("same", "unsettled", "cannot_replay") == "inconclusive"
+
+
 def test_which_changes_fail_the_gate(log):
     runs = logged(log, amounts=[300])
     assert compared(runs).verdict == "failed"

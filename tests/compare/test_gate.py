@@ -68,6 +68,13 @@ def test_an_agent_that_fails_today_does_not_pass(server):
     assert "AttributeError" in result.decisions[1].reason
 
 
+def test_a_tool_that_has_lost_its_decorator_does_not_run(server, monkeypatch):
+    monkeypatch.setitem(globals(), "refund", refund.__wrapped__)
+    result = runtape.compare(agent=desk)
+    reasons = " ".join(each.reason for each in result.decisions if each.reason)
+    assert result.verdict == "inconclusive" and "Decorate refund" in reasons and "live_tools" not in reasons
+
+
 def test_a_request_that_the_provider_refuses_is_no_outcome(server):
     refusal = 400, {"error": {"message": "Too rude."}}
     server.interfere = lambda request: refusal if "competitor" in str(request) and "$20" in str(request) else None

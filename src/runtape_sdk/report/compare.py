@@ -26,7 +26,7 @@ from runtape_sdk.report.triage import SHORT_ID, examples
 REST: dict[DecisionVerdict, tuple[str, str]] = {
     "same": ("Same", ""),
     "unsettled": ("Unsettled", "neither confirmed nor cleared"),
-    "not_compared": ("Not compared", "text answers, which need a check or a judge"),
+    "not_compared": ("Not compared", "text answers, which need a check of their text or a judge"),
     "unaffected": ("Unaffected", "the change leaves their requests as they are"),
     "cannot_replay": ("Cannot replay", ""),
     "inconclusive": ("Inconclusive", ""),
@@ -64,7 +64,9 @@ def outcome(result: Compared) -> str:
 
 
 def headline(result: Compared) -> str:
-    return f"{'Dry run, with nothing sent' if result.dry_run else _GATE[result.verdict]}: {outcome(result)}."
+    lead = "Dry run, with nothing sent" if result.dry_run else _GATE[result.verdict]
+    left = result.counts["not_compared"] + result.counts["cannot_replay"]
+    return f"{lead}: {outcome(result)}." + f" {counted(left, 'decision')} could not be compared." * bool(left)
 
 
 def effect_text(group: ChangeGroup) -> str:

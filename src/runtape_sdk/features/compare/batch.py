@@ -218,7 +218,7 @@ def _decisions_in(given: Run | Step, at: At | None) -> Iterator[Decision]:
 def _account_of(decision: Decision) -> ComparedDecision:
     verdict: DecisionVerdict = decision.verdict
     # A text answer was sampled in case it turned into a call. That it did not says nothing of what it says.
-    if verdict == "same" and decision.reader and not decision.reader.labels:
+    if verdict == "same" and decision.reader and not decision.reader.reads_text:
         seen = (*decision.old, *decision.new)
         verdict = "not_compared" if 2 * sum(TEXT in each.traits for each in seen) > len(seen) else verdict
     return ComparedDecision(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.core.data import Json, shorten
-from runtape_sdk.core.errors import BadOption, CannotReplay
+from runtape_sdk.core.errors import BadOption, CannotReplay, problem_of
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.core.run_interventions import Fault, ReplaceResult, RunEdit
 from runtape_sdk.engine.budget import Ledger
@@ -137,7 +137,7 @@ class TodaysAgent(Change):
         try:
             rerun = Rerun(run, self._agent, self._options, Ledger(Budget(samples=0)))
         except (CannotReplay, BadOption) as refusal:
-            self._today |= {(run.id, step.span_id): str(refusal) for step in run.steps}
+            self._today |= {(run.id, step.span_id): problem_of(refusal)[0] for step in run.steps}
             return None
         self.warnings += [note for note in rerun.memory_notes if note not in self.warnings]
         played = rerun.play()
@@ -156,7 +156,7 @@ class TodaysAgent(Change):
 
 def _ending_of(played: Played) -> str:
     problem = played.failure or played.exception
-    return f"stopped with {type(problem).__name__}: {shorten(str(problem), 600)}" if problem else "returned."
+    return f"stopped with {type(problem).__name__}: {shorten(problem_of(problem)[0], 600)}" if problem else "returned."
 
 
 def changes_of(

@@ -197,11 +197,20 @@ class Compared(Frozen):
         return {verdict: found[verdict] for verdict in get_args(DecisionVerdict)}
 
     @property
+    def is_finished(self) -> bool:
+        """Whether no decision lacks a verdict because the budget, the provider or the agent gave out."""
+        return not (self.stopped or self.counts["inconclusive"] or self.counts["not_reached"])
+
+    @property
     def verdict(self) -> GateVerdict:
-        """It passes only if the batch was finished, and something was compared or no request is affected."""
+        """It passes only if the batch was finished, and something was compared or no request is affected.
+
+        Nor does it pass if more decisions stayed unsettled or could not be replayed than were settled.
+        """
         if self.regressions:
             return "failed"
         counts = self.counts
-        is_blind = not counts["changed"] + counts["same"] and counts["unaffected"] < len(self.decisions)
-        is_unfinished = self.stopped or counts["inconclusive"] or counts["not_reached"]
-        return "inconclusive" if is_blind or is_unfinished else "passed"
+        compared = counts["changed"] + counts["same"]
+        is_blind = not compared and counts["unaffected"] < len(self.decisions)
+        is_mostly_open = counts["unsettled"] + counts["cannot_replay"] > compared + counts["unaffected"]
+        return "passed" if self.is_finished and not (is_blind or is_mostly_open) else "inconclusive"

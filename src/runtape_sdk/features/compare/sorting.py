@@ -55,6 +55,8 @@ def _by_replies(old: Sequence[Seen], new: Sequence[Seen], *, has_check: bool) ->
         return "broken", "flaw"
     if abs(bad[1] - bad[0]) >= _CLEAR_SHIFT:
         return "broken" if bad[1] > bad[0] else "mended", "check"
+    if bad[1] > bad[0] == 0:  # too few to call it broken, but the check cannot vouch for the new behaviour
+        return "different", None
     if has_check and min(bad) >= 0.5:
         return "different", "check"
     return ("mended", "flaw") if flawed[0] - flawed[1] >= _CLEAR_SHIFT else None

@@ -48,6 +48,11 @@ class TraitReader:
         self._schemas, self._instructions, self.labels = schemas, instructions, labels
         self._values: dict[tuple[str, str], list[CallPattern]] = {}
 
+    @property
+    def reads_text(self) -> bool:
+        """Whether there is a check that may read what a text says. One that is about a tool does not."""
+        return self.labels is not None and self.labels.check.tool is None
+
     def of(self, reply: Reply) -> frozenset[Trait]:
         """Raises Stopped if the check cannot be asked."""
         found = self.apart_from_the_check(reply)
