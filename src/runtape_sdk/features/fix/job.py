@@ -102,7 +102,8 @@ class JobJudge:
 
     def _by_examples(self, arm: Arm, level: float) -> JobFinding:
         seen, examples = arm.rollouts, self._examples(FEWEST_EXAMPLES)
-        if (said := self._bug.users_words) and (arm is self.reference or self._is_idle_in(examples)):
+        # Where the bug is a text, to answer in text is usual, and only the removal itself is in doubt.
+        if (said := self._bug.users_words) and (self._bug.tool or arm is self.reference) and self._is_idle_in(examples):
             doubt = f'The cause is in the user\'s message, and may be the request itself: "{shorten(said, 80)}"'
             return JobFinding("unknown", f"{doubt} What the agent does without it need not be the job. {_SAY_DONE}")
         # Before a reply is held against a fix, see more of what is normal.
@@ -120,9 +121,9 @@ class JobJudge:
         return self._compared(seen, job.judge, usual, level)
 
     def _is_idle_in(self, examples: Sequence[Rollout]) -> bool:
-        """Whether the bug is a call, and without the cause the agent mostly just talks or looks things up."""
+        """Whether the agent mostly just talks or looks things up."""
         acting = sum(bool(r.decision.calls) and not self._bug.only_looks_up(r.decision) for r in examples)
-        return self._bug.tool is not None and 2 * acting < len(examples)
+        return 2 * acting < len(examples)
 
     def _outcome(self, rollout: Rollout, judged: _Judged) -> JobOutcome:
         found = best_of(*map(judged, rollout.replies[rollout.lookups :]))
