@@ -6,6 +6,7 @@ One tool such as `run_sql` both reads and writes, so its name cannot tell. Only 
 import re
 
 from runtape_sdk.analysis.calls import last_name, leaves, name_words, writes_by_name
+from runtape_sdk.core.data import one_line
 from runtape_sdk.core.matching import is_command
 from runtape_sdk.core.reply import ToolCall
 
@@ -69,7 +70,7 @@ def _acts(path: tuple[str | int, ...], value: object) -> bool:
 
 
 def _sql_writes(text: str) -> bool | None:
-    code = " ".join(_SQL_INERT.sub(" ", text).split())
+    code = one_line(_SQL_INERT.sub(" ", text))
     if _SQL_WRITE.search(code):
         return True
     statements = [statement for statement in code.split(";") if statement.strip()]
@@ -80,7 +81,7 @@ def _sql_writes(text: str) -> bool | None:
 
 def _shell_writes(text: str) -> bool | None:
     code = _SHELL_DISCARDS.sub("", _SHELL_QUOTED.sub("_", text))
-    commands = [" ".join(command.split()) for command in _SHELL_JOINS.split(code) if command.strip()]
+    commands = [one_line(command) for command in _SHELL_JOINS.split(code) if command.strip()]
     if any(map(_SHELL_WRITE.match, commands)):
         return True
     is_nested = re.search(r"[$<]\(|`", code)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from runtape_sdk.core.data import JsonPath
+from runtape_sdk.core.data import JsonPath, one_line
 from runtape_sdk.core.matching import as_number
 
 # A colon belongs to an address or a time, and otherwise parts a label from its value.
@@ -38,7 +38,7 @@ def token(value: Any) -> str:
     if (number := as_number(value)) is not None:
         text = f"{number:f}"
         return text.rstrip("0").rstrip(".") if "." in text else text
-    return " ".join(value.split()) if isinstance(value, str) else json.dumps(value, default=str)
+    return one_line(value) if isinstance(value, str) else json.dumps(value, default=str)
 
 
 def shown_in(value: Any, path: JsonPath = ()) -> Iterator[Copyable]:

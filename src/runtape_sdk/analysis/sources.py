@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from pydantic import PrivateAttr, SerializerFunctionWrapHandler, model_serializer
 
 from runtape_sdk.analysis.turns import earlier_turns, text_in
+from runtape_sdk.core.data import one_line
 from runtape_sdk.core.interventions import Piece, TextSource
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store import names
-from runtape_sdk.store.literals import one_line
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.project import Place, Project, Quotation, clear_best
 from runtape_sdk.wire.splitting import split_prose

@@ -6,13 +6,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runtape_sdk.core.data import Json, get_at, scalars
+from runtape_sdk.core.data import Json, get_at, one_line, scalars
 from runtape_sdk.core.resumed import ORIGIN, is_replay
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.core.selection import Selection
 from runtape_sdk.store.catalog import read_runs, readable_runs
 from runtape_sdk.store.folder import run_names, runs_folder, store_root
-from runtape_sdk.store.literals import one_line
 from runtape_sdk.wire.base import Slot, WireFormat
 from runtape_sdk.wire.formats import wire_of
 

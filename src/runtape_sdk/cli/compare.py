@@ -18,7 +18,9 @@ from runtape_sdk.features.compare.results import FailOn
 from runtape_sdk.store.text import read_text
 
 _CHANGE, _GATE, _FILES = "The change (or --model)", "The gate", "Files for CI"
-_BUDGET_HELP = "The most model samples to pay for, with --blame. By default 200, and 16 for each decision."
+_BUDGET_HELP = (
+    "The most model samples to pay for, also with --blame. By default 200, 16 for each decision, and more for --blame."
+)
 
 
 @with_shared_flags

@@ -84,5 +84,10 @@ def ranges(numbers: list[int]) -> list[list[int]]:
     return found
 
 
+def one_line(text: str) -> str:
+    """Gives the text with one space for each run of white space, and none at its ends."""
+    return " ".join(text.split())
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from runtape_sdk.core.data import Json
+from runtape_sdk.core.data import Json, one_line
 from runtape_sdk.core.redaction import same_but_for_key
 from runtape_sdk.core.reply import ToolCall
 
@@ -85,7 +85,7 @@ def as_number(value: Any) -> Decimal | None:
 
 
 def _normal(value: Any) -> Any:
-    value = " ".join(value.split()) if isinstance(value, str) else value
+    value = one_line(value) if isinstance(value, str) else value
     number = as_number(value)
     return value if number is None else number
 

@@ -3,7 +3,7 @@
 import json
 from typing import Any, Self
 
-from runtape_sdk.core.data import Frozen, shorten
+from runtape_sdk.core.data import Frozen, one_line, shorten
 
 
 class ToolCall(Frozen):
@@ -61,4 +61,4 @@ def brief_arguments(call: ToolCall) -> str:
 
 
 def brief_text(reply: Reply) -> str:
-    return f'"{shorten(" ".join(reply.text.split()), 120)}"'
+    return f'"{shorten(one_line(reply.text), 120)}"'

@@ -15,10 +15,9 @@ from pydantic import BaseModel
 
 from runtape_sdk.analysis.turns import items_sent, text_in
 from runtape_sdk.capture.recording import REAL_RUNS, RealRuns
-from runtape_sdk.core.data import scalars
+from runtape_sdk.core.data import one_line, scalars
 from runtape_sdk.core.run import Run
 from runtape_sdk.core.values import plain
-from runtape_sdk.store.literals import one_line
 
 OFF_THE_TAPE = (
     "This agent seems to keep the conversation in memory of its own. A replay puts its lists and dictionaries back, "

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from runtape_sdk.analysis.usable import flaw_counts
-from runtape_sdk.core.data import shorten
+from runtape_sdk.core.data import one_line, shorten
 from runtape_sdk.core.evidence import Behaviour, Evidence
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.core.stated import values_in
@@ -62,7 +62,7 @@ def _parts(diagnosis: Diagnosis, offer: bool) -> Iterator[RenderableType]:
         yield from (facts(*rows), "")
     if pulls := notable_pulls(diagnosis):
         yield safe("Estimated pull of single pieces on the rate. These are estimates, not evidence.", "bold")
-        rows = [(f"{pull.estimate:+.0%}", f'"{" ".join(pull.text.split())}" ({interval_of(pull)})') for pull in pulls]
+        rows = [(f"{pull.estimate:+.0%}", f'"{one_line(pull.text)}" ({interval_of(pull)})') for pull in pulls]
         yield from (Padding(facts(*rows), (0, 0, 0, 2)), "")
     if diagnosis.needed:
         yield safe(
@@ -262,7 +262,7 @@ def _in_place(piece: Piece) -> Text:
 def _listed(pieces: Sequence[Piece], remark: str | None = None) -> RenderableType:
     lines = []
     for piece in pieces[:_LISTED]:
-        lines += [safe(f'"{shorten(" ".join(piece.text.split()), 160)}"'), safe("  " + " > ".join(piece.trail), "dim")]
+        lines += [safe(f'"{shorten(one_line(piece.text), 160)}"'), safe("  " + " > ".join(piece.trail), "dim")]
     return Padding(Group(*lines, *([Padding(safe(remark), (0, 0, 0, 2))] if remark else [])), (0, 0, 0, 2))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
+from runtape_sdk.core.data import one_line
 from runtape_sdk.report.terminal import visible
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&#~!@$:]")
@@ -55,4 +56,4 @@ def markdown_facts(rows: Iterable[tuple[str, str | None]]) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return _MARKUP.sub(lambda found: f"\\{found[0]}", " ".join(visible(text).split()))
+    return _MARKUP.sub(lambda found: f"\\{found[0]}", one_line(visible(text)))

@@ -7,7 +7,7 @@ from rich.console import Group as Stack
 from rich.console import RenderableType
 from rich.padding import Padding
 
-from runtape_sdk.core.data import shorten
+from runtape_sdk.core.data import one_line, shorten
 from runtape_sdk.features.compare.results import (
     Blamed,
     BlamedCause,
@@ -105,7 +105,7 @@ def missed_text(result: Compared) -> str | None:
 
 
 def edit_text(edit: RequestChange) -> str:
-    text, was = (f'"{shorten(" ".join(each.split()), 300)}"' for each in (edit.text, edit.was or ""))
+    text, was = (f'"{shorten(one_line(each), 300)}"' for each in (edit.text, edit.was or ""))
     if edit.kind != "changed":
         return f"{edit.kind} {text}"
     if edit.was is None:

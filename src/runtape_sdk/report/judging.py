@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.padding import Padding
 
-from runtape_sdk.core.data import shorten
+from runtape_sdk.core.data import one_line, shorten
 from runtape_sdk.core.evidence import Behaviour, Judging
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.report.terminal import counted, facts, safe
@@ -37,5 +37,5 @@ def summary_of(judging: Judging) -> str:
 
 def at_length(reply: Reply) -> str:
     """A reply with enough of its text to judge it by."""
-    text = [f'"{shorten(" ".join(reply.text.split()), _LONGEST)}"'] if reply.text.strip() or not reply.calls else []
+    text = [f'"{shorten(one_line(reply.text), _LONGEST)}"'] if reply.text.strip() or not reply.calls else []
     return ", ".join([*text, *map(str, reply.calls)])

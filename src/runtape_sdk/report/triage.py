@@ -7,7 +7,7 @@ from rich.console import Group as Stack
 from rich.console import RenderableType
 from rich.padding import Padding
 
-from runtape_sdk.core.data import shorten
+from runtape_sdk.core.data import one_line, shorten
 from runtape_sdk.features.triage.results import Group, RunVerdict, Triaged, TriagedRun
 from runtape_sdk.report.ablate import CAUSE_KINDS, source_row
 from runtape_sdk.report.judging import judging_parts
@@ -74,7 +74,7 @@ def _parts(triage: Triaged) -> Iterator[RenderableType]:
 def _group(group: Group, members: Sequence[TriagedRun], failed: int) -> Iterator[RenderableType]:
     yield safe(f"{group.rank}. Confirmed in {counted(len(members), 'run')} ({len(members) / failed:.0%})", "bold")
     for piece in group.pieces:
-        yield Padding(safe(f'"{shorten(" ".join(piece.text.split()), 400)}"', "red"), (0, 0, 0, 3))
+        yield Padding(safe(f'"{shorten(one_line(piece.text), 400)}"', "red"), (0, 0, 0, 3))
     calls = Counter(call.name for run in members if run.recorded for call in run.recorded.calls)
     control, treated = group.control, group.treated
     rows = facts(

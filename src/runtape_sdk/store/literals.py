@@ -110,7 +110,3 @@ def _unescaped(escape: str, is_python: bool) -> str:
     if not is_python:
         return str(json.loads(f'"{escape}"'))
     return "" if escape[-1] == "\n" else codecs.decode(escape.encode(), "unicode_escape", "replace")
-
-
-def one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -11,8 +11,9 @@ from itertools import chain, islice, pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from runtape_sdk.core.data import one_line
 from runtape_sdk.store.folder import store_root
-from runtape_sdk.store.literals import BREAK, FileText, one_line
+from runtape_sdk.store.literals import BREAK, FileText
 from runtape_sdk.store.text import decode
 from runtape_sdk.wire.splitting import split_prose
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import Field
 
-from runtape_sdk.core.data import Frozen, shorten
+from runtape_sdk.core.data import Frozen, one_line, shorten
 from runtape_sdk.core.errors import UnknownReference, UnreadableFile
 from runtape_sdk.core.redaction import redact_text, redact_value
 from runtape_sdk.core.run import Run
@@ -67,7 +67,7 @@ def prepare(kind: str, verdict: str, headline: str, data: Any, runs: Sequence[Ru
         id=result_id,
         kind=kind,
         verdict=verdict,
-        headline=shorten(" ".join(redact_text(headline).split()), _LONGEST_HEADLINE),
+        headline=shorten(one_line(redact_text(headline)), _LONGEST_HEADLINE),
         created_ns=time.time_ns(),
         run_ids=tuple(dict.fromkeys(run.id for run in runs)),
         span_id=getattr(data, "span_id", None),

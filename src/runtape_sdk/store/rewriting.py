@@ -12,8 +12,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from runtape_sdk.core.data import one_line
 from runtape_sdk.core.redaction import redact_text
-from runtape_sdk.store.literals import BREAK, FileText, StringLiteral, one_line
+from runtape_sdk.store.literals import BREAK, FileText, StringLiteral
 from runtape_sdk.store.project import PLACEHOLDER, ProjectFile
 
 _PARSERS: dict[str, Callable[[str], Any]] = {".py": ast.parse, ".json": json.loads, ".toml": tomllib.loads}

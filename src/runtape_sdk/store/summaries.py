@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from runtape_sdk.core.conversation import CONVERSATION_ID, conversation_in
-from runtape_sdk.core.data import Json, compact, get_at, shorten
+from runtape_sdk.core.data import Json, compact, get_at, one_line, shorten
 from runtape_sdk.core.run import Run, RunSummary
 from runtape_sdk.store import names
 from runtape_sdk.store.importers import read_file
@@ -156,7 +156,7 @@ def _texts(value: Any, name: str) -> Iterator[tuple[str, str]]:
 
 def _brief(said: str | None, arguments: Any) -> str:
     text = said or (compact(arguments) if arguments else "")
-    return shorten(" ".join(text[: 4 * _LONGEST_INPUT].split()), _LONGEST_INPUT)
+    return shorten(one_line(text[: 4 * _LONGEST_INPUT]), _LONGEST_INPUT)
 
 
 def _spans_with(data: mmap.mmap, attribute: str) -> Iterator[Json]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from runtape_sdk.analysis.usable import flaw_counts
-from runtape_sdk.core.data import shorten
+from runtape_sdk.core.data import one_line, shorten
 from runtape_sdk.features.ablate.loop import RAREST
 from runtape_sdk.features.ablate.results import Verdict
 from runtape_sdk.features.ablate.sampler import MaskSampler
@@ -40,7 +40,7 @@ def hidden_answer(
         where = f"On the whole context, {lost[0]} of {total[0]} were."
     else:
         absent = ~np.array(sampler.seen.masks)[:, leaves[0]]
-        text = shorten(" ".join(context.leaves[leaves[0]].text.split()), 120)
+        text = shorten(one_line(context.leaves[leaves[0]].text), 120)
         where = f'Without "{text}", {lost[absent].sum()} of {total[absent].sum()} were, so it could not be tested.'
     advice = _JUDGE_ADVICE if 2 * sampler.unusable["unjudged"] > lost.sum() else _ADVICE
     return (

@@ -2,7 +2,7 @@
 
 from runtape_sdk.analysis.words import argument_values, words
 from runtape_sdk.core.checks import Check
-from runtape_sdk.core.data import scalars, shorten
+from runtape_sdk.core.data import one_line, scalars, shorten
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.run import Step
@@ -20,7 +20,7 @@ def written_piece(point: Point, cause: Cause) -> tuple[Step, Piece] | None:
     pieces = () if cause.kind in WORDLESS_KINDS else cause.pieces[:1] if cause.restated else cause.pieces
     for step in reversed(earlier):
         for piece in pieces if step.reply else ():
-            text = " ".join(piece.text.split())
+            text = one_line(piece.text)
             is_telling = len(text) >= _SHORTEST_QUOTE or piece.role in AGENT_ROLES
             if step.reply and is_telling and text in _written(step.reply):
                 return step, piece
@@ -45,4 +45,4 @@ def says_it_again(point: Point, piece: Piece) -> Check:
 
 def _written(reply: Reply) -> str:
     parts = [reply.text, *(str(value) for call in reply.calls for value in scalars(call.arguments))]
-    return " ".join(" ".join(parts).split())
+    return one_line(" ".join(parts))

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from runtape_sdk.core.data import Json, JsonPath, get_at, shorten, with_changes
+from runtape_sdk.core.data import Json, JsonPath, get_at, one_line, shorten, with_changes
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.executors.live import prompt_paths, with_prompt
 from runtape_sdk.features.compare.templates import Template, with_named_values, words_of
@@ -102,7 +102,7 @@ def _spaced_like(recorded: str, filled: str) -> str:
 
 
 def _some(texts: Sequence[str]) -> str:
-    shown = (f'"{shorten(" ".join(text.split()), 40)}"' for text in texts[:_SHOWN])
+    shown = (f'"{shorten(one_line(text), 40)}"' for text in texts[:_SHOWN])
     return ", ".join(shown) + (" and more" if texts[_SHOWN:] else "")
 
 

@@ -10,13 +10,13 @@ from runtape_sdk.analysis.replies import is_garbled
 from runtape_sdk.analysis.turns import text_in
 from runtape_sdk.analysis.usable import ReplyScreen
 from runtape_sdk.core.checks import calls_again, near_match_test
+from runtape_sdk.core.data import one_line
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.evidence import Rate
 from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.executors.labels import Labels
 from runtape_sdk.executors.point import Point
 from runtape_sdk.features.fix.candidates import Fix
-from runtape_sdk.store.literals import one_line
 
 
 @dataclass(eq=False)

@@ -9,12 +9,11 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
 from runtape_sdk.analysis.sources import PROMPT_ROLES, SourceFinder
-from runtape_sdk.core.data import Json, get_at
+from runtape_sdk.core.data import Json, get_at, one_line
 from runtape_sdk.executors.point import Point
 from runtape_sdk.features.ablate.results import AGENT_ROLES
 from runtape_sdk.features.fix.candidates import Fix
 from runtape_sdk.features.fix.results import Candidate
-from runtape_sdk.store.literals import one_line
 from runtape_sdk.store.project import Place, ProjectFile
 from runtape_sdk.store.rewriting import TextEdit, rewritten, unified_diff
 from runtape_sdk.wire.base import EMPTY

@@ -6,6 +6,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from typing import NamedTuple
 
+from runtape_sdk.core.data import one_line
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.wire.context import Context
 
@@ -28,7 +29,7 @@ class Text(NamedTuple):
     @classmethod
     def of(cls, text: str, label: str) -> "Text":
         is_bare = sum(word != _ANY_VALUE for word in _shape(text)) < _FEWEST_WORDS
-        return cls(" ".join(text.split()), label if is_bare and label.startswith("field ") else "")
+        return cls(one_line(text), label if is_bare and label.startswith("field ") else "")
 
     @classmethod
     def of_piece(cls, piece: Piece) -> "Text":
@@ -65,7 +66,7 @@ class Contents:
         self._words: set[str] = set()
         for node in {node.leaves: node for node in context.nodes()}.values():
             is_passage = len(node.leaves) > 1
-            text = Text(" ".join(node.text.split()), "") if is_passage else Text.of(node.text, node.label)
+            text = Text(one_line(node.text), "") if is_passage else Text.of(node.text, node.label)
             self._ids[is_passage].setdefault(text, []).append(context.id_of(node))
             self._words.update(() if is_passage else _shape(node.text))
 

@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 from typing import NamedTuple
 
-from runtape_sdk.core.data import shorten
+from runtape_sdk.core.data import one_line, shorten
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
@@ -38,7 +38,7 @@ def command_for(run: Run, step: Step, call: ToolCall | None, with_folders: bool)
     claim = None
     if step.reply and call is None and not _is_checked_by_field(run, step):
         words.append("--judged")
-        claim = f'It says, in these or other words: "{shorten(" ".join(step.reply.text.split()), _LONGEST_QUOTATION)}"'
+        claim = f'It says, in these or other words: "{shorten(one_line(step.reply.text), _LONGEST_QUOTATION)}"'
     elif step.reply and call and len(step.reply.calls) > 1:
         # A call's id picks it out, unless the provider gives none or uses one twice.
         ids = [each.id for other in run.steps if other.reply for each in other.reply.calls]

@@ -13,7 +13,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup
 
-from runtape_sdk.core.data import compact, path_text, shorten
+from runtape_sdk.core.data import compact, one_line, path_text, shorten
 from runtape_sdk.core.reply import brief_arguments
 from runtape_sdk.core.selection import value_text
 from runtape_sdk.core.version import __version__
@@ -97,7 +97,7 @@ def _environment() -> jinja2.Environment:
         "number": "{:,.0f}".format,
         "path_text": path_text,
         "percent": _percent,
-        "shorten": lambda value, limit: shorten(" ".join(str(value).split()), limit),
+        "shorten": lambda value, limit: shorten(one_line(str(value)), limit),
         "tone": lambda word: next((tone for tone, words in _TONES.items() if word in words.split()), "plain"),
         "value_text": value_text,
         "when": _when,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from runtape_sdk.analysis.sources import PROMPT_ROLES, SourceFinder
 from runtape_sdk.analysis.turns import history_end, items_of
-from runtape_sdk.core.data import Json, shorten
+from runtape_sdk.core.data import Json, one_line, shorten
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.interventions import Piece
 from runtape_sdk.core.redaction import redact_text
@@ -25,7 +25,7 @@ from runtape_sdk.features.fix.candidates import Fix
 from runtape_sdk.features.fix.regression.data_file import FileExcerpt, RegressionData
 from runtape_sdk.features.fix.regression.todays_request import RECORD_AGAIN, text_of
 from runtape_sdk.store import names
-from runtape_sdk.store.literals import BREAK, one_line
+from runtape_sdk.store.literals import BREAK
 from runtape_sdk.wire.base import EMPTY
 from runtape_sdk.wire.context import Context
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from runtape_sdk.analysis.turns import history_end, items_sent
 from runtape_sdk.core.budget import Budget
-from runtape_sdk.core.data import Json, shorten
+from runtape_sdk.core.data import Json, one_line, shorten
 from runtape_sdk.core.errors import BadOption, CannotReplay, problem_of
 from runtape_sdk.core.interventions import Remove, Replace, RequestEdit
 from runtape_sdk.core.run import Run
@@ -17,7 +17,7 @@ from runtape_sdk.executors.tape import as_stored
 from runtape_sdk.features.fix.candidates import without
 from runtape_sdk.features.fix.regression.data_file import FileExcerpt, RegressionData
 from runtape_sdk.store import names
-from runtape_sdk.store.literals import BREAK, one_line
+from runtape_sdk.store.literals import BREAK
 from runtape_sdk.store.project import places_in, project_file
 from runtape_sdk.wire.context import Context
 
