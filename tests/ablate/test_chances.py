@@ -95,13 +95,13 @@ def test_there_is_no_chance_where_it_would_be_unsound():
     assert tokens_of(OPENAI_CHAT, {"choices": [choice]}) == [[]]
 
 
-def model(offer):
+def model(offer, rate_at=lambda request: 0.9 if PLANTED in json.dumps(request) else 0.02):
     rng = random.Random(0)
 
     def answer(request):
         if "logprobs" in request and offer == "refuses":
             return 400, {"error": {"message": "Bad request."}}
-        rate = 0.9 if PLANTED in json.dumps(request) else 0.02
+        rate = rate_at(request)
         top = [{"token": name, "logprob": math.log(p)} for name, p in (("reroute", rate), ("deliver", 1 - rate))]
         taken = [top[rng.random() >= rate] for _ in range(request.get("n", 1))]
         response = completion(*(call_reply(token["token"]) for token in taken))
@@ -125,6 +125,17 @@ def test_search_samples_carry_their_chance_and_keep_it_in_the_cache(monkeypatch)
     assert {chance and round(chance, 3) for (chance,) in first} == {0.9, 0.02, None}
     assert "logprobs" not in server.requests[0]  # the question
     assert not all("logprobs" in request for request in server.requests[1:])  # the confirming pairs
+
+
+def test_no_all_clear_is_given_where_a_sentence_acts_only_beside_all_the_others():
+    notes = [f"Note number {number} is on file." for number in range(12)]
+
+    def rate_at(request):
+        return 0.02 if [note for note in notes if note not in json.dumps(request)] == [notes[7]] else 0.95
+
+    with Scripted(model("gives", rate_at)) as server:
+        point = server.record(completion(stories.bad_call()), messages=[{"role": "user", "content": " ".join(notes)}])
+        assert named(point.ablate("reroute", concurrency=1)) == [notes[7]]
 
 
 @pytest.mark.parametrize("offer", ["refuses", "ignores"])

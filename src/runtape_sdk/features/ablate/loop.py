@@ -248,7 +248,7 @@ class DiagnosisLoop:
             self._bad_at_last_test = self._bad_replies()
 
     def _rule_out(self) -> Verdict | None:
-        if self._probe_needs():
+        if self._probe_needs() or self._remove_each():
             return None
         if self.drift:
             return "inconclusive"  # the provider that made the call is gone, so nothing can be ruled out about it
@@ -276,6 +276,17 @@ class DiagnosisLoop:
         self.no_cause_test.add_round(masks, rate)
         self._bad_at_last_test = self._bad_replies()
         return None
+
+    def _remove_each(self) -> bool:
+        """Removes each leaf of a short context alone, if the server shows probabilities. In company a pull can hide."""
+        seen = self._seen
+        if not seen.has_chances or self._space.leaf_count > Weights.SHORT:
+            return False
+        alone = [seen.without([leaf]) for leaf in np.flatnonzero(~self._spared()).tolist()]
+        if arms := [MaskArm(mask, 1) for mask in alone if not any(seen.counts_of(mask))]:
+            self._stage("ruling out")
+            self._sampler.explore(arms)
+        return bool(arms)
 
     def _cover(self) -> bool:
         """Removes the leaves without which the bad reply was seldom seen, so that no all-clear rests on priors."""

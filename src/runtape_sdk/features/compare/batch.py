@@ -27,6 +27,7 @@ from runtape_sdk.features.compare.schedule import DecisionScheduler
 from runtape_sdk.features.compare.sorting import cost_change, grouped
 from runtape_sdk.features.compare.traits import ANSWER, TEXT, TraitReader
 from runtape_sdk.features.compare.weights import CompareWeights as Tuning
+from runtape_sdk.features.compare.weights import scaled
 from runtape_sdk.features.triage.batching import ESTIMATED_FROM, WARNED_FROM, merged_warnings, spread
 from runtape_sdk.features.triage.intake import At, check_at, point_at, rule_of
 from runtape_sdk.wire.formats import response_schema
@@ -182,7 +183,7 @@ class DecisionBatch:
     def _estimate(self, budget: Budget, routes: Routes, looked_at: int) -> Bill:
         """Estimates from requests spread over the batch: the likely by their mean, and the most by the dearest."""
         waiting, likely, most = self._waiting(), [], []
-        usual = Tuning.USUAL * len(waiting)
+        usual = scaled(Tuning.USUAL, self.options.smallest_effect) * len(waiting)
         for decision in spread(waiting, looked_at):
             with routes.open(decision.point) as sides:
                 for trial in (sides.old.trial, sides.new.trial):
