@@ -3,6 +3,7 @@
 import itertools
 import json
 import secrets
+from types import SimpleNamespace
 
 import pytest
 
@@ -94,6 +95,24 @@ def test_each_habit_is_found_and_nothing_else(cli, server, habit, found, code):
     exit_code, out, _ = examine(cli, server, "--yes", "--json")
     assert (answers(out), exit_code) == (HEALTHY | found, code)
     assert ("were copies" in out) == (habit == "copies")
+
+
+@pytest.mark.parametrize(("is_by_chance", "answer"), [(False, "yes"), (True, "could not tell")])
+def test_a_silent_cache_shows_in_time_only_if_a_new_prompt_is_slow_again(
+    cli, server, monkeypatch, is_by_chance, answer
+):
+    silent, read, seconds = behaving("silent cache"), set(), []
+
+    def timed(request):
+        text = request["messages"][0]["content"]
+        if len(text) > 1000 and text not in read and not (is_by_chance and read):
+            read.add(text)
+            seconds.append(30)
+        return silent(request)
+
+    server.interfere = timed
+    monkeypatch.setattr("runtape_sdk.features.doctor.time", SimpleNamespace(monotonic=lambda: sum(seconds)))
+    assert answers(examine(cli, server, "--yes", "--json")[1]) == HEALTHY | {"caching": answer}
 
 
 def test_nothing_is_sent_without_consent(cli, server, monkeypatch):

@@ -40,7 +40,7 @@ _REPEATS = 4
 _LONG_WORDS = 6000
 """Well over Ollama's smallest default context, 4,096 tokens, and over the least that providers cache."""
 _REPLY_TOKENS, _REPLY_TOKENS_TO_REASON = 48, 600
-_MUCH_FASTER = 4
+_MUCH_FASTER, _SLOW_SECONDS = 4, 1.0
 # Each is one token to the usual tokenizers, so that a count of tokens below that of the words shows a cut.
 _WORDS = ("time", "year", "day", "way", "man", "life", "hand", "part", "eye", "work", "week", "case", "room", "book")
 _OPEN_QUESTION = "Make up one short, odd sentence about any animal."
@@ -156,9 +156,7 @@ class _Examination:
         self._has_answered = False
         self._long: _Timed | None = None
         self._words = _LONG_WORDS
-        # What came in an earlier examination must not be in any cache.
-        self._chance = random.SystemRandom()
-        self._opening = f"Note {self._chance.getrandbits(40)}."
+        self._opening = self._new_opening()
 
     def traits(self) -> tuple[EndpointTrait, ...]:
         looks: dict[Topic, Callable[[], Said]] = {
@@ -220,9 +218,9 @@ class _Examination:
 
     def _logprobs(self) -> Said:
         if (request := with_logprobs(self._wire, self._request("What is the weather in Oslo?"))) is None:
-            return "no", "Reruns read them only from Chat Completions. The search works without them."
+            return "no", "Reruns read none in this API. The search works without them."
         try:
-            response = self._ask(with_required_tool(request, *_TOOL)).served.response
+            response = self._ask(with_required_tool(self._wire, request, *_TOOL)).served.response
         except ProviderError:  # it may be the tool that is refused
             try:
                 response = self._ask(request).served.response
@@ -261,6 +259,7 @@ class _Examination:
     def _caching(self) -> Said:
         words, first = self._words, self._long
         while first is None:
+            self._opening = self._new_opening()  # else it would be the start of the prompt that was too long
             try:
                 first = self._ask(self._long_request(words := words // 2))
             except ProviderError as error:
@@ -272,12 +271,20 @@ class _Examination:
         if usage.cached_tokens:
             return "yes", f"{usage.cached_tokens:,} of {usage.input_tokens:,} tokens of a repeated prompt were cached."
         unreported = f"No cached tokens were reported for a repeated prompt of {words:,} words"
-        if first.seconds > max(1, _MUCH_FASTER * second.seconds):
-            return "could not tell", (
-                f"{unreported}. It took {second.seconds:.1f} s after {first.seconds:.1f} s, so the server may cache "
-                "without saying so."
-            )
+        slow = max(_SLOW_SECONDS, _MUCH_FASTER * second.seconds)
+        if first.seconds > slow:
+            self._opening = self._new_opening()  # one slow answer may be chance, so a new prompt must be slow again
+            if (third := self._ask(self._long_request(words))).seconds > slow:
+                return "yes", (
+                    f"{unreported}, but it took {second.seconds:.1f} s, and two new prompts as long took "
+                    f"{first.seconds:.1f} s and {third.seconds:.1f} s. The bill counts every token at the full price."
+                )
         return "could not tell", f"{unreported}. The bill counts every token at the full price."
+
+    @staticmethod
+    def _new_opening() -> str:
+        """Starts a prompt that is in no cache, not even from an earlier examination."""
+        return f"Note {random.SystemRandom().getrandbits(40)}."
 
     def _request(self, text: str, limit: int | None = None) -> Json:
         model, recorded = self._examined.model, self._examined.recorded

@@ -26,8 +26,15 @@ def plain_request(wire: WireFormat, model: str, text: str, limit: int, recorded:
     return wire.with_settings(request, {"model": model, "max_tokens": limit})
 
 
-def with_required_tool(request: Json, name: str, description: str, argument: str) -> Json:
-    """A Chat Completions request that must be answered with a call of one tool, which takes one string."""
+def with_required_tool(wire: WireFormat, request: Json, name: str, description: str, argument: str) -> Json:
+    """The request with one tool that takes one string, for Chat Completions, Gemini or Ollama.
+
+    The model must call it, except on Ollama, which has no way to ask for that.
+    """
     schema = {"type": "object", "properties": {argument: {"type": "string"}}, "required": [argument]}
-    tool = {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
-    return request | {"tools": [tool], "tool_choice": "required"}
+    function = {"name": name, "description": description, "parameters": schema}
+    if wire is GEMINI:
+        choice = {"functionCallingConfig": {"mode": "ANY"}}
+        return request | {"tools": [{"functionDeclarations": [function]}], "toolConfig": choice}
+    request = request | {"tools": [{"type": "function", "function": function}]}
+    return request if wire.name == "ollama.chat" else request | {"tool_choice": "required"}
