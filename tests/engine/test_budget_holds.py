@@ -183,27 +183,54 @@ def ask(client):
     return client.chat.completions.create(model="gpt-5.5", messages=[{"role": "user", "content": "Plan."}])
 
 
-@pytest.mark.parametrize("way", ["threads", "tasks"])
+@pytest.mark.parametrize("way", ["threads", "tasks", "sync clients in loops"])
 @pytest.mark.parametrize(("length", "calls"), [(20, 4), (20_000, 1)])
 def test_the_calls_that_a_replayed_agent_makes_at_once_take_turns(server, way, length, calls):
     @runtape.trace
     def with_threads():
         client = server.client()
         with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda _: ask(client), range(4)))
+            list(pool.map(lambda _: ask(client) if way == "threads" else asyncio.run(in_loop(client)), range(4)))
+
+    async def in_loop(client):
+        ask(client)
 
     @runtape.trace
     async def with_tasks():
         async with openai.AsyncOpenAI(base_url=server.base_url, api_key=KEY) as client:
             await asyncio.gather(*(ask(client) for _ in range(4)))
 
-    with_threads() if way == "threads" else asyncio.run(with_tasks())
+    asyncio.run(with_tasks()) if way == "tasks" else with_threads()
     provider = Reasoner([length], seconds=0.02)
     server.interfere = provider.serve
-    agent = with_threads if way == "threads" else with_tasks
+    agent = with_tasks if way == "tasks" else with_threads
     resumed = runtape.replay(runtape.load()).resume(agent, budget=Budget(money=0.25))
     assert (len(provider.bills), provider.widest) == (calls, 1)
     assert resumed.stopped == (None if calls == 4 else "budget")
+
+
+def test_a_sync_call_that_cannot_wait_for_its_own_event_loop_stops_the_replay(server):
+    @runtape.trace
+    async def agent():
+        async def blocking():
+            while not server.requests:
+                await asyncio.sleep(0.001)
+            try:
+                ask(server.client())
+            finally:
+                was_tried.set()
+
+        async with openai.AsyncOpenAI(base_url=server.base_url, api_key=KEY) as client:
+            await asyncio.gather(ask(client), blocking())
+
+    provider, was_tried = Reasoner([20_000]), threading.Event()
+    asyncio.run(agent())
+    server.requests.clear()
+    was_tried.clear()
+    server.interfere = lambda request: (provider.serve(request), was_tried.wait(5))[0]
+    resumed = runtape.replay(runtape.load()).resume(agent, budget=Budget(money=0.25))
+    assert resumed.stopped == "budget" and len(server.requests) == 1
+    assert "Use an async client" in " ".join(resumed.notes)
 
 
 def test_a_live_call_that_timed_out_is_not_tried_again_beyond_the_budget(server):

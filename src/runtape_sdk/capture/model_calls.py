@@ -178,7 +178,7 @@ class ModelCall:
         self._live = answer
         if answer and answer.request != self._asked:
             self._set_request(answer.request)
-        # Waiting here would stall an event loop, and with it the calls that are waited for.
+        # In an event loop the client may be async, and waits in `turn`. A sync one there waits in `sending`.
         if answer and not answer.may_send() and asyncio._get_running_loop() is None:
             answer.wait_for_turn()
         return None
@@ -191,6 +191,8 @@ class ModelCall:
     @contextmanager
     def sending(self) -> Iterator[None]:
         """Put this around a live call's request. One that breaks off may have been billed, and the budget counts it."""
+        if self._live:
+            self._live.wait_for_turn()
         try:
             yield
         except BaseException as error:

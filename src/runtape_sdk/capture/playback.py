@@ -53,13 +53,13 @@ class LiveRequest:
     """What to send in place of the agent's own request."""
     accept: Callable[[Json], None]
     """Give it the whole response before the agent sees any part. It pays, and halts if the reply is not safe."""
-    may_send: Callable[[], bool] = lambda: True
-    """False while the budget needs the agent's other calls to end first. It halts if the budget has no room at all."""
+    may_send: Callable[..., bool] = lambda blocking=False: True
+    """False while the budget needs other calls to end first. It halts if no wait would help, or no `blocking` one."""
     lose: Callable[[], None] = lambda: None
     """Call it when an attempt went out and its answer never came."""
 
     def wait_for_turn(self) -> None:
-        while not self.may_send():
+        while not self.may_send(blocking=True):
             time.sleep(_TURN_POLL_SECONDS)
 
     async def await_turn(self) -> None:

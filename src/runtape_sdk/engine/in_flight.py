@@ -30,6 +30,7 @@ class InFlight:
 
     def __init__(self) -> None:
         self._worst: list[Cost] = []
+        self._threads: list[threading.Thread] = []
         self._queue: deque[object] = deque()
         self._changed = threading.Condition()
 
@@ -38,16 +39,24 @@ class InFlight:
         with self._changed:
             if _fits(room(), likely, *self._worst):
                 self._worst.append(worst)
+                self._threads.append(threading.current_thread())
                 return True
             if not self._worst:
                 raise NoRoom
             return False
 
     def end(self, worst: Cost) -> None:
-        """Call it once the request is paid for."""
+        """Call it once the request is paid for, with the very object that it was started with."""
         with self._changed:
-            self._worst.remove(worst)
+            del self._worst[place := [each is worst for each in self._worst].index(True)]
+            del self._threads[place]
             self._changed.notify_all()
+
+    @property
+    def needs_this_thread(self) -> bool:
+        """Whether a request in flight began on this thread, as an event loop's do. It cannot end while that blocks."""
+        with self._changed:
+            return threading.current_thread() in self._threads
 
     def wait(self) -> None:
         """Waits for a request to end, or for a moment."""

@@ -26,6 +26,11 @@ from runtape_sdk.wire.history import ADDED, added_before
 from runtape_sdk.wire.prices import note_answer
 from runtape_sdk.wire.tiers import at_own_price, premiums
 
+_CANNOT_WAIT = (
+    " A sync client made it inside an event loop, where it cannot wait for the async calls in flight. Use an async "
+    "client there, give the requests a lower output limit, or raise the budget."
+)
+
 
 class LiveEdits:
     """Applies a run's interventions to each live request."""
@@ -191,8 +196,8 @@ class LiveCalls:
             self.begun += 1
         return request
 
-    def may_send(self, span_id: str) -> bool:
-        """Whether a call may go now. If not, it must wait until the agent's other calls have ended."""
+    def may_send(self, span_id: str, *, blocking: bool) -> bool:
+        """Whether a call may go now. If not, it must wait until others have ended. A `blocking` wait holds a thread."""
         call = self._open.get(span_id)
         if call is None or call.in_flight or not self._ledger.room():
             return True
@@ -203,6 +208,9 @@ class LiveCalls:
         except NoRoom:
             self._close(span_id)
             raise self._out_of_budget() from None
+        if not call.in_flight and blocking and self._ledger.in_flight.needs_this_thread:
+            self._close(span_id)
+            raise self._out_of_budget(_CANNOT_WAIT)
         return call.in_flight is not None
 
     def pay(self, span_id: str, endpoint: Endpoint, request: Json, response: Json) -> None:
@@ -238,6 +246,6 @@ class LiveCalls:
                 self._ledger.in_flight.end(call.in_flight)
         return call is not None
 
-    def _out_of_budget(self) -> OutOfBudget:
-        why = f" {UNSEEN}" if self._ledger.has_unseen else ""
+    def _out_of_budget(self, why: str = "") -> OutOfBudget:
+        why += f" {UNSEEN}" if self._ledger.has_unseen else ""
         return OutOfBudget(f"The budget of {self._ledger.budget} has no room for the next model call.{why}")

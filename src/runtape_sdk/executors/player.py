@@ -262,9 +262,9 @@ class Player:
         self._accept(span, endpoint, sent, response)
         return Taped(response)
 
-    def _may_send(self, span: Span) -> bool:
+    def _may_send(self, span: Span, blocking: bool = False) -> bool:
         with self._deciding():
-            return self.live.may_send(span.id)
+            return self.live.may_send(span.id, blocking=blocking)
 
     def _lose(self, span: Span) -> None:
         with self._lock:
