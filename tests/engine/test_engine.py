@@ -8,6 +8,11 @@ import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk import Budget
+from runtape_sdk.engine.engine import Engine
+from runtape_sdk.executors.labels import Labels
+from runtape_sdk.executors.resend import Resender
+from runtape_sdk.features.ablate.diagnose import Setup
+from runtape_sdk.features.ablate.options import AblateOptions
 from runtape_sdk.store.cache import ResultCache
 from runtape_sdk.testing import text_reply
 from tests.support import stories
@@ -158,3 +163,22 @@ def test_the_sample_of_cache_format_1_opens(store):
         database.executescript((DATA / "cache-format-1.sql").read_text())
     with closing(ResultCache(store)) as cache:
         assert runtape.Reply.model_validate_json(cache.get("a-key", 0)).calls[0].arguments == {"depot": 77}
+
+
+def test_a_rejection_stays_in_its_own_block_also_where_a_batch_takes_several_requests_or_the_budget_ends(server):
+    point, turn = stories.record(server), itertools.count(1)
+
+    def one_at_a_time(request):
+        request.pop("n", None)
+        if stories.PLANTED not in str(request) and next(turn) % 3 == 0:
+            return 400, {"error": {"message": "The reply was filtered."}}
+        return None
+
+    server.interfere = one_at_a_time
+    with Resender(point._point) as resender, Engine(Budget(samples=21), concurrency=1, cache=False) as engine:
+        setup = Setup(engine, resender, point._point, Labels(runtape.called("reroute"), engine), AblateOptions())
+        planted = [i for i, leaf in enumerate(resender.context.leaves) if leaf.text == stories.PLANTED]
+        seen = setup.sampler.seen
+        blocks = setup.sampler.compare([seen.whole, seen.without(planted)], 5, "pairs", batch=3)
+    treated = [[sample.outcome.name for sample in block[1::2]] for block in blocks]
+    assert engine.stopped == "budget" and treated == [["OTHER", "OTHER", "REFUSED"]] * 4

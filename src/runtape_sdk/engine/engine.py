@@ -55,6 +55,8 @@ class Batch:
     held: Amounts = field(default_factory=dict)
     running: int = 0
     begun: bool = False
+    rejected: bool = False
+    """The provider refused one of its requests, and that was no outage."""
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,10 @@ class Engine:
     def bill(self) -> Bill:
         return self.ledger.bill
 
+    @property
+    def has_cache(self) -> bool:
+        return self._shared.cache is not None
+
     def forecast(self, likely: Bill | None) -> None:
         """Says what the operation is likely to cost, so that the user hears of a large sum first. A child's is moot."""
         if likely and not self._parent:
@@ -182,6 +188,24 @@ class Engine:
         A block is cached and reused only whole, so whatever changes at the provider falls on all arms alike.
         With `batch`, each trial is asked for so many results at once, and a block lists the trials so many times.
         """
+        found, _ = self._draw_blocks(trials, count, series, batch)
+        return [found[position] for position in sorted(found)]
+
+    def blocks_with_gaps(
+        self, trials: Sequence[Trial[T]], count: int, series: str, batch: int
+    ) -> list[tuple[T | None, ...]]:
+        """Like `blocks`, but one with a rejected request stays, with None for each missing result. It is not cached."""
+        whole, sent = self._draw_blocks(trials, count, series, batch)
+        found: dict[int, tuple[T | None, ...]] = {**whole}
+        for position, each in sent.items():
+            if each.rejected and not each.running:
+                found[position] = tuple(arm[i] if i < len(arm) else None for i in range(batch) for arm in each.results)
+        return [found[position] for position in sorted(found)]
+
+    def _draw_blocks(
+        self, trials: Sequence[Trial[T]], count: int, series: str, batch: int
+    ) -> tuple[dict[int, tuple[T, ...]], dict[int, Batch]]:
+        """Gives, by position, the whole blocks and the batches that were not in the cache."""
         requests: list[tuple[Trial[Any], int]] = [(trial, batch) for trial in trials]
         trials = [*trials] * batch
         self._admit(len(trials) * count)
@@ -189,9 +213,10 @@ class Engine:
         cached, unpaid = self._take(key, count)
         found = {position: self._load(key, position, trials, stored) for position, stored in cached.items()}
         self.ledger.count(reused=len(cached) * len(trials))
-        self._run([Batch(requests, partial(self._keep_block, key, trials, position, found)) for position in unpaid])
+        batches = {p: Batch(requests, partial(self._keep_block, key, trials, p, found)) for p in unpaid}
+        self._run(list(batches.values()))
         self.results += len(found) * len(trials)
-        return [found[position] for position in sorted(found)]
+        return found, batches
 
     def each(self, operations: Sequence[Callable[[], T]]) -> list[T | None]:
         """Runs operations that use children, in order and a few at a time. One that a stop came before gives None."""
@@ -389,6 +414,8 @@ class Engine:
             self.last_error = error
             if self._outage.after_request(error):
                 self.stop(StopReason.OUTAGE)
+            else:
+                batch.rejected = True
         except Abandoned:
             pass
         finally:

@@ -1,8 +1,8 @@
 """Turns masks into requests for the engine, and replies into observations."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, cycle
+from itertools import cycle
 from typing import NamedTuple
 
 from runtape_sdk.analysis.usable import Flaw
@@ -75,11 +75,8 @@ class MaskSampler:
     def compare(self, masks: Sequence[Mask], count: int, series: str, batch: int = 1) -> list[list[Sample]]:
         """Draws blocks of fresh samples, laid out as by `Engine.blocks`. A rejected request leaves unusable ones."""
         self._stop_if_blocked()
-        trials = [_Watched(self._resender, self.trial(mask)) for mask in masks]
-        blocks: list[Sequence[Reply | None]] = [*self.engine.blocks(trials, count, series, batch)]
-        if not self.engine.stopped:
-            rows = _broken_blocks(trials, blocks, (count - len(blocks)) * batch)
-            blocks += [[*chain(*rows[start : start + batch])] for start in range(0, len(rows), batch)]
+        trials = [_AskedOnce(self._resender, self.trial(mask)) for mask in masks]
+        blocks = self.engine.blocks_with_gaps(trials, count, series, batch)
         self.seen.round += 1
         self.labels.labelled(reply for block in blocks for reply in block if reply)
         blocks = [block for block in blocks if all(reply in self.labels for reply in block if reply)]
@@ -119,38 +116,17 @@ class MaskSampler:
         return self._classifier.outcome(reply, kept)
 
 
-class _Watched(Resend):
-    """A trial that remembers its replies, since the engine drops a whole block when one request of it is rejected.
-
-    A rejection is not asked again: it may be of the reply, and asking until one passes would pick among the replies.
-    """
+class _AskedOnce(Resend):
+    """A trial that is not asked again after a rejection, which may be of the reply: that would pick among replies."""
 
     def __init__(self, resender: Resender, trial: Resend) -> None:
         super().__init__(resender, trial.request, again=True)  # a comparison may take several rounds
         self.reading = trial.reading
-        self.replies: list[Reply] = []
 
     def attempt(self, count: int) -> Attempt[Reply]:
         try:
-            attempt = super().attempt(count)
+            return super().attempt(count)
         except ProviderError as error:
             if isinstance(error, Garbled) or error.status in (400, 422):
                 raise ProviderError(str(error), 400, should_retry=False) from error
             raise
-        self.replies += attempt.results[:count]
-        return attempt
-
-
-def _broken_blocks(
-    trials: Sequence[_Watched], whole: Sequence[Sequence[Reply | None]], count: int
-) -> list[Sequence[Reply | None]]:
-    """Puts together the `count` blocks that were dropped, with None for each rejected request."""
-    used = {id(reply) for block in whole for reply in block}
-    arms, rejected = [], 0
-    for trial in trials if count else ():
-        left = [reply for reply in trial.replies if id(reply) not in used]
-        arm = deque([*[None] * (count - len(left)), *left][:count])
-        arm.rotate(rejected)  # so that each block gets a rejection, as each had one
-        rejected += count - len(left)
-        arms.append(arm)
-    return list(zip(*arms, strict=True))
