@@ -99,6 +99,15 @@ def test_a_cap_that_cannot_hold_stops_the_operation_before_it_sends(server, monk
     assert not server.requests
 
 
+def test_a_stop_says_what_keeps_a_second_go_from_getting_further(dear, monkeypatch):
+    assert "not cached" in str(dear.sample(5, budget=1, cache=False)) and "not cached" not in str(
+        dear.sample(5, budget=1)
+    )
+    monkeypatch.setenv("RUNTAPE_MAX_MONEY", "0.01")
+    cap, too_small = dear.sample(5).data.notes
+    assert cap == "RUNTAPE_MAX_MONEY limits each operation to $0.01." and "too small for the next request" in too_small
+
+
 def test_the_progress_bar_shows_money(monkeypatch, capsys):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")

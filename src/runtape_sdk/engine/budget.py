@@ -129,6 +129,11 @@ class Ledger:
         return self._money or 0.0
 
     @property
+    def cap(self) -> float | None:
+        """The limit on money, if it is the environment's."""
+        return self._cap if self._cap == self.budget.money else None
+
+    @property
     def has_unseen(self) -> bool:
         """Whether lost or unreported requests have taken more of a limit than the bill shows."""
         return any(self.unseen[name] for name in self.room())

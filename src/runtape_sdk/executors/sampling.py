@@ -13,6 +13,7 @@ from runtape_sdk.core.interventions import RequestEdit
 from runtape_sdk.core.matching import CallPattern, value_key
 from runtape_sdk.core.reply import Reply
 from runtape_sdk.core.structured import deciding_fields, object_in
+from runtape_sdk.engine.budget import MAX_MONEY
 from runtape_sdk.engine.engine import Engine, Stopped
 from runtape_sdk.executors.forecast import likely_resends, most_resends, with_checking, with_forecast
 from runtape_sdk.executors.labels import Labels, judging_of
@@ -113,8 +114,12 @@ def rerun_notes(engine: Engine, resender: Resender) -> list[str]:
     notes = [*resender.notes, *resender.fidelity.notes]
     if resender.redacted:
         notes.append("The context was redacted: the model saw placeholders where the recorded call had secrets.")
-    if engine.stopped is StopReason.BUDGET and engine.ledger.has_unseen:
-        notes.append(UNSEEN)
+    if engine.stopped is StopReason.BUDGET:
+        notes += [UNSEEN] if engine.ledger.has_unseen else []
+        notes += [] if engine.ledger.cap is None else [f"{MAX_MONEY} limits each operation to ${engine.ledger.cap:g}."]
+        notes += [] if engine.bill.requests else ["The budget is too small for the next request, so raise it first."]
+    if engine.stopped and engine.bill.samples and not (engine.has_cache and resender.key("")):
+        notes.append("These samples were not cached, so running it again pays for new ones.")
     if engine.last_error:
         notes.append(f"The provider's last error was: {engine.last_error}")
     return notes
