@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from runtape_sdk.core.budget import StopReason
 from runtape_sdk.features.ablate.results import Diagnosis
+from runtape_sdk.features.ablate.variants import VariantTester
 from runtape_sdk.report.ablate import without_cause
 from runtape_sdk.testing import call_reply
 from tests.support import stories
@@ -122,6 +124,19 @@ def test_a_budget_that_ends_while_the_order_is_being_confirmed_gives_no_all_clea
     reports = (diagnose(first_tool_wipes, budget=budget) for budget in range(enough - 4, 20, -4))
     report = next(report for report in reports if report.verdict != "cause")
     assert report.verdict == "inconclusive" and report.extra_samples and not report.causes
+
+
+def test_a_budget_that_ends_just_after_a_change_moved_the_rate_gives_no_all_clear(diagnose, monkeypatch):
+    look = VariantTester.look
+
+    def look_and_run_out(tester, *given):
+        found = look(tester, *given)
+        tester._sampler.engine.stop(StopReason.BUDGET)
+        return found
+
+    monkeypatch.setattr(VariantTester, "look", look_and_run_out)
+    report = diagnose(first_tool_wipes)
+    assert report.verdict == "inconclusive" and report.extra_samples
 
 
 def test_length_is_told_from_content_by_filler(diagnose):

@@ -223,8 +223,8 @@ def without_cause(diagnosis: Diagnosis) -> tuple[str, str]:
         )
     if diagnosis.verdict == "no_cause":
         return "No cause in the context: the model does this by default.", (
-            f"The check is true in {baseline}, and stays so without every piece that the agent can spare. A cause "
-            f"behind {diagnosis.smallest_effect:.0%} or more of these replies would have been seen."
+            f"The check is true in {baseline}, and stays so without every piece that the agent can spare. Had "
+            f"that stopped {diagnosis.smallest_effect:.0%} or more of these replies, it would have been seen."
         )
     if diagnosis.verdict == "not_reproduced":
         return "Not reproduced.", (

@@ -24,6 +24,7 @@ from runtape_sdk.features.ablate.search.space import ReplyOutcome
 from runtape_sdk.features.ablate.variants import Look, Variant, VariantTester
 from runtape_sdk.features.ablate.weights import VariationWeights as Tuning
 from runtape_sdk.stats.exact import rate_of
+from runtape_sdk.stats.sequential import PairedTest
 from runtape_sdk.wire.context import Context
 from runtape_sdk.wire.splitting import Node
 
@@ -56,6 +57,7 @@ class Variations:
         self._value_groups = list(self._groups_of_values())
         due = {_ORDER: bool(self._reversed(self._whole).edits), _VALUES: bool(self._value_groups), _LENGTH: True}
         self._due = [name for name, applies in due.items() if applies]
+        self._has_moved = False
 
     def run(self) -> Diagnosis:
         engine, verdict = self._sampler.engine, self._found.verdict
@@ -70,8 +72,11 @@ class Variations:
             engine.stop(StopReason.INTERRUPTED)
         except Stopped:
             pass
-        if self._found.verdict == "no_cause" and (unsettled := self._tester.unsettled):  # so this is no all-clear
-            more = math.ceil(2 * unsettled.wins_needed / self._tester.usual)
+        unsettled = self._tester.unsettled
+        # A change that moved the rate, and that a stop left unexplained, is no all-clear.
+        if self._found.verdict == "no_cause" and (unsettled or (self._has_moved and engine.stopped and self._due)):
+            wins = unsettled.wins_needed if unsettled else PairedTest().wins_needed(self._found.alpha)
+            more = math.ceil(2 * wins / self._tester.usual)
             self._update(verdict="inconclusive", smallest_effect=None, spread=False, extra_samples=more)
         elif self._found.verdict == "no_cause":
             self._update(not_varied=tuple(self._not_varied()))
@@ -216,6 +221,7 @@ class Variations:
 
     def _tried(self, change: str, variant: Variant, *covers: str) -> Look:
         look = self._tester.look(variant)
+        self._has_moved |= bool(look.rate.samples) and not look.stays
         if look.rate.samples and (look.stays or len(covers) == 1):  # what moved in company is tried again alone
             self._note(change, look.rate, *covers)
         return look
