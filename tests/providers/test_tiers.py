@@ -55,7 +55,9 @@ def test_a_call_recorded_on_flex_stays_there_unless_told_otherwise(gpt):
 
 def test_the_command_runs_a_diagnosis_its_fixes_and_their_test_on_the_tier(gpt, cli, tmp_path):
     gpt.record(turns=1)
-    code, _, errors = cli("fix", "tool:wipe", "--tier", "flex", "--write-test", tmp_path / "test_wipe.py")
+    (tmp_path / "job.py").write_text("def is_done(reply):\n    return reply.text == 'Done.'\n")
+    flags = ["--tier", "flex", "--done", "job:is_done", "--write-test", tmp_path / "test_wipe.py"]
+    code, _, errors = cli("fix", "tool:wipe", *flags)
     assert code == 0, errors
     assert {request.get("service_tier") for request in gpt.requests} == {"flex"}
     assert 'tier="flex"' in (tmp_path / "test_wipe.py").read_text().replace("'", '"')

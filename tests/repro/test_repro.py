@@ -70,6 +70,8 @@ def test_the_grader_sees_in_the_script_what_it_sees_in_the_sdk(desk, write):
             seen = [isinstance(run, Run), str(run), sorted(run.model_dump()), type(run.steps), last.endpoint.format]
             seen += [step.model_dump() for step in run.steps]
             seen += [runtape.called("issue_refund", amount="8.00")(step.reply) for step in run.steps if step.reply]
+            seen += [runtape.called("issue_refund", order_id="B")(step.reply) for step in run.steps if step.reply]
+            seen += [runtape.called("issue_refund", amount=9)(step.reply) for step in run.steps if step.reply]
             raise ValueError(hashlib.sha256(repr(seen).encode()).hexdigest())
         """,
     )

@@ -18,6 +18,10 @@ def compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
@@ -62,7 +66,7 @@ class Reply(Record):
         self.calls: Any = tuple(ToolCall(**call) if isinstance(call, dict) else call for call in self.calls)
 
     def __str__(self) -> str:
-        return ", ".join(map(str, self.calls)) or f'text: "{shorten(" ".join(self.text.split()), 120)}"'
+        return ", ".join(map(str, self.calls)) or f'text: "{shorten(one_line(self.text), 120)}"'
 
 
 class Usage(Record):
@@ -120,10 +124,12 @@ class _SdkStandIn(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return spec
 
     def exec_module(self, module: types.ModuleType) -> None:
-        names = {kind.__name__: kind for kind in (Run, Step, Reply, ToolCall, Usage, compact, shorten)}
+        names = {kind.__name__: kind for kind in (Run, Step, Reply, ToolCall, Usage, compact, one_line, shorten)}
         vars(module).update(
             names, Json=dict, wait=wait, wait_here=wait, tool=_unrecorded, trace=_unrecorded, __getattr__=self.missing
         )
+        # A script has no redaction rules and no key, so the checks compare placeholders as plain text.
+        vars(module).update(redact_value=lambda value: value, same_but_for_key=lambda *_: False)
 
     def missing(self, name: str) -> Any:
         if name.startswith("__"):
