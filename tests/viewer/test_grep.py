@@ -88,3 +88,13 @@ def test_a_tools_result_comes_after_the_steps_within_it():
 def test_bad_input_is_named(kept, cli, arguments):
     code, printed, errors = cli("grep", *arguments)
     assert (code, printed) == (2, "") and errors.startswith("runtape-sdk: ")
+
+
+@pytest.mark.parametrize(
+    ("text", "is_found"),
+    [("req-a33ad0c53a77c27f93e4", False), ("77ad0c53a3c27f93", False), ("3ad0c53a3c27fa77", False), ("bay A77", True)],
+)
+def test_a_number_is_not_found_inside_a_random_id(text, is_found):
+    with runtape.trace("depot") as run:
+        runtape.tool(lambda: text, name="look")()
+    assert bool(list(runtape.grep("77", run.load()))) == is_found

@@ -21,6 +21,7 @@ Place = Literal["input", "context", "result", "reply", "call", "output"]
 """input and output are an agent's. context is a part of a request that no earlier step accounts for."""
 _AROUND, _LONGEST_MATCH, _DEEPEST = 60, 240, 32
 _USES = ("call", "reply", "output")
+_HEX = "[0-9a-f]{6}"
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
@@ -75,6 +76,7 @@ def _wanted(text: str, regex: bool, ignore_case: bool) -> _Wanted:
         plain = token(f"{number:f}")
         forms = "|".join(map(re.escape, (plain, f"{Decimal(plain):,f}")))
         source = rf"(?<!\d)(?<!\d\.)(?:{forms}){'0*' if '.' in plain else r'(?:[.]0+)?'}(?![.]?\d)"
+        source = f"(?<!{_HEX}){source}(?!{_HEX})"  # a random id holds short numbers by chance
     else:
         source = r"\s+".join(map(re.escape, text.split()))
     try:
