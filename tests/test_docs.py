@@ -8,13 +8,18 @@ import pytest
 from tests.support.paths import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+SLOW_PAGES = ("mcp.md", "repro.md")  # their examples start jobs, and make virtualenvs
 
 
 def examples_in(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples_in(page)], ids=lambda page: page.name)
+def marked(page):
+    return pytest.param(page, marks=[pytest.mark.slow] if page.name in SLOW_PAGES else [], id=page.name)
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples_in(page)])
 def test_the_examples_of_a_page_run(page, tmp_path):
     for name, source in re.findall(r'^```py title="(\S+)"\n(.*?)^```', page.read_text(), re.MULTILINE | re.DOTALL):
         (tmp_path / name).write_text(source)
