@@ -180,21 +180,21 @@ class Engine:
         self.results += sum(map(len, found))
         return [[results[position] for position in sorted(results)] for results in found]
 
-    def blocks(
-        self, trials: Sequence[Trial[T]], count: int, series: str = "blocks", batch: int = 1
-    ) -> list[tuple[T, ...]]:
+    def blocks(self, trials: Sequence[Trial[T]], count: int, series: str = "blocks") -> list[tuple[T, ...]]:
         """Gives up to `count` blocks, each one result of every trial, asked for together in a random order.
 
         A block is cached and reused only whole, so whatever changes at the provider falls on all arms alike.
-        With `batch`, each trial is asked for so many results at once, and a block lists the trials so many times.
         """
-        found, _ = self._draw_blocks(trials, count, series, batch)
+        found, _ = self._draw_blocks(trials, count, series, 1)
         return [found[position] for position in sorted(found)]
 
     def blocks_with_gaps(
         self, trials: Sequence[Trial[T]], count: int, series: str, batch: int
     ) -> list[tuple[T | None, ...]]:
-        """Like `blocks`, but one with a rejected request stays, with None for each missing result. It is not cached."""
+        """Like `blocks`, but one with a rejected request stays, with None for each missing result. It is not cached.
+
+        Each trial is asked for `batch` results at once, and a block lists the trials so many times.
+        """
         whole, sent = self._draw_blocks(trials, count, series, batch)
         found: dict[int, tuple[T | None, ...]] = {**whole}
         for position, each in sent.items():

@@ -73,7 +73,7 @@ class MaskSampler:
                 self._note(arm.kept, None)
 
     def compare(self, masks: Sequence[Mask], count: int, series: str, batch: int = 1) -> list[list[Sample]]:
-        """Draws blocks of fresh samples, laid out as by `Engine.blocks`. A rejected request leaves unusable ones."""
+        """Draws blocks of fresh samples, as `Engine.blocks_with_gaps` does. A rejected request leaves unusable ones."""
         self._stop_if_blocked()
         trials = [_AskedOnce(self._resender, self.trial(mask)) for mask in masks]
         blocks = self.engine.blocks_with_gaps(trials, count, series, batch)
