@@ -1,6 +1,6 @@
 """The bundled wire formats."""
 
-from runtape_sdk.integrations import wire_format
+from runtape_sdk._bundled import wire_format
 
 ANTHROPIC_MESSAGES = wire_format("anthropic.messages")
 CONVERSE = wire_format("bedrock.converse")

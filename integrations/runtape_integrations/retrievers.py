@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from runtape_integrations.values import Arguments, Json, Wrapper
-from runtape_sdk.integrations import LogErrors, Seam, current_run, retrieved
+from runtape_sdk import retrieved
+from runtape_sdk.integrations import LogErrors, Seam, current_run
 
 _SEARCHES = (
     "similarity_search",

@@ -6,7 +6,7 @@ from typing import Any
 
 import wrapt
 
-from runtape_sdk.integrations import plain
+from runtape_sdk._bundled import plain
 
 Json = dict[str, Any]
 Arguments = tuple[Any, ...]

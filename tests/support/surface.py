@@ -22,32 +22,47 @@ from runtape_sdk.mcp_server.permissions import Permissions, Workspace
 
 HOW_TO_UPDATE = """\
 # What a release promises. A line may be added, or gain an optional argument or a word. Nothing may go or change.
-# After adding to it on purpose, describe the addition in docs/api.md or docs/cli.md, and run:
+# After adding to it on purpose, give the addition a docstring or a help text, and run:
 #     python -m tests.support.surface > tests/data/public_surface.txt"""
 
-# Members that the SDK's own modules share. docs/api.md lists them as not promised.
+# Members and constructor arguments that only the SDK's own modules use. The reference leaves them out.
 NOT_PROMISED = {
-    "ActiveRun": ["answered", "check_request", "declared", "tool", "upcoming"],
+    "ActiveRun": [
+        *("answered", "check_request", "declared", "keep", "may_send", "recall", "refuse_unread", "replays_memory"),
+        *("state", "tool", "upcoming"),
+    ],
     "Audit": ["cases"],
+    "Blamed": ["groups"],
     "Budget": ["after"],
     "Case": [
         *("actions", "acts", "builder", "chooser", "closes", "end", "flows", "reads_matter", "related", "seen"),
         *("start", "suspicions", "writes"),
     ],
     "Check": ["recipe"],
+    "Compared": ["fails", "is_finished", "step"],
+    "Connector": ["hosts", "hosts_are_shared", "other_key_variables", "platforms", "sign_in"],
+    "Diagnosis": ["hidden"],
+    "DrivenModel": ["can_stream"],
     "Edit": ["clashes", "key"],
-    "ModelCall": ["again", "note_held", "reopen", "retried"],
-    "Seam": ["apply", "exists", "library", "missing", "undo"],
+    "Grades": ["repairing"],
+    "Integration": ["node", "pauses"],
+    "Judging": ["distinct", "split"],
+    "LogErrors": ["store"],
+    "ModelCall": ["again", "ended", "note_held", "received", "reopen", "retried", "wire"],
+    "Seam": ["apply", "exists", "library", "methods", "missing", "plain", "since", "undo"],
     "Step": ["given"],
+    "Taped": ["delay", "events", "headers"],
     "WireFormat": [
-        *("continued_once", "description_of", "enum_slots", "fragment_in", "held_ids", "laid_out", "layout_of"),
-        *("read_start", "rebuild", "started_anew", "tool_schemas", "upstream_fields", "usage_in_stream"),
-        *("with_call_edited", "with_description", "with_model", "with_start", "with_text"),
-        *("with_tools_reversed", "with_usage", "write_stream"),
+        *("after_refusal", "continued_once", "description_of", "enum_slots", "exchanges", "fragment_in"),
+        *("has_sealed_reasoning", "held_ids", "identity", "laid_out", "layout_of", "read_start", "rebuild"),
+        *("recognise", "response_schema_paths", "setting_path", "settings", "started_anew", "stream_settings"),
+        *("text_in_place_of", "tool_schemas", "upstream_fields", "usage_in_stream", "with_call_edited", "with_calls"),
+        *("with_description", "with_model", "with_start", "with_text", "with_tools_reversed", "with_usage"),
+        *("without_exchanges", "without_settings", "write_stream", "writes_cache"),
     ],
 }
 # Classes that a user is handed, and never makes.
-HANDED_OVER = {"ActiveRun", "Case", "Edit", "LiveRun", "ModelCall", "Page", "Replay"}
+HANDED_OVER = {"ActiveRun", "Case", "Edit", "LiveRun", "ModelCall", "Page", "Replay", "Taped"}
 # Every field of a result's data is promised under `data`. These are listed under the handle as well.
 LISTED_TWICE = {
     "Fixes": ["best", "candidates"],
@@ -68,10 +83,10 @@ def exported(module):
     return {name: getattr(module, name) for name in sorted(module.__all__)}
 
 
-def signature(function):
+def signature(function, without=()):
     """Names, kinds and defaults."""
-    given = inspect.signature(function).parameters.values()
-    bare = [p.replace(annotation=p.empty, default=_default(p.default)) for p in given if p.name not in ("self", "cls")]
+    given = [p for p in inspect.signature(function).parameters.values() if p.name not in ("self", "cls", *without)]
+    bare = [p.replace(annotation=p.empty, default=_default(p.default)) for p in given]
     return str(inspect.Signature(bare))
 
 
@@ -80,7 +95,8 @@ def constructor(cls):
     kinds = (Result, BaseModel, BaseException, enum.Enum)
     if issubclass(cls, kinds) or cls.__name__ in HANDED_OVER or getattr(cls, "_is_protocol", False):
         return ""
-    return signature(cls)
+    # The first release promised `recipe` as an argument of Check, though not as an attribute.
+    return signature(cls, () if cls is runtape_sdk.Check else NOT_PROMISED.get(cls.__name__, ()))
 
 
 def members(cls):

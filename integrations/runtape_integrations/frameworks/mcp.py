@@ -4,7 +4,8 @@ from typing import Any
 
 from runtape_integrations.frameworks.hooks import Function, as_step, declaring, hook
 from runtape_integrations.values import Json, as_text
-from runtape_sdk.integrations import Integration, Seam, current_run, plain
+from runtape_sdk._bundled import plain
+from runtape_sdk.integrations import Integration, Seam, current_run
 
 
 def _call_tool(wrapped: Function, _session: Any, name: str, arguments: Json | None = None, *_: Any, **__: Any) -> Any:

@@ -10,7 +10,8 @@ from urllib.parse import parse_qsl, urlencode
 from runtape_integrations.http.messages import Request, Response, is_named, on_the_wire
 from runtape_integrations.values import Json
 from runtape_sdk import ProviderError
-from runtape_sdk.integrations import Endpoint, WireFormat, note_rate_limits, provider_error
+from runtape_sdk._bundled import note_rate_limits
+from runtape_sdk.integrations import Endpoint, WireFormat, provider_error
 
 
 class Channel(Protocol):

@@ -13,7 +13,8 @@ from runtape_integrations.http.calls import HttpCall
 from runtape_integrations.http.messages import Request, Response, is_named
 from runtape_integrations.http.tee import Copy
 from runtape_integrations.values import Arguments, Json
-from runtape_sdk.integrations import LogErrors, OutgoingRequest, Seam, wait
+from runtape_sdk._bundled import OutgoingRequest, wait
+from runtape_sdk.integrations import LogErrors, Seam
 
 _TRANSPORTS = "dspy._vendor.lm15.transports"
 _READ_TIMEOUT = 600.0

@@ -14,7 +14,8 @@ from runtape_integrations.http.calls import HttpCall
 from runtape_integrations.http.messages import Request, Response, is_named
 from runtape_integrations.http.tee import Copy
 from runtape_integrations.values import Arguments, Json
-from runtape_sdk.integrations import LogErrors, ModelCall, OutgoingRequest, Seam, Taped, wait
+from runtape_sdk._bundled import OutgoingRequest, wait
+from runtape_sdk.integrations import LogErrors, ModelCall, Seam, Taped
 
 PLAN = "runtape_plan"
 """The extension of a request in which a vendor's seam leaves its `Plan`."""

@@ -15,7 +15,8 @@ from runtape_integrations.http.calls import HttpCall
 from runtape_integrations.http.messages import Request, Response, is_named
 from runtape_integrations.http.tee import Copy
 from runtape_integrations.values import Arguments, Json
-from runtape_sdk.integrations import LogErrors, OutgoingRequest, Seam
+from runtape_sdk._bundled import OutgoingRequest
+from runtape_sdk.integrations import LogErrors, Seam
 
 _POSITIONAL = ("method", "url", "body", "headers", "retries", "redirect", "assert_same_host", "timeout")
 _MOST_CONNECTIONS = 256

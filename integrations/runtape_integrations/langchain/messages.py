@@ -20,7 +20,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from runtape_integrations.values import Json
 from runtape_sdk import ToolCall
-from runtape_sdk.integrations import plain
+from runtape_sdk._bundled import plain
 
 _EXTRAS = "langchain"
 """The field of a reply that holds what Chat Completions has no place for."""

@@ -8,7 +8,8 @@ from langgraph.store.base import Item, PutOp, SearchItem
 from runtape_integrations.memory import TapedMemory
 from runtape_integrations.values import Arguments, Json
 from runtape_sdk import CannotReplay
-from runtape_sdk.integrations import ActiveRun, halt_replay, plain
+from runtape_sdk._bundled import plain
+from runtape_sdk.integrations import ActiveRun, halt_replay
 
 _POSITIONAL = ("namespace", "key", "value")
 _ABSENT = "A read of the graph's store is not on the tape, so it saw the store as it is now."

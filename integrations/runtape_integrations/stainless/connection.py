@@ -13,15 +13,8 @@ from runtape_integrations.http.messages import AZURE, BEDROCK, ONE_CALL, VERTEX,
 from runtape_integrations.http.on_httpx import with_own_pools
 from runtape_integrations.values import Json
 from runtape_sdk import BadOption, ProviderError
-from runtape_sdk.integrations import (
-    DrivenModel,
-    Endpoint,
-    WireFormat,
-    assemble_stream,
-    note_rate_limits,
-    provider_error,
-    wait,
-)
+from runtape_sdk._bundled import assemble_stream, note_rate_limits, wait
+from runtape_sdk.integrations import DrivenModel, Endpoint, WireFormat, provider_error
 
 _BY_BASE_CLASS = {"BaseAzureClient": AZURE, "BaseBedrockClient": BEDROCK, "BaseVertexClient": VERTEX}
 _KEY_ATTRIBUTES = ("api_key", "auth_token", "access_token", "aws_access_key", "aws_secret_key", "aws_session_token")

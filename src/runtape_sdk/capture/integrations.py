@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import Any, Protocol, runtime_checkable
 
@@ -52,6 +52,8 @@ class Connector:
     """Gets the `client` that `ModelCall.begin` was given, if this process recorded the call."""
     with_key: Callable[[str | None, Endpoint], Connection]
     """Gets None where the address is not trusted with a key. It must not look for one, or follow a redirect."""
+    _: KW_ONLY
+    # The rest is internal, and serves the bundled providers.
     other_key_variables: Sequence[str] = ()
     hosts: str | None = None
     """A pattern for the hosts of a cloud platform."""
@@ -76,8 +78,9 @@ class DrivenModel:
     close: Callable[[], None] = lambda: None
     secrets: Sequence[object] = field(default=(), repr=False)
     """Its keys, which are then redacted wherever they turn up."""
+    _: KW_ONLY
     can_stream: bool = False
-    """Whether `ask` takes a request that asks for a stream, and returns the whole response."""
+    """Internal. Whether `ask` takes a request that asks for a stream, and returns the whole response."""
 
 
 @dataclass(frozen=True)
@@ -90,10 +93,11 @@ class Integration:
     drive: Callable[[Any, str], DrivenModel | None] | None = None
     """Gets a model object and a wire format's name. It returns None for an object that it does not know."""
     formats: Sequence[WireFormat] = ()
+    _: KW_ONLY
     pauses: Sequence[str] = ()
-    """The exceptions, each as `module:name`, by which the framework stops a step to wait for a person."""
+    """Internal. The exceptions, each as `module:name`, by which the framework stops a step to wait for a person."""
     node: Callable[[], str | None] | None = None
-    """Names the node of the framework's graph that the calling code is in. It is asked as each step begins."""
+    """Internal. Names the node of the framework's graph that the calling code is in, as each step begins."""
 
 
 _lock = threading.RLock()

@@ -4,7 +4,7 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -27,12 +27,13 @@ class Seam:
     """What goes unrecorded if the seam is missing, such as "calls on the openai client"."""
     loaded_with: str | None = None
     """A public module that imports `module`. With it, a private module that was renamed is noticed, not waited for."""
+    _: KW_ONLY
     since: str | None = None
-    """A version of the library. Earlier ones lack `module` and all that it does, so `doctor` does not look for it."""
+    """Internal. A library version. Earlier ones lack `module` and what it does, so `doctor` does not look for it."""
     methods: Sequence[str] = ()
-    """With these, `attribute` names a class. They are wrapped in it and in every subclass, later ones too."""
+    """Internal. With these, `attribute` names a class. They are wrapped in it and in every subclass, later ones too."""
     plain: bool = False
-    """For a method that is called very often: a plain function takes its place, which is quicker than wrapt's proxy."""
+    """Internal. A plain function takes the place of a much-called method, since it is quicker than wrapt's proxy."""
     missing: bool = field(default=False, init=False)
     """The library has been imported, and could not be patched."""
     _wanted: bool = field(default=False, init=False)
