@@ -110,8 +110,19 @@ def is_another_model(recorded: str, answering: str) -> bool:
 class FidelityWatch:
     """Sends the reruns of one request, and compares their responses with each other and with the recorded one."""
 
-    def __init__(self, wire: WireFormat, whole: Json, recorded: Served | None, note: Callable[[str], None]) -> None:
-        """`whole` is the unedited rerun. `recorded` is None if reruns go to another endpoint or model on purpose."""
+    def __init__(
+        self,
+        wire: WireFormat,
+        whole: Json,
+        recorded: Served | None,
+        note: Callable[[str], None],
+        approximated: Sequence[str] = (),
+    ) -> None:
+        """`whole` is the unedited rerun. `recorded` is None if reruns go to another endpoint or model on purpose.
+
+        `approximated` says how an imported request is already known to differ from the one that was sent.
+        """
+        self._approximated = " ".join(approximated)
         self._wire, self._whole, self._recorded, self._note = wire, whole, recorded, note
         was = recorded.response if recorded else {}
         self._host, self._build, self._version = serving.host_of(was), serving.build_of(was), wire.identity(was)[1]
@@ -164,6 +175,11 @@ class FidelityWatch:
     def warnings(self) -> dict[str, str]:
         """What makes the results doubtful, by its kind, for the top of a report."""
         found = {}
+        if self._approximated:
+            found["approximated"] = (
+                f"The reruns are not the very request that was sent. {self._approximated} A result holds for the "
+                "request as it was rebuilt, and `sample` shows whether the recorded call still comes."
+            )
         if self._is_stuck:
             found["copies"] = (
                 "A gateway answers with copies from its cache, and could not be made to stop. Copies are no evidence, "

@@ -26,6 +26,7 @@ from runtape_sdk.executors.pricing import Pricing
 from runtape_sdk.executors.prompt_cache import Prices, Prompt, PromptCache
 from runtape_sdk.executors.transport import Delivery, ModelLike, Relay
 from runtape_sdk.store.importers.calls import NO_MODEL
+from runtape_sdk.store.names import APPROXIMATED
 from runtape_sdk.wire.cache_rules import cache_rules
 from runtape_sdk.wire.context import Context
 from runtape_sdk.wire.costs import TokenEstimator, may_bill_unseen, size_of, usage_of
@@ -87,7 +88,8 @@ class Resender:
         is_as_recorded = not delivery.own and model in (None, self.wire.model(point.request))
         is_as_recorded &= base_url is None or base_url.rstrip("/") == (point.endpoint.base_url or "").rstrip("/")
         recorded = Served(point.request, step.result) if is_as_recorded and isinstance(step.result, dict) else None
-        self.fidelity = FidelityWatch(self.wire, request, recorded, delivery.note)
+        approximated = step.attributes.get(APPROXIMATED, ())
+        self.fidelity = FidelityWatch(self.wire, request, recorded, delivery.note, approximated)
         self._is_watched = not callable(model)  # a function may well give one canned response again and again
 
     def __enter__(self) -> Self:

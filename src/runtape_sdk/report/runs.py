@@ -15,6 +15,7 @@ from runtape_sdk.core.resumed import Resumed
 from runtape_sdk.core.run import Run, RunSummary, Step
 from runtape_sdk.report.terminal import bill_rows, facts, listing, safe, when
 from runtape_sdk.store import names
+from runtape_sdk.store.names import APPROXIMATED
 from runtape_sdk.wire.formats import wire_of
 
 _ANSWERED_BY = {
@@ -125,6 +126,7 @@ def render_step(step: Step) -> RenderableType:
         ("Note", "Secrets in this step were replaced by placeholders." if step.redacted else None),
         *(("Note", event.sentence) for event in events_of(step)),
         *(("Note", note) for note in step.notes),
+        *(("Differs", how) for how in step.attributes.get(APPROXIMATED, ())),
         *(("Lacks", lack) for lack in step.missing),
     )
     parts: list[RenderableType] = [heading]

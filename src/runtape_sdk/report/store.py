@@ -47,9 +47,11 @@ def render_imports(imported: Sequence[Imported]) -> RenderableType:
     for run in imported[-_MOST_ROWS:]:
         table.add_row(*map(safe, (run.id[:12], run.name, run.model_calls, run.replayable, run.tool_calls, run.outcome)))
     lacks = sum((Counter(run.lacks) for run in imported), Counter[str]())
+    differs = sum((Counter(run.approximated) for run in imported), Counter[str]())
     problems = dict.fromkeys(f"{run.source}: {problem}" for run in imported for problem in run.problems)
     remarks = [
         *_first("Lacks", [f"{lack}, in {counted(count, 'model call')}" for lack, count in lacks.most_common()]),
+        *_first("Differs", [f"In {counted(count, 'model call')}: {how}" for how, count in differs.most_common()]),
         *_first("Damaged", list(problems)),
         ("Next", f"runtape-sdk show {imported[-1].id[:12]}"),
     ]

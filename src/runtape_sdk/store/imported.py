@@ -3,9 +3,12 @@
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
+
+from pydantic import Field
 
 from runtape_sdk.core.data import Frozen, Json, compact
 from runtape_sdk.core.errors import RuntapeError, UnreadableFile
@@ -47,6 +50,8 @@ class Imported(Frozen):
     lacks: dict[str, int]
     """What a replay would need, and how many model calls lack it."""
     problems: tuple[str, ...]
+    approximated: dict[str, int] = Field(default_factory=dict)
+    """How a rebuilt request differs from the one that was sent, and in how many model calls."""
 
 
 def import_runs(runs: Sequence[Run]) -> list[Imported]:
@@ -178,7 +183,6 @@ def _write_step(writer: RunWriter, run: Run, step: Step, about: Json) -> None:
 
 def _account(run: Run, outcome: Literal["added", "replaced", "already there"], path: Path) -> Imported:
     calls = [step for step in run.steps if step.kind == "model"]
-    lacks = [lack for step in calls for lack in step.missing]
     return Imported(
         id=run.id,
         name=run.name,
@@ -188,6 +192,7 @@ def _account(run: Run, outcome: Literal["added", "replaced", "already there"], p
         model_calls=len(calls),
         tool_calls=sum(step.kind == "tool" for step in run.steps),
         replayable=sum(not step.missing for step in calls),
-        lacks={lack: lacks.count(lack) for lack in dict.fromkeys(lacks)},
+        lacks=Counter(lack for step in calls for lack in step.missing),
         problems=run.problems,
+        approximated=Counter(how for step in calls for how in step.attributes.get(names.APPROXIMATED, ())),
     )
