@@ -29,6 +29,13 @@ def scan(path: Path) -> tuple[list[Document], list[Damaged]]:
     return documents, scanner.damage
 
 
+def lines_of(documents: list[Document]) -> list[Document]:
+    """The values of a file of lines, which may have been saved again as one list of them."""
+    if len(documents) == 1 and isinstance(documents[0].value, list):
+        return [Document(documents[0].line, value) for value in documents[0].value]
+    return documents
+
+
 def parsed(value: Any) -> Any:
     """The object or list that a string holds. Anything else stays as it is."""
     if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "["):

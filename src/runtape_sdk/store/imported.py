@@ -14,7 +14,7 @@ from runtape_sdk.core.data import Frozen, Json, compact
 from runtape_sdk.core.errors import RuntapeError, UnreadableFile
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import scan
+from runtape_sdk.store.documents import lines_of, scan
 from runtape_sdk.store.folder import (
     blob_folder,
     labels_file,
@@ -25,11 +25,11 @@ from runtape_sdk.store.folder import (
     store_root,
     write_private,
 )
-from runtape_sdk.store.importers import lines_of, read_file
+from runtape_sdk.store.importers import read_file
 from runtape_sdk.store.importers.calls import NO_TOOLS, digest
 from runtape_sdk.store.native import IMPORTED_FROM, MALFORMED, MISSING, PROBLEMS, is_native
 from runtape_sdk.store.otlp import finished_span, spans_in
-from runtape_sdk.store.packing import BLOB_REFERENCE, load_blob, store_blob
+from runtape_sdk.store.packing import BLOB_REFERENCE, GrowingRequest, Packed, Packer, load_blob, store_blob
 from runtape_sdk.store.run_labels import add_label, read_labels
 from runtape_sdk.store.summaries import tools_called
 from runtape_sdk.store.writer import RunWriter
@@ -170,8 +170,7 @@ def _write_step(writer: RunWriter, run: Run, step: Step, about: Json) -> None:
         attributes[names.REQUEST_MODEL] = step.name
         attributes[names.ENDPOINT] = step.endpoint.model_dump_json(exclude_defaults=True)
         attributes[MISSING] = [_ONCE_STORED.get(lack, lack) for lack in step.missing] or None
-        if isinstance(request := step.arguments, dict):
-            packed = writer.packer.pack(request)
+        if packed := _packed(writer.packer, step):
             attributes |= {names.REQUEST: compact(packed.request), names.ITEMS: compact(packed.new_items)}
     if step.finished:
         attributes[names.OPERATION] = names.OPERATIONS[step.kind]
@@ -179,6 +178,12 @@ def _write_step(writer: RunWriter, run: Run, step: Step, about: Json) -> None:
         attributes[names.STARTED] = compact({"operation": names.OPERATIONS[step.kind], "parent": step.parent_id})
         step = step.model_copy(update={"span_id": digest(step.span_id, 16), "parent_id": step.span_id})
     writer.write(finished_span(run.id, step, {key: value for key, value in attributes.items() if value is not None}))
+
+
+def _packed(packer: Packer, step: Step) -> Packed | None:
+    if isinstance(step.given, GrowingRequest):
+        return packer.pack_growing(step.given)
+    return packer.pack(request) if isinstance(request := step.arguments, dict) else None
 
 
 def _account(run: Run, outcome: Literal["added", "replaced", "already there"], path: Path) -> Imported:

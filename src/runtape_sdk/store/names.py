@@ -76,6 +76,8 @@ RETRIEVED = "runtape.retrieved"
 """The documents that were retrieved within a step, each as JSON text."""
 PROCESSES = "runtape.processes"
 """The programs that were started within a step, outside any tool."""
+UNSENT = "runtape.unsent"
+"""In an import, the `messages` that came after a step and are in no request, with their wire `format`, as JSON text."""
 
 EXPORTED = (ENCLOSING_TRACE, NODE, PAUSED, RETRIEVED)
 """The attributes of ours that go to a collector as they are, and that an import takes back."""

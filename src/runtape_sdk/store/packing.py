@@ -13,12 +13,14 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from runtape_sdk.core.data import Json, ranges
+from runtape_sdk.core.data import Json, map_strings, ranges
+from runtape_sdk.core.run import Deferred
 from runtape_sdk.store.folder import blob_folder, make_private_folder, write_private
 
 BLOB_PREFIX = "runtape-blob:"
@@ -37,6 +39,34 @@ class Packed(NamedTuple):
 
 Cleaner = Callable[[Any], tuple[Any, bool]]
 """Makes a value fit to store, and says whether it redacted anything."""
+
+
+class GrowingRequest(Deferred):
+    """A request whose history is the first `count` of a list of messages, which the requests after it share."""
+
+    def __init__(self, settings: Json, field: str, messages: list[Json], count: int) -> None:
+        super().__init__(self._copy, self._shared)
+        self.settings, self.field, self.messages, self.count = settings, field, messages, count
+
+    def _shared(self) -> Json:
+        return self.settings | {self.field: self.messages[: self.count]}
+
+    def _copy(self) -> Any:
+        return map_strings(self._shared(), str)
+
+
+@dataclass
+class _Numbered:
+    """The list of some growing requests. It is held, so that no other list gets its `id`."""
+
+    messages: list[Json]
+    start: list[list[int]]
+    """The ranges of the messages that the first request has."""
+    first: int
+    """How many those are."""
+    offset: int
+    """Each later message's number, less its place in the list."""
+    written: int
 
 
 class _Known(NamedTuple):
@@ -59,6 +89,7 @@ class Packer:
         self._clean = clean
         self._numbers: dict[bytes, int] = {}
         self._last_lists: dict[str, _Known] = {}
+        self._growing: dict[int, _Numbered] = {}
         self._redacted: set[int] = set()
         self._count = 0
 
@@ -91,6 +122,23 @@ class Packer:
             used += numbers
         return Packed(packed, new_items, redacted or not self._redacted.isdisjoint(used))
 
+    def pack_growing(self, request: GrowingRequest) -> Packed:
+        """Packs a request at the cost of its new messages alone. `redacted` covers only its settings.
+
+        The rest of its list gets consecutive numbers in advance, so that no later request needs a further range.
+        """
+        packed, messages, count = self.pack(request.settings), request.messages, request.count
+        if (known := self._growing.get(id(messages))) is None or count < known.first:
+            start = ranges([self._number(message, packed.new_items) for message in messages[:count]])
+            known = self._growing[id(messages)] = _Numbered(messages, start, count, self._count - count, count)
+            self._count += len(messages) - count
+        for place in range(known.written, count):
+            packed.new_items[str(known.offset + place)] = self._clean(messages[place])[0]
+        known.written = max(known.written, count)
+        rest = [[known.offset + known.first, known.offset + count]] if count > known.first else []
+        packed.request[request.field] = known.start + rest
+        return packed
+
     def number_from(self, count: int) -> None:
         """For a file that holds items already."""
         self._count = count
@@ -99,6 +147,7 @@ class Packer:
         """Items that may not have reached the file are written again when they next occur."""
         self._numbers.clear()
         self._last_lists.clear()
+        self._growing.clear()
 
     def _list(self, key: str, items: list[Any], new_items: Json) -> list[int]:
         last = self._last_lists.get(key)

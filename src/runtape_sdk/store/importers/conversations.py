@@ -1,68 +1,60 @@
 """Runs from logs of messages: a bare list, one to a line, a request, or records that each hold a list."""
 
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from pydantic.alias_generators import to_camel
 
-from runtape_sdk.core.data import Json, map_strings
-from runtape_sdk.core.redaction import placeholder_in
-from runtape_sdk.core.reply import ToolCall
-from runtape_sdk.core.run import Deferred, Endpoint, Run, Step
+from runtape_sdk.core.data import Json
+from runtape_sdk.core.run import Run
 from runtape_sdk.store.documents import Document, parsed
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.calls import (
-    NO_MAX_TOKENS,
-    NO_MODEL,
-    NO_TOOLS,
-    Redactor,
-    Supplied,
-    digest,
-    response_fields,
-)
+from runtape_sdk.store.importers.calls import Supplied, digest
 from runtape_sdk.store.importers.dialects import (
     ANTHROPIC,
     CHAT,
     RESPONSES,
     as_chat,
     as_message,
-    as_text,
     dialect_of,
     pair_results,
 )
+from runtape_sdk.store.importers.history import History
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.text import Damaged
-from runtape_sdk.wire.base import field_of, objects, text_of, without
+from runtape_sdk.wire.base import field_of, objects, without
 from runtape_sdk.wire.formats import all_formats
 from runtape_sdk.wire.logged import LoggedFormat
-from runtape_sdk.wire.openai_chat import OPENAI_CHAT
 
 _MESSAGE_LISTS = ("messages", "traj", "trajectory", "conversation", "history", "input")
 _KNOWN_ROLES = (None, "system", "developer", "user", "assistant", "tool", "function")
 _ITEM_FIELDS = ("role", "content", "type", "id", "status", "phase")
 
 
-def read_conversations(documents: Sequence[Document], path: Path, problems: list[str], supplied: Supplied) -> list[Run]:
+def recognises(documents: list[Document]) -> bool:
+    return any(_is_record(record) for _, record in _records(documents))
+
+
+def read(documents: list[Document], path: Path, problems: list[str], supplied: Supplied) -> list[Run]:
     records = _records(documents)
     stem = Path(path.name.removesuffix(".gz")).stem
-    logs: list[tuple[_Log, list[Step]]] = []
+    runs = []
     for number, (place, record) in enumerate(records, 1):
         try:
             name = stem if len(records) == 1 else f"{stem} #{number}"
             if claimed := _claimed(record):
-                logs.append((log := _ClaimedLog(name, claimed, supplied), log.steps()))
+                runs.append(_claimed_run(name, claimed, path, supplied))
             elif conversation := _conversation(record):
-                logs.append((plain := _DialectLog(name, *conversation, supplied), plain.steps()))
+                runs.append(_dialect_run(name, *conversation, path, supplied))
             elif not isinstance(record, Damaged):
                 problems.append(f"{place} holds no list of messages")
         except MALFORMED as error:
             problems.append(f"{place} holds damaged messages ({type(error).__name__}: {error})")
-    return [log.run(steps, path, problems) for log, steps in logs]
+    return [run.model_copy(update={"problems": (*problems, *run.problems)}) for run in runs]
 
 
 def _records(documents: Sequence[Document]) -> list[tuple[str, Any]]:
@@ -139,38 +131,15 @@ def _conversation(record: Any) -> tuple[list[Any], Json] | None:
     return None
 
 
-class _ToolUse(NamedTuple):
-    position: int | str
-    call: ToolCall
-    result: Any
-    failed: bool
+class _Entries:
+    """A list's messages, with what is wrong with the list."""
 
-
-class _Log(ABC):
-    """One conversation, of which each reply becomes a model step and each result a tool step."""
-
-    id: str
-    wire: str
-    settings: Json
-    history_field: str
-    history: list[Json]
-    metadata: Json
-    missing: list[str]
-    model_role = "assistant"
-    notes: tuple[str, ...] = ()
-
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, entries: list[Any]) -> None:
         self.name, self.problems = name, list[str]()
-        self.opening: list[Json] = []
         self.gap: tuple[int, str] | None = None
         """How many messages come before the first one that is lost, and what a step after it lacks."""
-
-    @abstractmethod
-    def _response(self, start: int, stop: int) -> Json: ...
-
-    @abstractmethod
-    def _tools_used(self, start: int, stop: int, end: int) -> tuple[list[_ToolUse], str | None]:
-        """The results that follow a reply, and what is absent from them, if anything."""
+        self.messages = list(self._messages(entries))
+        self.id = digest(json.dumps([name, self.messages], sort_keys=True), 32)
 
     def _messages(self, entries: list[Any]) -> Iterator[Json]:
         count = 0
@@ -189,159 +158,69 @@ class _Log(ABC):
                 place = f"on line {entry.line}" if isinstance(entry, Damaged) else f"in entry {number}"
                 self.gap = count, f"the message {place}, which is damaged"
 
-    def run(self, steps: list[Step], path: Path, problems: list[str]) -> Run:
-        found = (*problems, *self.problems)
-        return Run(id=self.id, name=self.name, steps=tuple(steps), metadata=self.metadata, path=path, problems=found)
 
-    def steps(self) -> list[Step]:
-        root = Step(span_id=digest(self.id, 16), kind="agent", name=self.name, given={})
-        steps, redacted, seen = [root], bool(placeholder_in([self.settings, self.opening])), 0
-        lost = None
-        for start, stop, end in self._turns():
-            redacted = redacted or bool(placeholder_in(self.history[seen:start]))
-            lost = self.gap[1] if self.gap and start >= self.gap[0] else lost
-            lacks = [*self.missing, *filter(None, [lost])] if start else ["the messages that came before it"]
-            steps.append(
-                Step(
-                    span_id=digest(f"{self.id}/{start}", 16),
-                    parent_id=root.span_id,
-                    kind="model",
-                    name=str(self.settings.get("model", "model")),
-                    given=Deferred(partial(self._request, start)),
-                    endpoint=Endpoint(format=self.wire),
-                    redacted=redacted,
-                    missing=tuple(lacks),
-                    notes=self.notes,
-                    **response_fields(self.wire, self._response(start, stop)),
-                )
-            )
-            (used, absent), seen = self._tools_used(start, stop, end), start
-            lost = lost or absent
-            for position, call, result, failed in used:
-                place: Json = {"span_id": digest(f"{self.id}/{position}", 16), "parent_id": root.span_id}
-                outcome: Json = {"result": result, "error": as_text(result) if failed else None, "call_id": call.id}
-                steps.append(Step(**place, **outcome, kind="tool", name=call.name, given=call.arguments))
-        return steps
+def _feed(history: History, messages: list[Json], gap: Any, role: str, joins: bool, last: Json | None = None) -> None:
+    """Only in chat is a reply one message."""
 
-    def _turns(self) -> list[tuple[int, int, int]]:
-        """Where each reply starts and stops, and where the next one starts. Only in chat is a reply one message."""
-        said = [m.get("role", "" if str(m.get("type")).endswith("_output") else "assistant") for m in self.history]
-        spans: list[list[int]] = []
-        for i, role in enumerate(said):
-            if role == self.model_role and spans and spans[-1][1] == i and self.wire != CHAT:
-                spans[-1][1] += 1
-            elif role == self.model_role:
-                spans.append([i, i + 1])
-        ends = [*(start for start, _ in spans[1:]), len(said)]
-        return [(start, stop, end) for (start, stop), end in zip(spans, ends, strict=False)]
+    def turn(pair: tuple[int, Json]) -> int:
+        i, message = pair
+        said = message.get("role", "" if str(message.get("type")).endswith("_output") else "assistant")
+        return -1 if said != role else -2 if joins else i
 
-    def _request(self, before: int) -> Any:
-        history = {self.history_field: self.opening + self.history[:before]}
-        return map_strings(self.settings | history, str)  # a copy, since steps share their messages
+    for key, group in groupby(enumerate(messages), turn):
+        places, said = zip(*group, strict=True)
+        if gap and places[0] >= gap[0]:
+            history.lack(gap[1])
+        if key == -1:
+            for message in said:
+                history.add(message)
+        else:
+            history.reply(said, response=last if places[-1] == len(messages) - 1 else None)
 
 
-class _DialectLog(_Log):
-    """Messages of OpenAI's or Anthropic's formats, or of a framework, in whatever form a logger left them."""
-
-    def __init__(self, name: str, entries: list[Any], rest: Json, supplied: Supplied) -> None:
-        super().__init__(name)
-        logged = list(self._messages(entries))
-        self.id = digest(json.dumps([name, logged], sort_keys=True), 32)
-        redact = Redactor()
-        logged, rest = redact(logged), redact(rest)
-        tools = supplied.tools or [tool for _, tool in objects(parsed(rest.get("tools")))]
-        model = supplied.model or rest.get("model") or next((m["model"] for m in logged if m.get("model")), None)
-        self.wire = wire = _wire(logged, rest, tools, str(model))
-        self.history_field = providers.HISTORY[wire]
-        system = rest.get("system") or rest.get("instructions" if wire == RESPONSES else "system_prompt")
-        self.settings = providers.settings_for(wire, rest | {"model": model})
-        self.settings |= {"tools": providers.tools_for(wire, tools)} if tools else {}
-        used = (*providers.SETTINGS[wire], "tools", "system", providers.SYSTEM.get(wire))
-        self.metadata = {key: value for key, value in rest.items() if key not in used}
-
-        if wire == ANTHROPIC and not system and logged[0].get("role") == "system":
-            system = logged.pop(0).get("content")
-            self.gap = self.gap and (self.gap[0] - 1, self.gap[1])
-        if system and wire != CHAT:
-            self.settings[providers.SYSTEM[wire]] = system
-        elif system and logged[0].get("role") != "system":
-            self.opening = as_chat([{"role": "system", "content": system}])
-        self.notes = (NO_MAX_TOKENS,) if wire == ANTHROPIC and "max_tokens" not in self.settings else ()
-        self.settings |= {"max_tokens": providers.USUAL_MAX_TOKENS} if self.notes else {}
-        if wire == CHAT and self.gap:
-            self.gap = len(as_chat(logged[: self.gap[0]])), self.gap[1]
-        self.chat = as_chat(logged)
-        pair_results(self.chat)
-        self.history = self.chat if wire == CHAT else [_for_request(message, wire) for message in logged]
-        self.missing = [] if self.settings.get("model") else [NO_MODEL]
-        if not self.settings.get("tools") and any(message.get("tool_calls") for message in self.chat):
-            self.missing.append(NO_TOOLS)
-
-    def _response(self, start: int, stop: int) -> Json:
-        said = self.history[start:stop]
-        if self.wire == CHAT:
-            return providers.response_for(CHAT, said[0])
-        if self.wire == RESPONSES:
-            return {"object": "response", "status": "completed", "output": list(map(providers.output_item, said))}
-        contents = [message.get("content") or [] for message in said]
-        blocks = [b for c in contents for b in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
-        return {"type": "message", "role": "assistant", "content": blocks, "stop_reason": None}
-
-    def _tools_used(self, start: int, stop: int, end: int) -> tuple[list[_ToolUse], str | None]:
-        turn, failed = as_chat(self.history[start:end]), _failed_calls(self.history[stop:end])
-        absent, used = pair_results(turn), []
-        for call, _, (_, i) in OPENAI_CHAT.exchanges({"messages": turn}):
-            position = start + int(i) if self.wire == CHAT else f"{start}/{i}"
-            used.append(_ToolUse(position, call, text_of(turn[int(i)].get("content")), call.id in failed))
-        return used, absent
+def _dialect_run(name: str, entries: list[Any], rest: Json, path: Path, supplied: Supplied) -> Run:
+    log = _Entries(name, entries)
+    logged, gap = log.messages, log.gap
+    tools = supplied.tools or [tool for _, tool in objects(parsed(rest.get("tools")))]
+    model = supplied.model or rest.get("model") or next((m["model"] for m in logged if m.get("model")), None)
+    wire = _wire(logged, rest, tools, str(model))
+    history = History(log.id, name, wire, supplied)
+    system = rest.get("system") or rest.get("instructions" if wire == RESPONSES else "system_prompt")
+    history.configure(providers.settings_for(wire, rest | {"model": model}))
+    history.configure({"tools": providers.tools_for(wire, tools) or None})
+    used = (*providers.SETTINGS[wire], "tools", "system", providers.SYSTEM.get(wire))
+    if wire == ANTHROPIC and not system and logged[0].get("role") == "system":
+        system = logged.pop(0).get("content")
+        gap = gap and (gap[0] - 1, gap[1])
+    if system and wire != CHAT:
+        history.configure({providers.SYSTEM[wire]: system})
+    elif system and logged[0].get("role") != "system":
+        history.replace(as_chat([{"role": "system", "content": system}]))
+    if wire == CHAT:
+        gap = gap and (len(as_chat(logged[: gap[0]])), gap[1])
+        pair_results(messages := as_chat(logged))
+    else:
+        messages = [_for_request(message, wire) for message in logged]
+    _feed(history, messages, gap, "assistant", wire != CHAT)
+    return history.run(path, log.problems, {key: value for key, value in rest.items() if key not in used})
 
 
-class _ClaimedLog(_Log):
-    """Messages that stay in their own format, which reads them."""
-
-    def __init__(self, name: str, claimed: _Claimed, supplied: Supplied) -> None:
-        super().__init__(name)
-        wire, request, record = claimed
-        self._format, self.wire = wire, wire.name
-        self.history_field, self.model_role = wire.history_field, wire.model_role
-        logged = list(self._messages(request[wire.history_field]))
-        self.id = digest(json.dumps([name, logged], sort_keys=True), 32)
-        redact = Redactor()
-        self.history = [m | {"role": wire.model_role} if m["role"] == "assistant" else m for m in redact(logged)]
-        response = record.get("response")
-        self._last = redact(wire.recognise(response)) if isinstance(response, dict) else None
-        if self._last:
-            self.history.append({"role": wire.model_role})
-
-        settings = without(request, wire.history_field)
-        routed = wire.from_http(unquote(urlsplit(field_of(record, "url", "")).path), {})
-        model = supplied.model or wire.model(settings) or wire.model(routed) or wire.identity(self._last or {})[1]
-        settings = wire.with_settings(settings, {"model": model}) if model else settings
-        if supplied.tools:
-            functions = filter(None, map(providers.function_of, supplied.tools))
-            settings = wire.with_functions(settings, [without(function, "strict") for function in functions])
-        self.settings = redact(settings)
-        taken = {*map(to_camel, request), "messages", "config", "response", "url", "headers"}
-        self.metadata = redact({key: value for key, value in record.items() if to_camel(key) not in taken})
-        self.missing = [] if model else [NO_MODEL]
-        if not wire.tools(settings) and not wire.held_ids(settings):
-            replies = (wire.replies(self._response(start, stop)) for start, stop, _ in self._turns())
-            self.missing += [NO_TOOLS] if any(reply.calls for each in replies for reply in each) else []
-
-    def _response(self, start: int, stop: int) -> Json:
-        if self._last and stop == len(self.history):
-            return dict(self._last)
-        return self._format.response_of(self.history[start:stop])
-
-    def _tools_used(self, start: int, stop: int, end: int) -> tuple[list[_ToolUse], str | None]:
-        wire, turn = self._format, {self.history_field: self.history[start:end]}
-        unanswered = [call for reply in wire.replies(self._response(start, stop))[:1] for call in reply.calls]
-        used = []
-        for number, exchange in enumerate(wire.exchanges(turn)):
-            used.append(_ToolUse(f"{start}/{number}", exchange.call, *wire.result_of(turn, exchange)))
-            if exchange.call in unanswered:
-                unanswered.remove(exchange.call)
-        return used, f"the result of {unanswered[0].name}" if unanswered else None
+def _claimed_run(name: str, claimed: _Claimed, path: Path, supplied: Supplied) -> Run:
+    wire, request, record = claimed
+    log = _Entries(name, request[wire.history_field])
+    messages = [m | {"role": wire.model_role} if m["role"] == "assistant" else m for m in log.messages]
+    response = record.get("response")
+    last = wire.recognise(response) if isinstance(response, dict) else None
+    settings = without(request, wire.history_field)
+    routed = wire.from_http(unquote(urlsplit(field_of(record, "url", "")).path), {})
+    model = wire.model(settings) or wire.model(routed) or wire.identity(last or {})[1]
+    history = History(log.id, name, wire.name, supplied)
+    history.configure(wire.with_settings(settings, {"model": model}) if model else settings)
+    _feed(history, messages, log.gap, wire.model_role, True)
+    if last:
+        history.reply([], response=last)
+    taken = {*map(to_camel, request), "messages", "config", "response", "url", "headers"}
+    return history.run(path, log.problems, {key: value for key, value in record.items() if to_camel(key) not in taken})
 
 
 def _wire(messages: list[Json], rest: Json, tools: list[Json], model: str) -> str:
@@ -364,7 +243,3 @@ def _for_request(message: Json, wire: str) -> Json:
     if isinstance(clean.get("content"), list):
         clean["content"] = [{k: v for k, v in part.items() if v is not None} for _, part in objects(clean["content"])]
     return clean
-
-
-def _failed_calls(messages: list[Json]) -> list[Any]:
-    return [b.get("tool_use_id") for m in messages for _, b in objects(m.get("content")) if b.get("is_error")]

@@ -1,6 +1,7 @@
 """From the common form to each provider's own: requests, tools and responses."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from runtape_sdk.core.data import Json
@@ -39,6 +40,8 @@ _RENAMED = {
     ANTHROPIC: {"stop": "stop_sequences"},
     RESPONSES: {"max_tokens": "max_output_tokens"},
 }
+_JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", dict: "object"}
+_USUAL_ENDS = (None, "stop", "completed", "tool_call", "tool_calls")
 _DATA_URL = re.compile(r"data:([^;,]*);base64,(.*)", re.DOTALL)
 
 
@@ -69,6 +72,23 @@ def tools_for(wire: str, tools: list[Json]) -> list[Json]:
         else:
             converted.append({"type": "function"} | ({"function": function} if wire == CHAT else function))
     return converted
+
+
+def tools_implied_by(calls: Sequence[ToolCall]) -> list[Json]:
+    """Bare definitions of the tools that were called: their names, and the names and types of their arguments."""
+    seen: dict[str, dict[str, Json]] = {}
+    for call in calls:
+        properties = seen.setdefault(call.name, {})
+        for name, value in call.arguments.items():
+            schema = _schema_of(value)
+            properties[name] = schema if properties.get(name, schema) == schema else {}
+    return [{"name": name, "parameters": {"type": "object", "properties": each}} for name, each in seen.items()]
+
+
+def _schema_of(value: Any) -> Json:
+    if isinstance(value, list):
+        return {"type": "array", "items": {}}
+    return {"type": _JSON_TYPES[type(value)]} if type(value) in _JSON_TYPES else {}
 
 
 def history_for(wire: str, chat: list[Json]) -> Json:
@@ -179,22 +199,43 @@ def response_for(wire: str, message: Json, finish: str | None = None, usage: Usa
     """The response that would have carried this reply."""
     counts: Json
     used = usage or Usage()
+    written = used.cache_write_tokens
     if wire == CHAT:
         reason = {"tool_call": "tool_calls"}.get(finish or "", finish)
         response: Json = {"choices": [{"index": 0, "message": message} | ({"finish_reason": reason} if reason else {})]}
         counts = {"prompt_tokens": used.input_tokens, "completion_tokens": used.output_tokens}
         counts["prompt_tokens_details"] = {"cached_tokens": used.cached_tokens}
+        counts["prompt_tokens_details"] |= {"cache_write_tokens": written} if written else {}
     elif wire == ANTHROPIC:
         reason = {"tool_call": "tool_use", "stop": "end_turn", "length": "max_tokens"}.get(finish or "", finish)
         content = _blocks(_anthropic_message(message)["content"])
         response = {"type": "message", "role": "assistant", "content": content, "stop_reason": reason}
-        counts = {"input_tokens": max(used.input_tokens - used.cached_tokens, 0), "output_tokens": used.output_tokens}
+        fresh = max(used.input_tokens - used.cached_tokens - written, 0)
+        counts = {"input_tokens": fresh, "output_tokens": used.output_tokens}
+        counts |= {"cache_creation_input_tokens": written} if written else {}
         counts["cache_read_input_tokens"] = used.cached_tokens
     else:
         response = {"object": "response", "status": "completed", "output": list(map(output_item, _items(message)))}
         counts = {"input_tokens": used.input_tokens, "output_tokens": used.output_tokens}
         counts["input_tokens_details"] = {"cached_tokens": used.cached_tokens}
     return response | ({"usage": counts} if usage else {})
+
+
+def response_of(wire: str, said: Sequence[Json], finish: str | None = None, usage: Usage | None = None) -> Json:
+    """The response in which the model said these messages, which are in the wire format's own form."""
+    if wire == CHAT:
+        return response_for(wire, said[0], finish, usage)
+    response = response_for(wire, {"role": "assistant"}, finish, usage)
+    if wire == ANTHROPIC:
+        return response | {"content": blocks_said(said)}
+    cut_off = {"status": "incomplete", "incomplete_details": {"reason": finish}}
+    return response | {"output": list(map(output_item, said))} | (cut_off if finish not in _USUAL_ENDS else {})
+
+
+def blocks_said(messages: Sequence[Json]) -> list[Any]:
+    """The blocks of Anthropic messages, in a row."""
+    contents = [message.get("content") or [] for message in messages]
+    return [block for c in contents for block in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
 
 
 def output_item(item: Json) -> Json:

@@ -1,0 +1,432 @@
+"""Builds the steps of a log that holds one growing conversation. Each reply is a model step, each result a tool step.
+
+A reader feeds a `History` the messages in the order of the log, in a wire format's own form. The steps share one list
+of messages, so the work is in step with the log. All that goes in is redacted here.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from runtape_sdk.core.conversation import CONVERSATION_ID, stored_id
+from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.redaction import placeholder_in
+from runtape_sdk.core.reply import ToolCall, Usage
+from runtape_sdk.core.run import Endpoint, Run, RunLabel, Step
+from runtape_sdk.store import names
+from runtape_sdk.store.importers import providers
+from runtape_sdk.store.importers.calls import (
+    NO_MAX_TOKENS,
+    NO_MODEL,
+    NO_TOOLS,
+    Redactor,
+    Supplied,
+    digest,
+    response_fields,
+)
+from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, as_chat, as_text
+from runtape_sdk.store.packing import GrowingRequest
+from runtape_sdk.wire.base import objects, text_of, without
+from runtape_sdk.wire.formats import wire_format
+from runtape_sdk.wire.logged import LoggedFormat
+
+_TRY_IT = "Run `sample` to see whether the call still comes."
+NO_SYSTEM_PROMPT = f"The log never held the system prompt, so reruns go without it. {_TRY_IT}"
+PART_OF_SYSTEM_PROMPT = f"The log holds only a part of the system prompt, so reruns go without the rest. {_TRY_IT}"
+TOOLS_FROM_CALLS = (
+    "The log never held the tools' definitions, so reruns offer only the tools that were called, without "
+    f"descriptions. Pass tools=, or --tools, for the real ones. {_TRY_IT}"
+)
+_MOST_MARKS = 5  # every later step repeats them
+
+
+@dataclass
+class _ToolUse:
+    call: ToolCall
+    position: int | str
+    is_step: bool = True
+    """False for a call in a message that was given to the model, and that it did not say in this run."""
+    arrival: int | None = None
+    """The place of its result among all results."""
+    fields: Json = field(default_factory=dict)
+    children: list["History"] = field(default_factory=list)
+
+
+@dataclass
+class _Exchange:
+    """A reply, and what came between it and the next."""
+
+    position: int
+    request: GrowingRequest | None = None
+    """None for the messages before the first reply."""
+    said: list[Json] = field(default_factory=list)
+    about: Json = field(default_factory=dict)
+    fields: Json = field(default_factory=dict)
+    uses: list[_ToolUse] = field(default_factory=list)
+    children: list["History"] = field(default_factory=list)
+    unsent: list[Json] = field(default_factory=list)
+
+
+class History:
+    """One agent's conversation.
+
+    Args:
+        run_id: 32 hex digits that are the same each time the log is read. The steps' ids are made from it.
+        name: The agent's name.
+        wire: The name of the wire format that the messages are in.
+        supplied: What the user supplied. It replaces what the log says.
+        infer_tools: For a layout that never holds the tools' definitions. Bare ones are made from the calls, with a
+            note. Otherwise a step without them names them in `missing`.
+    """
+
+    def __init__(self, run_id: str, name: str, wire: str, supplied: Supplied, *, infer_tools: bool = False) -> None:
+        self.id, self.name = run_id, name
+        self.agent: Json = {}
+        """Fields of the agent's own step, such as `given`, `result`, `error` and `finished`."""
+        self._wire, self._supplied, self._infer_tools = wire_format(wire), supplied, infer_tools
+        self._redact = Redactor()
+        self._logged_settings: Json = {}
+        self._settings = self._completed({})
+        self._messages: list[Json] = []
+        self._holds_secret = False
+        self._exchanges = [_Exchange(0)]
+        self._fed = self._results = self._children = 0
+        self._since_reply: list[tuple[Json, int | None]] = []
+        self._unsent: list[Json] = []
+        self._latest: dict[str | None, _ToolUse] = {}
+        self._waiting: dict[str | None, deque[_ToolUse]] = {}
+        self._gaps: list[str] = []
+        self._lacks: list[str] = []
+        self._notes: list[str] = []
+
+    def configure(self, settings: Json) -> None:
+        """Sets fields of the later requests, such as `model`, `system` or `tools`. None takes a field out."""
+        changed = {k: v for k, v in (self._logged_settings | settings).items() if v is not None}
+        if changed != self._logged_settings:
+            self._logged_settings, self._settings = changed, self._completed(self._redact(changed))
+
+    def add(self, message: Json, at_ns: int | None = None) -> None:
+        """Appends a message that the model was given, such as a user's or one that holds results."""
+        message = self._kept(message)
+        self._messages.append(message)
+        self._since_reply.append((message, at_ns))
+        self._fed += 1
+
+    def reply(
+        self,
+        messages: Sequence[Json],
+        *,
+        id: str | None = None,
+        model: str | None = None,
+        usage: Usage | Json | None = None,
+        finish: str | None = None,
+        response: Json | None = None,
+        started_ns: int | None = None,
+        ended_ns: int | None = None,
+        error: str | None = None,
+        missing: Sequence[str] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        """Appends what the model said in one call, which becomes a model step.
+
+        A reply with the same `id` as the one before is a further part of it, even if results came in between. A call
+        that failed has an `error` and no messages. `usage` may be the provider's own object, and `response` its whole
+        response. `model` holds for later calls too, while `missing` and `notes` mark this step alone.
+        """
+        exchange = self._exchanges[-1]
+        if not (id and id == exchange.about.get("id") and self._is_open(exchange)):
+            self.configure({"model": model} if model else {})
+            exchange = self._begin()
+        said = [self._kept(message) for message in messages]
+        about = {"id": id, "usage": usage, "finish": finish, "response": self._redact(response)}
+        exchange.about |= {key: value for key, value in about.items() if value}
+        fields = exchange.fields
+        fields |= {"missing": (*fields["missing"], *missing), "notes": (*fields["notes"], *notes)}
+        fields |= {"started_ns": fields.get("started_ns") or started_ns, "ended_ns": ended_ns or fields.get("ended_ns")}
+        fields |= {"error": self._redact(error)} if error else {}
+        for call in self._calls_in(said, exchange.about if response else {}):
+            exchange.uses.append(self._expect(_ToolUse(call, f"{exchange.position}/call {len(exchange.uses)}")))
+        self._extend(exchange, said)
+
+    def replace(self, messages: Sequence[Json]) -> None:
+        """Makes these the whole history, as a compaction does. They become no steps, and earlier gaps stop counting."""
+        self._settle()
+        self._holds_secret, self._gaps = False, []
+        self._messages = [self._kept(message) for message in messages]
+        still_there = set(map(compact, self._messages)) if self._unsent else set()
+        self._exchanges[-1].unsent += [message for message in self._unsent if compact(message) not in still_there]
+        self._unsent = list(self._messages)
+
+    def lack(self, what: str, *, lasting: bool = False) -> None:
+        """Names in each later model step's `missing` what a replay needs. Unless `lasting`, `replace` ends that."""
+        _mark(self._lacks if lasting else self._gaps, self._redact(what))
+
+    def note(self, text: str) -> None:
+        """Adds a sentence to the notes of each later model step. It does not stop a replay."""
+        _mark(self._notes, self._redact(text))
+
+    def tool(self, call_id: str | None, call: ToolCall | None = None, **fields: Any) -> None:
+        """Sets fields of the tool step of the latest call with this id, such as `started_ns`, `result` or `error`.
+
+        The step then exists even if no message holds its result. `call` describes a call that no reply asked for.
+        """
+        if (use := self._latest.get(call_id)) is None or not use.is_step:
+            if call is None:
+                return
+            exchange, call = self._exchanges[-1], ToolCall(**self._redact(call.model_dump()))
+            use = _ToolUse(call, f"{exchange.position}/{len(self._exchanges)}/call {len(exchange.uses)}")
+            exchange.uses.append(use)
+            self._latest |= {call_id: use} if call_id else {}
+        use.fields |= self._redact({key: value for key, value in fields.items() if value is not None})
+
+    def child(self, name: str, call_id: str | None = None, supplied: Supplied | None = None) -> "History":
+        """Begins a subagent's conversation, under the tool step of that call, or else under this agent."""
+        self._children += 1
+        child_id, supplied = f"{self.id}/agent {self._children}", supplied or self._supplied
+        child = History(child_id, name, self._wire.name, supplied, infer_tools=self._infer_tools)
+        child._redact = self._redact
+        use = self._latest.get(call_id) if call_id else None
+        (use if use and use.is_step else self._exchanges[-1]).children.append(child)
+        return child
+
+    def run(
+        self,
+        path: Path,
+        problems: Sequence[str],
+        metadata: Json | None = None,
+        *,
+        conversation: str | None = None,
+        labels: Sequence[RunLabel] = (),
+    ) -> Run:
+        """The run, once the whole log has been fed."""
+        described = self._described(None)
+        times = [time for each in described for key in ("started_ns", "ended_ns") if (time := each.get(key))]
+        _fill_times(described, min(times, default=0))
+        if conversation:
+            described[0].setdefault("attributes", {})[CONVERSATION_ID] = stored_id(conversation)
+        steps = sorted((Step(**each) for each in described), key=lambda step: step.started_ns)
+        return Run(
+            id=self.id,
+            name=steps[0].name,
+            steps=tuple(steps),
+            metadata=self._redact(metadata or {}),
+            path=path,
+            problems=tuple(problems),
+            labels=tuple(labels),
+        )
+
+    def _kept(self, message: Json) -> Json:
+        message = self._redact(message)
+        self._holds_secret = self._holds_secret or bool(placeholder_in(message))
+        return message
+
+    def _completed(self, settings: Json) -> Json:
+        wire, (model, tools) = self._wire, (self._supplied.model, self._supplied.tools)
+        settings = wire.with_settings(settings, {"model": model}) if model else settings
+        return self._with_tools(settings, self._redact(tools)) if tools else settings
+
+    def _with_tools(self, settings: Json, tools: list[Json]) -> Json:
+        if isinstance(self._wire, LoggedFormat):
+            functions = filter(None, map(providers.function_of, tools))
+            return self._wire.with_functions(settings, [without(function, "strict") for function in functions])
+        return settings | {"tools": providers.tools_for(self._wire.name, tools)}
+
+    def _is_open(self, exchange: _Exchange) -> bool:
+        return exchange.request is not None and exchange.request.messages is self._messages
+
+    def _begin(self) -> _Exchange:
+        self._settle()
+        self._unsent = []
+        request = GrowingRequest(self._settings, self._wire.history_field, self._messages, len(self._messages))
+        missing = (*self._lacks, *self._gaps) if self._messages else ("the messages that came before it",)
+        fields = {"redacted": self._holds_secret, "missing": missing, "notes": tuple(self._notes)}
+        self._exchanges.append(_Exchange(self._fed, request, fields=fields))
+        return self._exchanges[-1]
+
+    def _extend(self, exchange: _Exchange, said: list[Json]) -> None:
+        """Puts a reply's parts together, before any result. No step's request reaches that far yet."""
+        assert exchange.request is not None
+        start, before = exchange.request.count, len(exchange.said)
+        if before and self._wire.name == ANTHROPIC:
+            exchange.said = [{"role": "assistant", "content": providers.blocks_said([*exchange.said, *said])}]
+        else:
+            exchange.said += said
+        self._messages[start : start + before] = exchange.said
+        self._fed += len(said) or 1  # a call that failed needs a place of its own too
+
+    def _response(self, said: Sequence[Json], about: Json) -> Json | None:
+        if "response" in about or not said:
+            return about.get("response")
+        usage = about.get("usage")
+        if isinstance(self._wire, LoggedFormat):
+            response = self._wire.response_of(said)
+            return self._wire.with_usage(response, usage) if isinstance(usage, Usage) else response
+        counted = usage if isinstance(usage, Usage) else None
+        response = providers.response_of(self._wire.name, said, about.get("finish"), counted)
+        own = {"id": about.get("id"), "usage": None if counted else usage}
+        return response | {key: value for key, value in own.items() if value}
+
+    def _calls_in(self, said: Sequence[Json], about: Json) -> Sequence[ToolCall]:
+        replies = self._wire.replies(self._response(said, about) or {})
+        return replies[0].calls if replies else ()
+
+    def _expect(self, use: _ToolUse) -> _ToolUse:
+        self._waiting.setdefault(use.call.id, deque()).append(use)
+        self._latest[use.call.id] = use
+        return use
+
+    def _settle(self) -> None:
+        """Gives each call its result among the messages since the last reply, and marks what is absent."""
+        exchange, since = self._exchanges[-1], self._since_reply
+        self._since_reply = []
+        if isinstance(self._wire, LoggedFormat):
+            self._pair_by_format(self._wire, exchange, [message for message, _ in since])
+        else:
+            self._pair_by_id(exchange, since)
+        unanswered = (use for use in exchange.uses if use.arrival is None and self._waiting.get(use.call.id))
+        if self._is_open(exchange) and not self._gaps and (use := next(unanswered, None)):
+            self.lack(f"the result of {use.call.name}")
+
+    def _pair_by_format(self, wire: LoggedFormat, exchange: _Exchange, since: list[Json]) -> None:
+        """These formats pair calls by their names or their order."""
+        turn = {wire.history_field: [*exchange.said, *since]}
+        open_uses: dict[str, deque[_ToolUse]] = {}
+        for use in exchange.uses:
+            open_uses.setdefault(use.call.model_dump_json(), deque()).append(use)
+        answers = set()
+        for number, found in enumerate(wire.exchanges(turn) if since else ()):
+            if uses := open_uses.get(found.call.model_dump_json()):
+                self._answer(uses.popleft(), f"{exchange.position}/{number}", *wire.result_of(turn, found), None)
+                answers.add(found.result_path[1])
+        others = {slot.path[1] for slot in wire.slots(turn) if slot.role != "result" or slot.form == "attachment"}
+        self._unsent += [m for i, m in enumerate(since, len(exchange.said)) if i not in answers or i in others]
+
+    def _pair_by_id(self, exchange: _Exchange, since: list[tuple[Json, int | None]]) -> None:
+        place = len(as_chat(exchange.said))  # ids count the messages as Chat Completions would have them
+        for message, at_ns in since:
+            if message.get("role", "assistant") == "assistant":
+                for call in self._calls_in([message], {}):
+                    self._expect(_ToolUse(call, "", is_step=False))
+            failed = {block.get("tool_use_id") for _, block in objects(message.get("content")) if block.get("is_error")}
+            parts = self._as_chat(message)
+            is_in_steps = bool(parts)
+            for part in parts:
+                use = self._asker(part, exchange) if part["role"] in ("tool", "function") else None
+                if use:
+                    position = exchange.position + place if self._wire.name == CHAT else f"{exchange.position}/{place}"
+                    self._answer(use, position, text_of(part.get("content")), use.call.id in failed, at_ns)
+                is_text = all("text" in each for _, each in objects(part.get("content")))
+                is_in_steps = is_in_steps and use is not None and use.is_step and is_text
+                place += 1
+            self._unsent += [] if is_in_steps else [message]
+
+    def _as_chat(self, message: Json) -> list[Json]:
+        """Any Responses item that answers a call counts as a result, such as that of a shell or a computer."""
+        if str(message.get("type")).endswith("_output") and self._waiting.get(str(message.get("call_id"))):
+            output = message.get("output", without(message, "type", "id", "call_id"))
+            message = message | {"type": "function_call_output", "output": output}
+        return as_chat([message])
+
+    def _asker(self, result: Json, exchange: _Exchange) -> _ToolUse | None:
+        """The call that a result answers. Some providers use one id in many turns, so this turn's calls come first."""
+        call_id = None if result.get("tool_call_id") is None else str(result["tool_call_id"])
+        if call_id is None:
+            call_id = next((use.call.id for use in exchange.uses if use.arrival is None), None)
+        waiting = self._waiting.get(call_id, deque())
+        while len(waiting) > 1 and not any(waiting[0] is use for use in exchange.uses):
+            waiting.popleft()
+        if waiting:
+            return waiting.popleft()
+        if call_id not in self._latest and not self._gaps:
+            self.lack("the call that a tool's result answers")
+        return None
+
+    def _answer(self, use: _ToolUse, position: int | str, result: Any, failed: bool, at_ns: int | None) -> None:
+        self._results += 1
+        use.position, use.arrival = position, self._results
+        use.fields = {"result": result, "error": as_text(result) if failed else None, "ended_ns": at_ns} | use.fields
+
+    def _described(self, parent_id: str | None) -> list[Json]:
+        """The fields of this agent's step, and of every step within it, in the order of the log."""
+        self._settle()
+        self._exchanges[-1].unsent += self._unsent
+        self._unsent = []
+        span_id = digest(self.id, 16)
+        steps = [self._redact({"kind": "agent", "name": self.name, "given": {}} | self.agent)]
+        steps[0] |= {"span_id": span_id, "parent_id": parent_id}
+        calls = [use.call for exchange in self._exchanges for use in exchange.uses]
+        finished: dict[int, tuple[Json, Json]] = {}
+        for exchange in self._exchanges:
+            last = steps[0]
+            if request := exchange.request:
+                if id(request.settings) not in finished:
+                    finished[id(request.settings)] = self._finished(request.settings, calls)
+                steps.append(last := self._model_step(exchange, request, *finished[id(request.settings)]))
+                last["parent_id"] = span_id
+            for use in sorted(exchange.uses, key=lambda use: use.arrival or self._results + 1):
+                if use.fields or use.children:
+                    steps.append(last := self._tool_step(use) | {"parent_id": span_id})
+                    steps += [step for child in use.children for step in child._described(last["span_id"])]
+            steps += [step for child in exchange.children for step in child._described(span_id)]
+            if exchange.unsent:
+                unsent = compact({"format": self._wire.name, "messages": exchange.unsent})
+                last["attributes"] = last.get("attributes", {}) | {names.UNSENT: unsent}
+        steps[0].setdefault("ended_ns", max(step.get("ended_ns") or 0 for step in steps) or None)
+        return steps
+
+    def _finished(self, settings: Json, calls: Sequence[ToolCall]) -> tuple[Json, Json]:
+        """The settings as they are resent, and the fields that they give a step."""
+        wire, notes = self._wire, []
+        missing = [] if wire.model(settings) else [NO_MODEL]
+        has_tools = settings.get("tools") or wire.tools(settings)
+        if calls and not has_tools and self._infer_tools:
+            settings = self._with_tools(settings, providers.tools_implied_by(calls))
+            notes.append(TOOLS_FROM_CALLS)
+        elif calls and not has_tools and not (isinstance(wire, LoggedFormat) and wire.held_ids(settings)):
+            missing.append(NO_TOOLS)
+        if wire.name == ANTHROPIC and "max_tokens" not in settings:
+            settings = settings | {"max_tokens": providers.USUAL_MAX_TOKENS}
+            notes.append(NO_MAX_TOKENS)
+        return settings, {"missing": missing, "notes": notes, "redacted": bool(placeholder_in(settings))}
+
+    def _model_step(self, exchange: _Exchange, request: GrowingRequest, settings: Json, marks: Json) -> Json:
+        fields = exchange.fields
+        return fields | {
+            "span_id": digest(f"{self.id}/{exchange.position}", 16),
+            "kind": "model",
+            "name": self._wire.model(settings) or "model",
+            "given": GrowingRequest(settings, request.field, request.messages, request.count),
+            "endpoint": Endpoint(format=self._wire.name),
+            "redacted": fields["redacted"] or marks["redacted"],
+            "missing": tuple(dict.fromkeys([*marks["missing"], *fields["missing"]])),
+            "notes": tuple(dict.fromkeys([*fields["notes"], *marks["notes"]])),
+            **response_fields(self._wire.name, self._response(exchange.said, exchange.about)),
+        }
+
+    def _tool_step(self, use: _ToolUse) -> Json:
+        call = {"name": use.call.name, "given": use.call.arguments, "call_id": use.call.id}
+        finished = bool(use.fields.keys() & {"result", "error", "ended_ns"})
+        place = {"span_id": digest(f"{self.id}/{use.position}", 16), "kind": "tool"}
+        return place | call | {"finished": finished} | use.fields
+
+
+def _mark(marks: list[str], mark: str) -> None:
+    if mark not in marks and len(marks) < _MOST_MARKS:
+        marks.append(mark)
+
+
+def _fill_times(steps: list[Json], first_ns: int) -> None:
+    """Gives a start to each step that has none. A stored run is sorted by time, which must keep each agent's order."""
+    clocks: dict[str | None, tuple[int, int, int]] = {None: (first_ns, first_ns, first_ns)}
+    for step in steps:
+        # A tool starts when the reply that asked for it ends, and a model call when all before it has.
+        earliest, replied, idle = clocks[step["parent_id"]]
+        given = step.get("started_ns") if step["parent_id"] else None
+        started = step["started_ns"] = max(given or (idle if step["kind"] == "model" else replied), earliest)
+        if step.get("ended_ns"):
+            step["ended_ns"] = max(step["ended_ns"], started)
+        ended = step.get("ended_ns") or started
+        clocks[step["parent_id"]] = started, ended if step["kind"] == "model" else replied, max(idle, ended)
+        clocks[step["span_id"]] = started, started, started
