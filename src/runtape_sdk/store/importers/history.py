@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runtape_sdk.core.conversation import CONVERSATION_ID, stored_id
 from runtape_sdk.core.data import Json, compact
@@ -32,12 +32,11 @@ from runtape_sdk.wire.base import objects, text_of, without
 from runtape_sdk.wire.formats import wire_format
 from runtape_sdk.wire.logged import LoggedFormat
 
-_TRY_IT = "Run `sample` to see whether the call still comes."
-NO_SYSTEM_PROMPT = f"The log never held the system prompt, so reruns go without it. {_TRY_IT}"
-PART_OF_SYSTEM_PROMPT = f"The log holds only a part of the system prompt, so reruns go without the rest. {_TRY_IT}"
+NO_SYSTEM_PROMPT = "The log never held the system prompt, so reruns go without it."
+PART_OF_SYSTEM_PROMPT = "The log holds only a part of the system prompt, so reruns go without the rest."
 TOOLS_FROM_CALLS = (
     "The log never held the tools' definitions, so reruns offer only the tools that were called, without "
-    f"descriptions. Pass tools=, or --tools, for the real ones. {_TRY_IT}"
+    "descriptions. Import it with --tools for the real ones."
 )
 _MOST_MARKS = 5  # every later step repeats them
 
@@ -64,9 +63,19 @@ class _Exchange:
     said: list[Json] = field(default_factory=list)
     about: Json = field(default_factory=dict)
     fields: Json = field(default_factory=dict)
+    approximated: list[str] = field(default_factory=list)
     uses: list[_ToolUse] = field(default_factory=list)
     children: list["History"] = field(default_factory=list)
     unsent: list[Json] = field(default_factory=list)
+
+
+class Bookmark(NamedTuple):
+    """The history as it was at some point of the log."""
+
+    messages: list[Json]
+    length: int
+    gaps: tuple[str, ...]
+    holds_secret: bool
 
 
 class History:
@@ -77,8 +86,8 @@ class History:
         name: The agent's name.
         wire: The name of the wire format that the messages are in.
         supplied: What the user supplied. It replaces what the log says.
-        infer_tools: For a layout that never holds the tools' definitions. Bare ones are made from the calls, with a
-            note. Otherwise a step without them names them in `missing`.
+        infer_tools: For a layout that never holds the tools' definitions. Bare ones are made from the calls, and
+            the steps say so. Otherwise a step without them names them in `missing`.
     """
 
     def __init__(self, run_id: str, name: str, wire: str, supplied: Supplied, *, infer_tools: bool = False) -> None:
@@ -100,6 +109,7 @@ class History:
         self._gaps: list[str] = []
         self._lacks: list[str] = []
         self._notes: list[str] = []
+        self._approximated: list[str] = []
 
     def configure(self, settings: Json) -> None:
         """Sets fields of the later requests, such as `model`, `system` or `tools`. None takes a field out."""
@@ -128,12 +138,13 @@ class History:
         error: str | None = None,
         missing: Sequence[str] = (),
         notes: Sequence[str] = (),
+        approximated: Sequence[str] = (),
     ) -> None:
         """Appends what the model said in one call, which becomes a model step.
 
         A reply with the same `id` as the one before is a further part of it, even if results came in between. A call
         that failed has an `error` and no messages. `usage` may be the provider's own object, and `response` its whole
-        response. `model` holds for later calls too, while `missing` and `notes` mark this step alone.
+        response. `model` holds for later calls too, while the last three arguments mark this step alone.
         """
         exchange = self._exchanges[-1]
         if not (id and id == exchange.about.get("id") and self._is_open(exchange)):
@@ -146,6 +157,7 @@ class History:
         fields |= {"missing": (*fields["missing"], *missing), "notes": (*fields["notes"], *notes)}
         fields |= {"started_ns": fields.get("started_ns") or started_ns, "ended_ns": ended_ns or fields.get("ended_ns")}
         fields |= {"error": self._redact(error)} if error else {}
+        exchange.approximated += approximated
         for call in self._calls_in(said, exchange.about if response else {}):
             exchange.uses.append(self._expect(_ToolUse(call, f"{exchange.position}/call {len(exchange.uses)}")))
         self._extend(exchange, said)
@@ -159,6 +171,20 @@ class History:
         self._exchanges[-1].unsent += [message for message in self._unsent if compact(message) not in still_there]
         self._unsent = list(self._messages)
 
+    def bookmark(self) -> Bookmark:
+        """Where the history stands, for `rewind`."""
+        return Bookmark(self._messages, len(self._messages), tuple(self._gaps), self._holds_secret)
+
+    def rewind(self, to: Bookmark) -> None:
+        """Sets the history back, as when a user edits an earlier message. The steps since then stay in the run."""
+        if to.messages is self._messages and to.length == len(self._messages):
+            return
+        self._settle()
+        self._messages, self._gaps, self._holds_secret = to.messages[: to.length], list(to.gaps), to.holds_secret
+        still_there = set(map(id, self._messages))
+        self._exchanges[-1].unsent += [message for message in self._unsent if id(message) not in still_there]
+        self._unsent = [message for message in self._unsent if id(message) in still_there]
+
     def lack(self, what: str, *, lasting: bool = False) -> None:
         """Names in each later model step's `missing` what a replay needs. Unless `lasting`, `replace` ends that."""
         _mark(self._lacks if lasting else self._gaps, self._redact(what))
@@ -166,6 +192,10 @@ class History:
     def note(self, text: str) -> None:
         """Adds a sentence to the notes of each later model step. It does not stop a replay."""
         _mark(self._notes, self._redact(text))
+
+    def approximate(self, how: str) -> None:
+        """Says of each later request how it differs from the one that was sent. Reports on its reruns warn of that."""
+        _mark(self._approximated, self._redact(how))
 
     def tool(self, call_id: str | None, call: ToolCall | None = None, **fields: Any) -> None:
         """Sets fields of the tool step of the latest call with this id, such as `started_ns`, `result` or `error`.
@@ -242,7 +272,7 @@ class History:
         request = GrowingRequest(self._settings, self._wire.history_field, self._messages, len(self._messages))
         missing = (*self._lacks, *self._gaps) if self._messages else ("the messages that came before it",)
         fields = {"redacted": self._holds_secret, "missing": missing, "notes": tuple(self._notes)}
-        self._exchanges.append(_Exchange(self._fed, request, fields=fields))
+        self._exchanges.append(_Exchange(self._fed, request, fields=fields, approximated=list(self._approximated)))
         return self._exchanges[-1]
 
     def _extend(self, exchange: _Exchange, said: list[Json]) -> None:
@@ -378,22 +408,24 @@ class History:
 
     def _finished(self, settings: Json, calls: Sequence[ToolCall]) -> tuple[Json, Json]:
         """The settings as they are resent, and the fields that they give a step."""
-        wire, notes = self._wire, []
+        wire, notes, approximated = self._wire, [], []
         missing = [] if wire.model(settings) else [NO_MODEL]
         has_tools = settings.get("tools") or wire.tools(settings)
         if calls and not has_tools and self._infer_tools:
             settings = self._with_tools(settings, providers.tools_implied_by(calls))
-            notes.append(TOOLS_FROM_CALLS)
+            approximated.append(TOOLS_FROM_CALLS)
         elif calls and not has_tools and not (isinstance(wire, LoggedFormat) and wire.held_ids(settings)):
             missing.append(NO_TOOLS)
         if wire.name == ANTHROPIC and "max_tokens" not in settings:
             settings = settings | {"max_tokens": providers.USUAL_MAX_TOKENS}
             notes.append(NO_MAX_TOKENS)
-        return settings, {"missing": missing, "notes": notes, "redacted": bool(placeholder_in(settings))}
+        marks = {"missing": missing, "notes": notes, "approximated": approximated}
+        return settings, marks | {"redacted": bool(placeholder_in(settings))}
 
     def _model_step(self, exchange: _Exchange, request: GrowingRequest, settings: Json, marks: Json) -> Json:
-        fields = exchange.fields
+        fields, approximated = exchange.fields, list(dict.fromkeys([*exchange.approximated, *marks["approximated"]]))
         return fields | {
+            "attributes": {names.APPROXIMATED: approximated} if approximated else {},
             "span_id": digest(f"{self.id}/{exchange.position}", 16),
             "kind": "model",
             "name": self._wire.model(settings) or "model",
