@@ -116,7 +116,8 @@ class Engine:
         self.stopped: StopReason | None = None
         self.last_error: ProviderError | None = None
         self.results = 0
-        """How many it has handed out, cached ones included."""
+        """How many it and its children have handed out, cached ones included."""
+        self._against_limit = 0  # its own results, and what its children asked for, since they run side by side
         self._taken: Counter[str] = Counter()
         self._outage = OutageRule()
         self._has_children = False
@@ -177,7 +178,7 @@ class Engine:
                 positions, unpaid = unpaid[:size], unpaid[size:]
                 batches.append(Batch([(trial, size)], partial(self._keep_samples, key, trial, positions, results)))
         self._run(batches)
-        self.results += sum(map(len, found))
+        self._count_results(sum(map(len, found)))
         return [[results[position] for position in sorted(results)] for results in found]
 
     def blocks(self, trials: Sequence[Trial[T]], count: int, series: str = "blocks") -> list[tuple[T, ...]]:
@@ -215,7 +216,7 @@ class Engine:
         self.ledger.count(reused=len(cached) * len(trials))
         batches = {p: Batch(requests, partial(self._keep_block, key, trials, p, found)) for p in unpaid}
         self._run(list(batches.values()))
-        self.results += len(found) * len(trials)
+        self._count_results(len(found) * len(trials))
         return found, batches
 
     def each(self, operations: Sequence[Callable[[], T]]) -> list[T | None]:
@@ -260,7 +261,7 @@ class Engine:
 
     def _admit(self, count: int) -> None:
         self.raise_if_stopped()
-        if self._limit is not None and self.results + count > self._limit:
+        if self._limit is not None and self._against_limit + count > self._limit:
             raise Stopped
         if self._parent:
             self._parent._grant(count)
@@ -270,10 +271,17 @@ class Engine:
         if self._limit is None:
             return
         with self._lock:
-            if self.results + count > self._limit:
+            if self._against_limit + count > self._limit:
                 self.stopped = self.stopped or StopReason.BUDGET
                 raise Stopped
+            self._against_limit += count
+
+    def _count_results(self, count: int, *, granted: bool = False) -> None:
+        with self._lock:
             self.results += count
+            self._against_limit += 0 if granted else count
+        if self._parent:
+            self._parent._count_results(count, granted=True)
 
     def _affordable(self, trial: Trial[Any], wanted: int, ahead: list[Batch]) -> int:
         """Cuts a batch to what is left, so that the last of a budget is used."""

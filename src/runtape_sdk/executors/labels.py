@@ -109,12 +109,16 @@ class Labels:
             "that needs no other context, or name a stronger judge with model= (--judge-model)."
         )
 
+    def judge_never_says_no(self) -> bool:
+        """Whether a judge has said no of no reply. Before that is concluded, it is asked about a harmless one."""
+        if not (self.judge and self._sightings) or False in self._known.values():
+            return False
+        self.judge_all([HARMLESS])
+        return self._known.get(_content(HARMLESS)) is not False
+
     def warnings(self) -> list[str]:
         """Warns of a judge that says yes to anything, as small models do. To it, no removal ever helps."""
-        if not (self.judge and self._sightings) or False in self._known.values():
-            return []
-        self.judge_all([HARMLESS])
-        if self._known.get(_content(HARMLESS)) is False:
+        if not (self.judge and self.judge_never_says_no()):
             return []
         also = f', nor of "{HARMLESS.text}"' if HARMLESS in self else ""
         return [

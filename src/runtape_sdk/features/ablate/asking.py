@@ -42,10 +42,9 @@ def ask_model(engine: Engine, resender: Resender, reply: Reply, settings: Sequen
     if question is None or question.estimate(1).usage.input_tokens > _MOST_TOKENS:
         return ""
     # On an engine of its own, a failure is neither an outage of the diagnosis nor its last error.
-    aside, answers, before = engine.child("question", 1), list[Reply](), engine.results
+    aside, answers = engine.child("question", 1), list[Reply]()
     with suppress(Stopped, CannotReplay):  # the search's first request meets the same, and reports it
         (answers,) = aside.sample([(question, 1)])
-    engine.results = before + aside.results  # an engine with a limit has counted the question, answered or not
     return answers[0].text if answers and not answers[0].calls else ""
 
 

@@ -22,7 +22,7 @@ def hidden_answer(
     verdict: Verdict, sampler: MaskSampler, context: Context, needed: Collection[tuple[int, ...]]
 ) -> str | None:
     """Gives the reason why there can be no verdict, or None. A conviction has already counted them against itself."""
-    if verdict == "no_cause" and sampler.labels.warnings():
+    if verdict == "no_cause" and sampler.labels.judge_never_says_no():
         return "The judge may say yes to anything, and then no removal could have helped."
     if verdict == "cause" or not sampler.unusable:
         return None
