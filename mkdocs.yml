@@ -13,8 +13,6 @@ nav:
   - Quick start: quickstart.md
   - Find the cause:
       - recording.md
-      - conversations.md
-      - production.md
       - ablation.md
       - answers.md
       - sources.md

@@ -8,7 +8,7 @@ import pytest
 from tests.support.paths import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
-SLOW_PAGES = ("mcp.md", "repro.md")  # their examples start jobs, and make virtualenvs
+SLOW_PAGES = ("repro.md",)  # its examples start jobs, and make virtualenvs
 
 
 def examples_in(page):
