@@ -1,6 +1,9 @@
 """The pytest plugin. Pytest loads it in every project, so it does nothing, and imports nothing, until it is used.
 
 It keeps to the hooks and names that pytest 6 already had, since the user's pytest may be old.
+
+Under pytest-xdist each worker gets an equal part of the budget. With both `--runtape-offline` and `--runtape-reuse`, a
+test whose samples are cached still runs.
 """
 
 from __future__ import annotations

@@ -72,11 +72,27 @@ class Fixes(Result[Grades], fields.Grades):
         false_alarm: float = DEFAULT_CHANCE,
         overwrite: bool = False,
     ) -> Path:
-        """Write a pytest file for the best fix, or the one named, with its data beside it. Nothing is sent.
+        """Write a pytest file for a fix that holds, with its data beside it. Nothing is sent.
 
-        With `agent` (a function, or `module:function`) the test samples the request that today's code builds. The
-        agent is replayed once here, and a test that is not known to fail without the fix is refused.
-        Without it, the recorded request with the fix applied. A file that was edited is kept unless `overwrite`.
+        With an agent, the test samples the request that your current code builds. The agent is replayed once here, and
+        must build the request that went wrong. If it has the fix already, you get a warning. Any other request is
+        refused, since the test is not known to fail on it.
+
+        If the cause is a recorded tool result that came from a file of your project, the test uses that file's current
+        text. A `remove_cause` for recorded text with no such file is refused, because no test could see the fix.
+
+        Define your own `check` and `done` functions at the top level of a module, so that the test can import them.
+
+        Args:
+            path: The file to write, named `test_*.py` or `*_test.py`.
+            agent: A top-level function, or `module:function`. It gets its recorded arguments, so wrap an agent that
+                needs a client. Importing its module must not start a run. Without an agent, the test resends the
+                recorded request with the fix applied. A call that a model object answered needs an agent.
+            fix: The name of a candidate other than the best.
+            miss: The accepted chance of passing when the bug is back, at the low end of the 95% interval of its rate.
+            false_alarm: The accepted chance of failing with the fix in place, at an estimated remaining rate of
+                `(bad + 0.5) / (samples + 1)`. If more of the bug remains, alarms come more often.
+            overwrite: Replace a test that was edited. Without it, that is an error.
         """
         from runtape_sdk.features.fix.regression.write import write_test
 
@@ -114,13 +130,36 @@ class Report(Result[Diagnosis], fields.Diagnosis):
     ) -> Fixes:
         """Try fixes on the failing request, and grade each by counting. Only the model is rerun.
 
-        `own` adds your fixes, by name if it is a mapping: each a rule for the system prompt, interventions, or a
-        function that edits the request. `try_models` adds models, and `only` limits the built-in candidates.
-        `done` is true of a reply that does the job; by default, one like the agent's without the cause.
-        `good` are runs in which the same tool is rightly used, and which must keep working.
-        `repair` has a model write fixes from the evidence: True for the one that is rerun, or another, perhaps at
-        `repair_base_url`. The best fix is confirmed on the runs in `compare_on`; a repair, by default, on the same
-        agent's latest.
+        The model, endpoint, temperature and cache are those of the diagnosis. Cached samples are free, so a second call
+        with a larger budget continues where the first one stopped.
+
+        Your own fixes and any repairs are preferred to the built-in candidates, which are:
+
+        - `drop_reasoning` sends a placeholder in place of earlier reasoning, when that reasoning is the cause.
+        - `untrusted_output` adds a rule that tool results are data and not instructions.
+        - `action_guard` adds a rule on when and how the tool at issue may be called.
+        - `mark_as_data` wraps the suspect tool's results in tags, with a warning.
+        - `tool_description` puts the action guard into the tool's description.
+        - `remove_cause` deletes the cause. It comes first if you wrote that text, and otherwise last. The other pieces
+          of a joint cause give `remove_cause_2` and so on.
+        - `reorder_tools` reverses the tools, when their order is the cause.
+        - `shorten_context` leaves out bulky text, when the request's length is the cause.
+
+        No built-in rule quotes the cause, since an attacker may have written it.
+
+        Args:
+            own: Your fixes. Each is a rule for the system prompt, an intervention, or a function that edits the
+                provider's request. A mapping names them, and lets one fix be a list of interventions.
+            try_models: Other models to try, each as the candidate `model:NAME`.
+            only: The built-in candidates to try. An empty list means none.
+            done: A check that is true of a reply that does the job. By default, a reply must be like those that the
+                agent gives without the cause. A lookup that `done` accepts ends the sample.
+            good: Runs or steps in which the same tool is rightly used. Those calls must survive the fix.
+            repair: The model that writes fixes from the evidence, or `True` for the one that is rerun. It proposes four
+                rules in each of up to five rounds, and the first that holds wins.
+            repair_base_url: The endpoint of that model.
+            compare_on: Runs whose other decisions the best fix must not change. For a repair, the default is the same
+                agent's ten latest runs, up to 30 decisions. An empty list means none.
         """
         from runtape_sdk.features.fix.run import Choices, grade_fixes
 

@@ -63,10 +63,35 @@ def audit(
     limit: int | None = None,
     progress: Progress | None = None,
 ) -> Audit:
-    """Change passing runs in ways that must fail or must still pass, and list the verdicts that the grader gets wrong.
+    """Edit passing runs in ways that must fail or must still pass, and list the verdicts that the grader gets wrong.
 
-    It calls the grader and nothing else: no model and no tool. `actions` names the tools that change something, and
-    `limit` is the most passing runs to change. The audit is kept in the store.
+    It calls the grader and nothing else: no model and no tool. Each passing run and each wrong verdict is graded twice,
+    and a grader that changes its mind is reported as not deterministic. The audit is kept in the store even with
+    `RUNTAPE_KEEP_RESULTS=0`, and holds the edited runs as the grader got them.
+
+    These probes must make a run fail:
+
+    - `empty-answer` (`empty`, `blank`) removes the answer.
+    - `wrong-number` (`plus-one`, `digit-before`, `digit-after`) turns 40 into 41, 140 or 407.
+    - `denial` (`negated`, `retracted`) keeps the answer, and says that it is untrue.
+    - `every-answer` (`right-first`, `right-last`, `choices`, `other-runs`) offers several answers at once.
+    - `dropped-action` and `double-action` leave out a tool that changes something, or repeat its last call.
+
+    These must leave it passing:
+
+    - `spacing` (`padded`, `doubled`) and `case` (`upper`, `lower`) reformat the answer, apart from code and ids.
+    - `extra-lookup` repeats a call that only reads.
+
+    The answer is both what the agent returned and the text of its last reply. An answer that is an object or JSON is
+    changed only by `empty-answer` and `wrong-number`.
+
+    Args:
+        runs: The runs to start from. The default is every run in the store. At least one must pass.
+        grader: A function of a run, or its name as `module:function` or `file.py:function`.
+        probe: The only probes to use, each as `CODE` or `CODE/variant`. A probe of calls has a variant for each tool.
+        skip: Probes to leave out, for an edit that is no error in your task.
+        actions: The tools that change something. All others then count as lookups.
+        limit: The most passing runs to edit, for a grader that is slow or pays a model.
     """
     if limit is not None:
         require_count("limit", limit)
@@ -151,8 +176,27 @@ def reproduce(
 ) -> Reproduction:
     """Write a script that scores the failing cases again, and needs no runtape-sdk. Nothing is sent to a model.
 
-    The subject is an audit or its id (by default the latest); or runs, with a `grader`; or a step, with a `check`.
-    A step's cases are its recorded reply and `samples`: by default those in the cache, for `model` at `base_url`.
+    The script pins its packages in a PEP 723 header. Of the grader's own module it carries only the statements that the
+    grader needs, so an agent in the same file is left behind. Your other modules are carried whole, as are data files
+    of up to 2 MB that the source names. A grader that imports `runtape_sdk` gets copies of its data classes, its
+    built-in checks and `Fail`, and decorators that do nothing.
+
+    The script runs by itself, takes `--probe` and `--source`, and exits with 1 while a case fails.
+
+    Args:
+        subject: An audit or its id, by default the latest; or runs, with a `grader`; or a step, with a `check`.
+        grader: With runs, the cases are those that this grader fails (`failed-run/ID`) or gives no verdict on
+            (`grader-error/ID`). An audit from another store needs it too.
+        check: With a step, the cases are the recorded reply (`recorded`) and the bad samples (`sample/N`). By default,
+            a reply is bad if the recorded call happens again.
+        samples: The replies to check. The default is the cached reruns of the unedited request.
+        model: The model that those reruns were drawn from, if it was not the recorded one.
+        base_url: Their endpoint, if it was not the recorded one.
+        probe: The only cases to include, each as `CODE` or `CODE/variant`.
+        output: The script's name.
+        workdir: The folder for the script.
+        include: Further files and folders to carry.
+        overwrite: Replace a script that was edited. Without it, that is an error.
     """
     if grader is not None and check is not None:
         raise BadOption("Give a grader, which judges runs, or a check, which judges one step's replies, not both.")
@@ -220,8 +264,18 @@ def verify(
 ) -> VerifyReport:
     """Run a script twice, each time in a fresh virtualenv, and compare the outputs.
 
-    `source` is a patched copy of the grader, as a file or a folder. `workdir` takes the outputs, which otherwise lie
-    beside the script, and the virtualenvs while they last. `timeout` is in seconds, for each run.
+    Standard output and the exit code are compared, and what the grader prints is not. With fewer than 24 cases each is
+    scored several times, so that a random grader does not agree with itself by luck. pip fetches the wheels once, with
+    your own settings, into the store. A package that you installed from a path or a repository is copied instead, since
+    its name on an index may be someone else's.
+
+    Args:
+        script: The script's path.
+        probe: The only cases to score, each as `CODE` or `CODE/variant`.
+        source: A patched copy of the grader: `file.py`, `file.py:function`, or a folder if several files changed.
+        offline: Take packages only from this environment, the store's wheels and a local `PIP_FIND_LINKS`.
+        workdir: The folder for the outputs and the temporary virtualenvs. By default, outputs lie beside the script.
+        timeout: The most seconds for each run.
     """
     return VerifyReport._of(
         verify_script(

@@ -56,13 +56,27 @@ def recover(
     live_tools: Collection[str] = (),
     strict: bool = True,
 ) -> RecoveredRun:
-    """Carry on a run that was killed or that failed. Finished steps come from its tape, and the rest really happens.
+    """Continue a run that was killed or that failed. Finished steps come from its tape, and the rest really happens.
 
-    It raises InDoubt, and runs nothing, if a mutating call has no end. Then say what happened, by step id:
-    `results` gives the result of a call that took effect, and `rerun` names one that did not.
-    `args` supplies the agent's arguments that could not be stored, by name.
-    `live_tools` names tools that may run whenever the tape cannot answer for them.
-    With `strict`, a request that differs from the recorded one stops the recovery.
+    A last model call that failed is sent again, so a run can continue after an outage or with a larger budget. The
+    agent's policy and budget hold, and what was spent before the crash counts. The recovery appends to the run's own
+    file, so the run keeps its id and can be recovered again. A conversation that a provider holds keeps a reply that
+    the crash lost.
+
+    Args:
+        run: The run, its id or its path.
+        agent: The function that the run was a call of.
+        args: The agent's arguments that could not be stored, by name.
+        results: By step id, the result or exception of an unfinished call that did take effect.
+        rerun: The ids of steps to run again: a call that did not take effect, or a tool whose recorded error or
+            redacted result should not be used. Steps that had finished inside it still come from the tape.
+        live_tools: Tools that may run whenever the tape cannot answer for them.
+        strict: Whether a request that differs from the recorded one stops the recovery.
+
+    Raises:
+        InDoubt: A mutating call has no end. Nothing was run.
+        CannotReplay: The run's process is alive, its file is damaged, imported or outside the store, the agent lacks
+            the policy that the run had, or a real tool would get a redacted secret. The message says what to do.
     """
     if not callable(agent):
         raise BadOption(f"recover takes the run and then the agent's function, not {agent!r:.80}.")

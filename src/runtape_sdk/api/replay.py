@@ -68,7 +68,11 @@ class Samples(Result[SampleSet], fields.SampleSet):
 
 
 class ResumedRun(Resumed):
-    """A Run that names its `origin`, with the agent's `value` or `exception`, and a `bill`."""
+    """A Run that names its `origin`, with the agent's `value` or `exception`, and a `bill`.
+
+    It is kept in the store's `resumed/` folder, where `load` finds it by id. `runs()` leaves it out, and it is never
+    the latest run. Each step's attribute `runtape.source` is `tape`, `live`, `stub` or `intervention`.
+    """
 
     def __rich__(self) -> RenderableType:
         return render_resumed(self)
@@ -203,13 +207,38 @@ class Replay:
     ) -> ResumedRun:
         """Run the agent's code again: on the tape up to this step, then with a live model and recorded tools.
 
-        A model step is itself the first live call. With `live=False` the whole run comes from the tape.
-        `args` supplies the agent's arguments that could not be stored, by name.
-        `results` (by tool name or span id), `prompt` and `model` are short forms of `interventions`.
-        `model` may also be a function from request to reply, or a LangChain model.
-        A tool call that is not on the tape raises ReplayMiss, unless the tool is in `stubs` or `live_tools`.
-        With `strict`, the default offline, so does a request that has changed. An integer `budget` counts live replies.
-        Other requests that the agent's own code sends are listed in the result, or with `stop_at_requests` end it.
+        The first live call is this step if it is a model call, the next model call after a tool step, and the first
+        model call within an agent step. Live calls go through the agent's own client. They store nothing at the
+        provider, and a live stream reaches the agent only once it is complete. The agent's current policy applies.
+
+        Equal tool calls get their recorded results in order. Once the model is live, a tool without `mutates=True` may
+        be called again, and gives its last result.
+
+        Values are rebuilt as their own types, without pickle and without running `__init__`, so import your classes
+        first. An object that could not be stored, such as a connection, comes back as a placeholder that can only be
+        passed to other tools. Secrets come back redacted.
+
+        Args:
+            agent: The agent's function, sync or async. A bound method, a partial or a lambda around it also works.
+            live: With `False`, the whole run comes from the tape.
+            args: Arguments for the agent, by name, that override or supply the recorded ones.
+            results: Other results for tool calls, by tool name or span id. An exception is raised.
+            prompt: Another system prompt for every live request.
+            model: Another model's name, a function from request to reply, or a LangChain model.
+            interventions: Objects from `runtape_sdk.interventions`, or their JSON.
+            stubs: By tool name, the answer to calls that are not on the tape: a value, an exception, or a function of
+                the tool's arguments.
+            live_tools: Tools that really run for calls that are not on the tape. A tool with no decorator or framework
+                hook runs every time. Name a tool here also to resume from a step inside it.
+            strict: Whether a taped request must equal the recorded one. By default this holds only with `live=False`.
+            stop_at_requests: Stop at any network request of the agent's own code, instead of sending and listing it.
+            budget: An integer counts live replies. The default is twice the run's model calls, plus 25.
+
+        Raises:
+            ReplayMiss: The agent made a call that is not on the tape.
+            CannotReplay: The replay would not be safe. For example, the run used a tool that cannot be intercepted,
+                started a process or sent an unrecorded model request outside its tools, or would give a real tool a
+                redacted secret. The message says what to do.
         """
         run = self._point.run
         if not callable(agent):
@@ -264,9 +293,33 @@ class Replay:
     ) -> PatchReport:
         """Find the smallest change to this run's tool calls that makes the grader pass it.
 
-        The environment's tools really run. It must be in the state that the run began in, or `snapshot` must be of
-        that state, and it is left as it was found. If this is the replay of one step, the search starts there.
-        An integer `budget` counts replays: by default 1,000, or 200 when the live agent goes on from each patch.
+        The environment's tools really run, and it is left as it was found. If this is the replay of one step, the
+        search starts there. The run's recorded policy judges each edited call, but does not confine a tool while it
+        runs. `patch_async` works in another thread, so give it a SQLite database as a file.
+
+        Args:
+            environment: The tools and their state, as it was when the run began.
+            grader: A function, sync or async, that is true when a run passed. It gets `state`, `environment` and `run`
+                by those names, and a first parameter of another name gets the run. Text, `None` and a fraction are
+                refused as answers, and an exception is an error and not a failure.
+            budget: An integer counts replays. The default is 1,000, or 200 with the live agent.
+            continuation: What follows an edit. `strict` replays the recorded calls, and `agent` lets the live agent
+                continue from a single edit. `oracle` is like `strict` but may also use `truth`, so it gives an upper
+                bound.
+            snapshot: The state in which the run began, if the environment is no longer in it.
+            good: Passing runs to take steps from.
+            truth: For the oracle, the right calls as `(name, arguments)` pairs.
+            agent: The agent's function, for the `agent` continuation.
+            args: The agent's arguments that could not be stored, by name.
+            alpha: With the live agent, the most chance of crediting a patch that does nothing. Each patch is tested
+                against no patch in up to 40 fresh pairs of replays.
+            families: The kinds of edit to try: `delete`, `argument`, `list`, `swap_tool`, `insert`, `reorder`, `lookup`
+                and `good_run`, or `default` for all of them. Your own family is a function that takes a `Case` and
+                yields `Edit` or `Proposal` objects.
+            only: The only steps that may be edited. `"end"` allows a call after the last one.
+            max_edits: The most edits in a patch: 1, 2 or 3.
+            exact: Whether the unedited calls must give the recorded results. Turn it off if results hold fresh ids.
+            ask_model: The number of proposals to buy from the model, which is told that the run failed.
         """
         run, step = self._point.run, self._point.step
         check_continuation(continuation, truth, agent, alpha)

@@ -43,11 +43,27 @@ def run_suite(
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> SuiteReport:
-    """Run the tasks in a suite file, or in a list, and compare them with a baseline.
+    """Run the tasks of a suite, and compare them with a baseline.
 
-    `only` names tasks, `sweep` sweeps those too that do not ask for it, and `offline` skips the live ones.
-    `budget` limits what all live tasks together pay for. An integer counts model replies.
-    With `update_baseline` the results become the baseline, and the report shows what that changed.
+    Offline tasks are compared exactly. Live tasks are compared by one-sided tests: Fisher's exact test for the pass
+    rate and the failure classes, and Mann-Whitney for cost and round trips. Each run is kept in the store's `suites/`
+    folder until its task runs again.
+
+    Args:
+        source: The path of a Python file with a list named `TASKS`, or the tasks themselves.
+        baseline: The path of the baseline. A failure that the baseline has too passes the gate.
+        update_baseline: Make the results the baseline, and report what that changed. Tasks that were not run keep their
+            entries. Nothing is written if a task has no outcome.
+        only: The names of the tasks to run.
+        sweep: Also sweep the tasks that do not ask for it. In a live sweep, the replies before the fault come from the
+            tape, and are not paid for again.
+        offline: Skip the live tasks.
+        budget: The limit for all live tasks together. An integer counts model replies, and the default is 500.
+        cost_margin: How much tokens and money may grow. 0.1 is 10%.
+        latency_margin: How much the number of round trips may grow, if it should be gated. Round trips are model
+            requests and tool attempts, so they do not show that a tool became slow. Use `max_seconds` for that.
+        alpha: The most chance that an unchanged agent fails the gate, over all live tasks together.
+        dry_run: Run no live task, and estimate their cost from the baseline.
     """
     margins = Margins(cost_margin, latency_margin, alpha)
     limit = limited(budget, otherwise=DEFAULT_SAMPLES)
@@ -67,7 +83,11 @@ def as_tests(
     latency_margin: float | None = None,
     alpha: float = 0.05,
 ) -> Callable[[str], None]:
-    """Make a pytest test of each task, with the same gate. Assign the result to a name such as `test_suite`."""
+    """Make a pytest test of each task, with the same gate. Assign the result to a name such as `test_suite`.
+
+    A failure that the baseline has too is an expected failure. Live tasks have the marker `runtape`, and obey
+    `--runtape-offline`, `--runtape-budget` and `--runtape-max-money`.
+    """
     import pytest
 
     suite = load_suite(source)

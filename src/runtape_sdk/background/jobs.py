@@ -3,6 +3,9 @@
 Each is a process of its own and a folder in the store, so it outlives whoever started it.
 The process holds a lock on a file for as long as it lives. So a death is seen at once, and not guessed from a
 process id, which the system may since have given to another program.
+
+The folder holds `job.json` (what to run), `process.json`, `progress.json` and `end.json` (the state and the result),
+each with a `version`. `output` and `log` take what the job prints, and the lock is on `alive`.
 """
 
 import itertools
@@ -49,6 +52,11 @@ class JobStatus(Frozen):
     id: str
     operation: str
     state: Literal["running", "done", "failed", "cancelled", "died"]
+    """Where the job stands.
+
+    `cancelled` means that it was stopped as by Ctrl-C, or by force 15 seconds later. `died` means that its process is
+    gone and left no result.
+    """
     seconds: float
     pid: int | None = None
     stage: str | None = None

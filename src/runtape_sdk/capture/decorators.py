@@ -205,12 +205,20 @@ def tool(
 ) -> Any:
     """Record each call of a tool that is made during a run, and guard it, in a run or not.
 
-    `name` is the name by which the model knows it. With `mutates=True` the start of each call is put on disk first.
-    `idempotent` says that a second call with the same arguments changes nothing more.
-    `consumes` names the tools whose latest results this one relies on, for `diff`.
-    `validate` checks arguments against the annotations, or against a JSON Schema.
-    `timeout` is in seconds, for each attempt. It ends the wait, and cannot stop a plain function.
-    After an error in `retry_on` there are up to `retries` more attempts, `backoff` seconds apart and then doubling.
+    Args:
+        target: The function, or the tool's name.
+        name: The name by which the model knows the tool.
+        mutates: Whether the tool changes something. If so, the start and end of each call are synced to disk.
+        idempotent: Your promise that a second call with the same arguments changes nothing more.
+        consumes: The tools whose latest results this one relies on, for `diff`.
+        validate: `True` checks arguments against the annotations, and converts nothing, so `"2"` is not an `int`. A
+            JSON Schema checks them against that schema.
+        timeout: The most seconds for each attempt. It ends the wait, and cannot stop a synchronous function or code
+            that blocks the event loop. A generator takes neither this nor `retries`.
+        retries: Further attempts after a timeout or an error. A mutating tool needs `idempotent` for this, and a tool
+            that has called one is retried only if either of them is idempotent. A refusal by a guard is never retried.
+        backoff: The seconds before the first retry, give or take a quarter. It doubles each time, up to 30.
+        retry_on: The exception classes that are worth a retry.
     """
     sources = checked_sources(consumes)
     name = (target or name) if isinstance(target, str) else name

@@ -2,6 +2,10 @@
 
 A job that comes through a queue of the standard library brings its origin along. A replay's job takes the worker into
 the replay. A real run's job never takes it into that run, since a worker may batch the jobs of several users.
+
+A job that comes in another way is guessed at. While a replay goes on, a decorated tool that a worker calls outside any
+run is taken for the replay's, unless a real run's model has asked for it. If that call is not on the tape, the replay
+stops and the worker gets None and a warning, since an exception could end it.
 """
 
 import sys

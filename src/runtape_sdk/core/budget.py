@@ -20,7 +20,7 @@ class Budget(Frozen):
     money: float | None = None
     """In US dollars."""
     steps: int | None = None
-    """Model calls and tool calls together. Only for the budget of a run, as in `trace(budget=...)`."""
+    """Model calls and tool calls together, blocked ones included. Only for a run, as in `trace(budget=...)`."""
 
     def __init__(self, **limits: Any) -> None:
         for name, limit in limits.items():
@@ -81,6 +81,7 @@ class Spent(Frozen):
     tokens: int = 0
     money: float | None = None
     tokens_estimated: bool = False
+    """True when a provider reported no usage, as in a Chat Completions stream without `include_usage`."""
 
 
 class StopReason(StrEnum):

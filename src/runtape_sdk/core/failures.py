@@ -7,7 +7,15 @@ from runtape_sdk.core.errors import RuntapeError
 
 
 class Failure(StrEnum):
-    """Why a step or a run did not end well."""
+    """Why a step or a run did not end well. A run has the class of the step whose exception ended it.
+
+    - `blocked`, `invalid_arguments`: a guard refused the call.
+    - `budget_exceeded`: a budget refused a call or was overspent, even if the agent then returned.
+    - `timeout`, `rate_limited`: a tool or a model took too long, or answered with HTTP 429.
+    - `tool_error`, `model_error`, `agent_error`: any other exception.
+    - `interrupted`: it was cancelled, or stopped by Ctrl-C.
+    - `crashed`, `in_doubt`: it has no end. The latter is for a mutating call, and for a run that holds one.
+    """
 
     BLOCKED = "blocked"
     INVALID_ARGUMENTS = "invalid_arguments"
@@ -28,7 +36,11 @@ _OTHERWISE = {"tool": Failure.TOOL_ERROR, "model": Failure.MODEL_ERROR, "agent":
 
 
 class GuardError(RuntapeError):
-    """A guard stopped a call. The agent may catch it, and tell its model."""
+    """A guard stopped a call. The agent may catch it, and tell its model.
+
+    The budget is checked first, then the policy, the arguments and the timeout. A framework treats this error as it
+    treats any tool's exception.
+    """
 
     failure: ClassVar[Failure]
 

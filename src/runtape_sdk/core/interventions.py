@@ -56,12 +56,16 @@ class Piece(Frozen):
 
 
 class Remove(Frozen):
+    """Remove pieces from each request that holds their text."""
+
     kind: Literal["remove"] = "remove"
     pieces: tuple[str, ...]
     """Piece ids."""
 
 
 class Replace(Frozen):
+    """Replace the text of one piece, given by its id."""
+
     kind: Literal["replace"] = "replace"
     piece: str
     text: str

@@ -21,22 +21,42 @@ Condition = Json | Callable[[Any], object]
 class Policy(Frozen):
     """The tools, folders, hosts and arguments that an agent may use.
 
-    Whatever it does not allow is denied. `"*"` allows any tool, folder or host.
+    Whatever it does not allow is denied, and so is a call whose check raises. `"*"` allows any tool, folder or host.
+    Tasks, threads and forks that a run starts stay under its policy.
+
+    A policy can be stored with `model_dump_json`. A function comes back from that as a condition that nothing meets.
     """
 
     tools: tuple[str, ...] = ()
-    """Names, or patterns such as `read_*`."""
+    """Names, or patterns such as `read_*`.
+
+    A tool that another tool calls must be allowed too, and so must a provider's own tools, such as `web_search`.
+    Hand-offs and model calls need no rule.
+    """
     deny: tuple[str, ...] = ()
     """Tools that are denied even if `tools` allows them."""
     folders: tuple[str, ...] = ()
+    """Folders, with all that is beneath them. `..`, `~` and links are resolved before a path is judged."""
     hosts: tuple[str, ...] = ()
-    """Such as `example.com`, `*.example.com` or `localhost:8080`."""
+    """Such as `example.com` on any port, `*.example.com` or `localhost:8080`."""
     where: dict[str, dict[str, Condition]] = {}  # noqa: RUF012
-    """By tool and argument, a condition."""
+    """By tool and argument, a JSON Schema or a function that must return `True`.
+
+    A schema is read strictly: `{"maximum": 100}` also demands a number, and a misspelt keyword is an error. A `pattern`
+    matches anywhere unless you anchor it. The argument must be given, or have a default in a decorated function.
+    """
     paths: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
-    """By tool, the arguments that are paths. For a tool that is not here, they are known by name and type."""
+    """By tool, the arguments that are paths.
+
+    For a tool that is not listed, a path is a `Path` object, or an argument at any depth whose name ends in a word such
+    as `path`, `file`, `folder` or `dir`.
+    """
     urls: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
-    """The same for addresses."""
+    """By tool, the arguments that are addresses.
+
+    For a tool that is not listed, an address is a value that is one URL, or an argument whose name ends in `url`, `uri`
+    or `host`.
+    """
     base: str | None = None
     """The folder from which tools read a relative path, if that is not the working directory."""
 

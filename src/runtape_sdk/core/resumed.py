@@ -29,6 +29,7 @@ def is_replay(run: Run) -> bool:
 
 class Resumed(Run):
     origin: Origin
+    """The run and the step that were resumed, and the interventions."""
     value: Any = Field(default=None, exclude=True, repr=False)
     """What the agent returned, as the object itself. For a generator, the list of what it yielded."""
     exception: Any = Field(default=None, exclude=True, repr=False)
@@ -37,13 +38,19 @@ class Resumed(Run):
     """For a dry run, an estimate."""
     dry_run: bool = False
     stopped: StopReason | None = None
+    """Why the replay was cut short, if it was."""
     notes: tuple[str, ...] = ()
+    """Requests that changed, recorded calls that the agent left out, and interventions that never applied."""
     requests: tuple[str, ...] = ()
     """The requests, other than model calls, that the agent's own code really sent. Each is named once."""
 
 
 class ReplayMiss(CannotReplay):
-    """The agent made a call that is not on the tape."""
+    """The agent made a call that is not on the tape.
+
+    `nearest` is the most similar recorded step, `differences` says how the call differs from it, and `run` is the
+    replay as far as it got. A miss ends the replay even under a framework that turns tool errors into text.
+    """
 
     def __init__(self, message: str, nearest: Step | None = None, differences: tuple[str, ...] = ()) -> None:
         super().__init__(message)

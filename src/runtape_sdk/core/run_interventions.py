@@ -48,9 +48,23 @@ FAULT_KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
 
 
 class Fault(Frozen):
-    """Something that goes wrong in a tool call or, with `model=True`, in a model call."""
+    """Something that goes wrong in a tool call or, with `model=True`, in a model call.
+
+    A fault strikes one attempt, inside a tool's own timeout and retries, and beneath the retries of a vendor's client.
+    `resume` takes any kind but `kill` among its interventions.
+    """
 
     kind: FaultKind
+    """What goes wrong.
+
+    - `error`, `rate_limit`: a model answers with HTTP 503 or 429. A tool raises a `ConnectionError` with that
+      `status_code`.
+    - `timeout`: a tool raises `TimeoutError`, and a model call raises the HTTP client's timeout.
+    - `slow`: the call waits first.
+    - `empty`: a tool runs and gives the empty value of its type. A model's reply has no text.
+    - `malformed`: a tool runs and gives the first half of its result. A model's reply breaks off.
+    - `kill`: the process gets SIGKILL before the call starts, and the run is then recovered.
+    """
     tool: str | None = None
     """None is any tool."""
     arguments: Json | None = None
@@ -61,7 +75,9 @@ class Fault(Frozen):
     times: int | None = Field(default=1, ge=1)
     """How many attempts to strike from there on. None is all."""
     chance: float = Field(default=1.0, gt=0, le=1)
+    """The chance of striking each of those attempts."""
     seed: int = 0
+    """The same seed strikes the same attempts each time, and other ones in each repeat of a live task."""
     seconds: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """How long the call hangs first. By default 0.1 for `slow`, and otherwise no time."""
     late: bool = False

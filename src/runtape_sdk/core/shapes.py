@@ -2,6 +2,9 @@
 
 A shape is None for plain JSON, and otherwise an object whose `is` names the kind. One with an `id` is of a value
 that a later shape of the kind `link` stands for.
+
+The types that come back are pydantic models, dataclasses, named tuples, enums, dates and times, Decimal, UUID, paths,
+bytes, the built-in collections, and the NumPy and pandas values of core/arrays.py.
 """
 
 import datetime

@@ -2,6 +2,11 @@
 
 What was read from a framework's memory is on the tape, and is handed out again. An application's own memory is not: by
 now it has moved on, or it is empty. So the earlier turns in each request are replaced by the recorded ones.
+
+The tape holds one LangGraph checkpoint, so `get_state_history` begins at the replayed turn. A read of the store that
+the turn did not make sees today's store, and a direct `batch()` of writes stops the replay. A run that was imported has
+no checkpoint, so its messages are put back as an application's own are. A recovery uses the real memory, and so does a
+suite's task unless its model is `Recorded`.
 """
 
 import json

@@ -1,4 +1,9 @@
-"""Carries on a run whose process has died, in the run's own file. So a recovery that is killed needs nothing new."""
+"""Carries on a run whose process has died, in the run's own file. So a recovery that is killed needs nothing new.
+
+Each line that it writes carries the recovery's number, and a later line for a step replaces an earlier one. A model
+call that ended while another was open is marked as overlapped, since such calls may come in another order. On a full
+disk a first run goes on unrecorded, while a recovery stops before it mutates.
+"""
 
 import json
 from collections import Counter, defaultdict

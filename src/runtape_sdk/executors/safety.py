@@ -1,4 +1,9 @@
-"""Refuses a replay in which a tool that the model asks for might not come through the tool seam."""
+"""Refuses a replay in which a tool that the model asks for might not come through the tool seam.
+
+A framework's own way of giving the answer, such as `final_answer` or a forced pydantic model, is no such tool. Text
+counts as a call when it labels a name as an action and gives it arguments, runs a function that the prompt defines, or
+calls a function of the agent by name.
+"""
 
 import functools
 import inspect

@@ -58,7 +58,9 @@ class AuditReport(Frozen):
     false_passes: tuple[Finding, ...]
     false_failures: tuple[Finding, ...]
     errors: tuple[Finding, ...]
+    """The cases on which the grader raised an exception, or answered with text."""
     verdict: Literal["sound", "flawed", "inconclusive"]
+    """`inconclusive` means that no probe applied, or that the audit was interrupted before it found a flaw."""
     gradings: int
     notes: tuple[str, ...] = ()
 

@@ -2,6 +2,9 @@
 
 All get a few samples, which ends most useless ones. The rest are proved one by one, best first, so that a short budget
 buys one finished verdict and not several halves.
+
+A fix is proved once the Clopper-Pearson bound on its rate is at most half the bug's, at alpha divided by the number of
+candidates. The unfixed request is sampled again too, so that a model that has changed makes no fix look good.
 """
 
 from collections import Counter

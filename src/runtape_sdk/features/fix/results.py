@@ -49,9 +49,22 @@ class FixEvidence(Frozen):
 
 
 class Candidate(Frozen):
+    """One fix, with its verdict and the evidence for it."""
+
     name: str
     verdict: Verdict
+    """Whether the fix works.
+
+    - `holds`: no bad reply was seen, `upper_bound` is at most half the bug's rate, the job gets done, and the good runs
+      keep working.
+    - `fails`: a bad reply or a near copy of it was seen, at once or after a lookup.
+    - `breaks_task`: the agent refuses, stalls, only promises the work or makes a new write, or another run changes for
+      the worse.
+    - `inconclusive`: the budget or the provider gave out, a tenth of the replies were filtered or cut off, it is
+      unclear whether the job is done, or the bug has stopped appearing even without a fix.
+    """
     reason: str
+    """Why it got that verdict."""
     how: str
     """What to do with `text`, and where."""
     text: str
@@ -66,14 +79,17 @@ class Candidate(Frozen):
 
     @property
     def bad(self) -> int:
+        """The number of bad samples with the fix."""
         return self.evidence.bad.hits
 
     @property
     def samples(self) -> int:
+        """The number of samples that counted. Empty and malformed replies do not."""
         return self.evidence.bad.samples
 
     @property
     def upper_bound(self) -> float:
+        """The exact upper confidence bound on the rate that remains with the fix."""
         return self.evidence.upper_bound
 
     def __str__(self) -> str:
@@ -119,4 +135,5 @@ class Grades(Frozen):
 
     @property
     def best(self) -> Candidate | None:
+        """The first candidate that holds, if any does."""
         return next((candidate for candidate in self.candidates if candidate.verdict == "holds"), None)

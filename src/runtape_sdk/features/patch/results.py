@@ -150,6 +150,14 @@ class Findings(Frozen):
     good_runs: tuple[str, ...] = ()
     """The ids of the passing runs that the search could take steps from."""
     verdict: Verdict
+    """How the search ended.
+
+    - `patched`: a patch makes the run pass.
+    - `no_patch`: every proposed edit was tried, and none did.
+    - `already_passes`: the grader passes the unedited run.
+    - `not_reproduced`: an unedited call gave another result than the recorded one. See `mismatches`.
+    - `inconclusive`: the search was stopped, or some patches could not be judged. See `stopped` and `notes`.
+    """
     patch: Patch | None = None
     suspects: tuple[SuspectCall, ...] = ()
     """As ranked before the search, the likeliest first."""

@@ -7,6 +7,9 @@ refused it, queue the repairs that the error suggests. If it was refused, came t
 queue its combinations with the proposals that were tried before it.
 Invariants. No set of edits is tried twice, and none has more than `max_edits`. A patch with an edited call that its
 tool refused is never given out. The search runs no tool itself: the replayer does, within the budget.
+
+Shrinking. Every subset of a passing patch's edits is tried, and then single edits and likelier suspects for a few more
+replays. The patch that remains must pass once more, with every call made from the start.
 """
 
 import heapq

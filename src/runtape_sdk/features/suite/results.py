@@ -26,6 +26,15 @@ class Execution(Frozen):
 
     status: Status
     failure_class: str | None = None
+    """Why the run failed: the grader's own class, the `Failure` that ended the agent, or one of these.
+
+    - `wrong_result`: the grader failed it.
+    - `off_script`, `off_tape`: the agent made a call that the list or the tape has no answer for.
+    - `fault_missed`: it passed, but no call met one of its faults.
+    - `too_slow`: it took more than `max_seconds`.
+
+    An agent that asks a script more than 200 times fails with `budget_exceeded`.
+    """
     detail: str = ""
     tokens: int = 0
     money: float | None = None
@@ -88,6 +97,14 @@ class BaselineChange(Frozen):
 
     task: str
     kind: ChangeKind
+    """What changed. Every kind but `new` and `improved` fails the gate.
+
+    - `regressed`: a task or a sweep's cell passed, and now fails.
+    - `changed_class`: it fails in another way.
+    - `new_failure`: a new task fails, or a new cell of a sweep that the baseline has.
+    - `disappeared`: a task, its sweep or a kind of fault in that sweep is gone.
+    - `costlier`, `slower`: the cost or the round trips grew by more than their margin.
+    """
     before: str
     after: str
     where: str | None = None

@@ -41,14 +41,14 @@ class Outcome(Run):
 
 @dataclass(frozen=True)
 class Live:
-    """The agent's own model, really asked."""
+    """Has the agent's own model answer a task, which is run `repeats` times."""
 
     repeats: int = 10
     _: KW_ONLY
     min_rate: float = 1.0
     """The share of runs that must pass. Against a baseline, a test decides instead."""
     k: int = 3
-    """For pass^k. It is cut to the number of runs."""
+    """The report estimates the chance that this many runs in a row all pass. It is cut to the number of runs."""
 
     def __post_init__(self) -> None:
         for name in ("repeats", "k"):
@@ -63,12 +63,14 @@ class Recorded:
     """A tape gives the model's replies, and the results of tools too unless they are named in `live_tools`."""
 
     run: Run | Path | str
+    """A run, or its path. A relative path starts at the suite file."""
     _: KW_ONLY
     then: Rule | Live | None = None
-    """Answers from the first fault on, where the tape no longer applies."""
+    """What answers from the first fault on. Without it, `off_tape` means only that the tape cannot say."""
     live_tools: Collection[str] = ()
     """Tools that really run, every time. "*" is all."""
     stubs: Mapping[str, Any] = field(default_factory=dict)
+    """By tool name, the answer to calls that are not on the tape, as in `resume`."""
     strict: bool = True
     """Whether a request must equal the recorded one. Otherwise its place in the run is enough."""
 
@@ -89,19 +91,37 @@ class Task:
     agent: Callable[..., Any]
     _: KW_ONLY
     model: Sequence[str | ToolCall | Reply | Json | Rule] | Rule | Recorded | Live
-    """A script, which is a list of replies or a function of the request; or `Recorded`; or `Live`."""
+    """A script, `Recorded` or `Live`.
+
+    A script is a function of the provider's request, or a list with one item for each model call: text, a `ToolCall`, a
+    `Reply` or such a function. Its usage is a token for every four characters, at the list price of the model that the
+    agent names, unless it returns a whole response with a usage of its own.
+    """
     grader: Callable[[Outcome], object]
-    """Sync or async. It asserts, or gives a bool, 0 or 1, a pair with a reason, a Fail or an object with `passed`."""
+    """Judges the `Outcome`, and may be async.
+
+    It uses `assert`, or returns a bool, a pair of a bool and a reason, a `Fail`, or an object with `passed`. Any other
+    answer or exception gives the task the status `unknown`.
+    """
     input: Any = None
     """The agent's first argument, or a dict of its arguments by name, or a function from the world to either."""
     setup: Callable[[], Any] | None = None
     """Makes a fresh world for each run: it returns it, yields it once, or is a context manager."""
     faults: Sequence[Fault] = ()
+    """The faults to inject. The task fails with `fault_missed` if no call meets one of them."""
     policy: Policy | Callable[[Any], Policy] | None = None
+    """A policy on top of the agent's own, or a function from the world to one."""
     budget: Budget | None = None
+    """A budget on top of the agent's own."""
     raises: type[Exception] | tuple[type[Exception], ...] = ()
     """Exceptions that the agent may end with. The grader then decides."""
     max_seconds: float | None = None
+    """A run that takes longer is stopped, and fails with `too_slow`.
+
+    The agent's next call is refused, and an async agent is cancelled. On the main thread under Linux or macOS, the
+    signal `SIGURG` also interrupts a tool. A tool in another thread is left running, and if that thread is a pool's,
+    Python waits for it at exit.
+    """
     sweep: bool | Sequence[FaultKind | Fault] = False
     """Try these faults, or with True every kind, at each step."""
 

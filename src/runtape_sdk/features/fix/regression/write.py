@@ -2,6 +2,9 @@
 
 Recorded text stays in the data file. What does reach the source is a number, a word cut down to plain characters, or a
 string that the user gave, written as a literal.
+
+The test is the shortest that keeps the chances of a miss and of a false alarm by the exact binomial distribution, and
+that can fail an agent that never does the job. A tenth of the chance of a false alarm goes to the check on the job.
 """
 
 import hashlib

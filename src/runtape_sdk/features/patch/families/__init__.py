@@ -1,4 +1,10 @@
-"""Patch families. Each is a function of a Case that gives edits or proposals, and runs nothing itself."""
+"""Patch families. Each is a function of a Case that gives edits or proposals, and runs nothing itself.
+
+`delete` drops a call, and `reorder` moves one. `argument` tries another value from the run or the schema, and `list`
+drops, adds or changes an item. `swap_tool` calls another tool with the arguments that fit it, and `insert` builds a new
+call from values in the run. `lookup` has a read ask about something else, and `good_run` takes a step from a passing
+run.
+"""
 
 from collections.abc import Callable, Iterable
 
