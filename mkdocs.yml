@@ -19,7 +19,6 @@ nav:
       - patches.md
       - diff.md
       - resume.md
-      - turns.md
       - triage.md
       - compare.md
   - Prove the fix:
