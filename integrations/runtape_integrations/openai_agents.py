@@ -1,4 +1,8 @@
-"""Records the tools and hand-offs of the OpenAI Agents SDK. Its model calls are recorded at the `openai` client."""
+"""Records the tools and hand-offs of the OpenAI Agents SDK. Its model calls are recorded at the `openai` client.
+
+`Agent.as_tool` is a tool step that holds the inner agent's steps. The inner agent is replayed too, so a run can be
+resumed within it.
+"""
 
 import inspect
 from collections.abc import Callable

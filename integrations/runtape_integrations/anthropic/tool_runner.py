@@ -1,4 +1,7 @@
-"""Tools that the anthropic client runs itself: in `tool_runner`, in a toolset, or in a session."""
+"""Tools that the anthropic client runs itself: in `tool_runner`, in a toolset, or in a session.
+
+A managed session makes requests that are not model calls, so its runs cannot be resumed.
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,7 @@
-"""Resends requests over plain HTTP: as the recorded client sent them, or with the environment's credentials."""
+"""Resends requests over plain HTTP: as the recorded client sent them, or with the environment's credentials.
+
+AWS credentials and an httpx client's `auth` renew themselves. Any other token lasts until it expires.
+"""
 
 import json
 import re

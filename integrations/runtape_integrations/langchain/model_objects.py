@@ -1,4 +1,7 @@
-"""Answers resent requests with a LangChain chat model that was given as `model=`, or was remembered."""
+"""Answers resent requests with a LangChain chat model that was given as `model=`, or was remembered.
+
+The recorded tools are bound to it. The call's recorded settings are passed on only if it has the recorded model's name.
+"""
 
 import dataclasses
 import hashlib

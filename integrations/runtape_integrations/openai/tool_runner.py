@@ -1,4 +1,7 @@
-"""Tools that the openai client runs itself: the Responses runner's functions, and the browser and computer toolsets."""
+"""Tools that the openai client runs itself: the Responses runner's functions, and the browser and computer toolsets.
+
+The Decisions runner makes requests that are not model calls, so its runs cannot be resumed.
+"""
 
 from collections.abc import Callable
 from functools import partial

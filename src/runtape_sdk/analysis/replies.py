@@ -2,6 +2,9 @@
 
 It goes by the wording, with no model as a judge, so a sentence in words that it does not know counts as an answer.
 What follows from a reading is each feature's own policy.
+
+A request for input is known by its question mark, or by common wordings in English, German, French, Spanish, Russian,
+Chinese, Japanese and Korean.
 """
 
 import re

@@ -46,7 +46,10 @@ Runs = OneRun | Iterable[OneRun]
 
 
 def load(reference: Source | None = None, *, tools: Tools | None = None, model: str | None = None) -> Run:
-    """The latest run, or the one with this id, prefix of an id, or path."""
+    """The latest run, or the one with this id, prefix of an id, or path.
+
+    The id of an OpenTelemetry trace of your own also works, if exactly one run began within it.
+    """
     run = find_run(reference, Supplied.of(model, tools))
     _opened[run.id] = run
     return run
@@ -63,11 +66,17 @@ def runs(
     tools: Tools | None = None,
     model: str | None = None,
 ) -> list[Run]:
-    """The runs in a folder or a file, by default the store, oldest first.
+    """Return the runs in a folder or a file, by default the store, oldest first.
 
-    It takes only the turns of a `conversation`, runs whose metadata has the values in `where`, those whose latest
-    label says `passed`, and those that started between `since` and `until`: times, days or ages such as "2h".
-    `tools` (definitions, or a JSON file of them) and `model` supply what a plain log lacks for a replay.
+    Args:
+        source: A folder or a file in any importable format.
+        conversation: Only the turns of the conversation with this id.
+        where: Only runs whose metadata has these values, which are compared as text.
+        passed: Only runs whose latest label has this verdict.
+        since: Only runs that started at or after this time, day or age, such as "2h". A time with no zone is local.
+        until: Only runs that started up to this time or age, or up to the end of this day.
+        tools: Tool definitions, or a JSON file of them, for a log that lacks them.
+        model: The model's name, for a log that lacks it.
     """
     found = read_runs(source, Supplied.of(model, tools), Selection.of(conversation, where, passed, since, until))
     if source is not None:
@@ -115,7 +124,11 @@ def _none_fits(selection: Selection) -> UnknownReference:
 
 
 def label(run: OneRun, *, passed: bool | None = None, note: str | None = None) -> RunLabel:
-    """Attach a verdict, a note or both to a stored run, from any process. Of several verdicts the latest counts."""
+    """Attach a verdict, a note or both to a stored run, from any process. Of several verdicts the latest counts.
+
+    `run.labels` holds every label, and `run.passed` is the latest verdict. The note is redacted like the run. Within a
+    replay, `label` does nothing.
+    """
     if not isinstance(passed, bool | None) or not isinstance(note, str | None):
         raise BadOption(f"passed is True or False, and note is a text. They are {passed!r:.40} and {note!r:.40}.")
     if passed is None and not note:
@@ -175,7 +188,11 @@ def results(run: Run | LiveRun | Source | None = None, *, kind: str | None = Non
 
 
 def load_result(reference: ResultSummary | Source | None = None) -> KeptResult:
-    """The latest kept result, or the one with this id, prefix of an id, or path. Nothing is sent."""
+    """The latest kept result, or the one with this id, prefix of an id, or path. Nothing is sent.
+
+    The result has every field of the original, but not its methods. For `.fix()`, run `ablate` again: its samples are
+    cached.
+    """
     return KeptResult(reference if isinstance(reference, ResultSummary) else find_result(reference))
 
 
@@ -202,6 +219,9 @@ def grep(
     """Find where a text or a value first entered each run, and which calls then used it. Nothing is sent.
 
     `runs` is a run, its id, a file, a folder or a list of those; by default, the whole store.
+
+    JSON escapes are undone first, and any white space matches any other. A number matches by value: `34.50` finds
+    `34.5`, and `1002` finds `1,002`.
     """
     return GrepReport._of(search_selected(text, runs, EVERY_RUN, regex=regex, ignore_case=ignore_case))
 
@@ -241,6 +261,9 @@ def prune(
     """Remove runs that were last written more than `older_than` ago, such as "30d", apart from the latest `keep`.
 
     Runs that have not finished stay, unless `unfinished` is true. `clear_cache` also empties the cache of samples.
+
+    A run's attachments and labels go with it, and so does a kept result once none of its runs is left. Audits, suite
+    runs, jobs and all that is outside the store are left alone.
     """
     if older_than is None and keep is None and not clear_cache:
         raise BadOption(

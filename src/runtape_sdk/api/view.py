@@ -63,6 +63,10 @@ def view(subject: Viewable = None) -> Page:
     """A page of a run with its kept results, or of a result with its runs. By default, of the latest run.
 
     It takes a result, a run, a step, a list of runs, or the id or path of one of those. Nothing is sent.
+
+    The page of a result includes its runs unless there are more than 20, and that of a suite includes up to 100,
+    failures first. It holds whole prompts and tool results, so read it before you share it. It needs a browser from
+    2024 or later.
     """
     return page_of(subject_of(subject))
 

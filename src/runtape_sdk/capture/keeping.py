@@ -1,4 +1,8 @@
-"""Decides at a run's end whether it is kept and exported: a share of conversations are, and all that had an error."""
+"""Decides at a run's end whether it is kept and exported: a share of conversations are, and all that had an error.
+
+A run that never ended is always kept. Without a disk nothing can be held, so outside the share only the turn that
+failed is sent, with that process's later turns.
+"""
 
 import hashlib
 import os

@@ -1,4 +1,8 @@
-"""Deals with a request that becomes no step: a real run notes one to a model, and a replay stops or lists it."""
+"""Deals with a request that becomes no step: a real run notes one to a model, and a replay stops or lists it.
+
+A request looks like a model's if its body holds messages with roles, a prompt, or some text beside a model's name or a
+sampling setting. A real run looks only at the start of a body, so that it stays cheap. A replay reads all of it.
+"""
 
 from contextvars import ContextVar
 

@@ -1,4 +1,12 @@
-"""Replaces secrets by stable placeholders: under one key, the same secret always gets the same one."""
+"""Replaces secrets by stable placeholders: under one key, the same secret always gets the same one.
+
+A placeholder ends in three digits that name the key, and five of the secret's HMAC under it. A placeholder from another
+store, or one with a plain hash, cannot be matched to its secret, so a replay takes any secret in that place for the
+recorded one.
+
+The rules are our own, because those of detect-secrets 1.5.0 miss the keys of Anthropic, Google and Hugging Face and
+unquoted values in YAML, environment and URL text, and are too slow to run on every step.
+"""
 
 import hmac
 import logging
@@ -134,6 +142,16 @@ def personal_data(*kinds: str) -> Rule:
     """A rule for `redact` that hides each "card", "email", "phone" and "iban", or only the kinds that are named.
 
     A value gets the same placeholder however it is spaced or capitalised.
+
+    - `card`: 13 to 19 digits with a known issuer's prefix and a valid check digit. It misses expiry dates and
+      security codes.
+    - `email`: addresses in Latin letters.
+    - `phone`: numbers that start with `+`, North American ones with punctuation, and grouped ones that start with
+      `0`. A national and an international form of one number may get different placeholders.
+    - `iban`: IBANs whose check digits hold. It misses national account numbers.
+
+    A check such as `called("forward", to="eve@example.net")` matches that address's placeholder, if the same rule is
+    set in the process that reruns.
     """
     if unknown := [kind for kind in kinds if kind not in tuple(FINDERS)]:
         raise BadOption(f"There is no rule named {unknown[0]!r}. There are: {', '.join(FINDERS)}.")

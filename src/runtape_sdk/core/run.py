@@ -59,6 +59,7 @@ class Step(Frozen):
     """The arguments, or a `Deferred` that builds them."""
     result: Any = Field(default=None, repr=False)
     error: str | None = None
+    """The exception's type and text."""
     started_ns: int = Field(default=0, repr=False)
     ended_ns: int | None = Field(default=None, repr=False)
     finished: bool = Field(default=True, repr=False)
@@ -67,9 +68,11 @@ class Step(Frozen):
     mutates: bool | None = Field(default=None, repr=False)
     endpoint: Endpoint | None = Field(default=None, repr=False)
     reply: Reply | None = Field(default=None, repr=False)
+    """A model step's text and tool calls."""
     usage: Usage | None = Field(default=None, repr=False)
     redacted: bool = Field(default=False, repr=False)
     notes: tuple[str, ...] = Field(default=(), repr=False)
+    """What could not be captured, such as the rest of a stream that was left early."""
     missing: tuple[str, ...] = Field(default=(), repr=False)
     """What a replay of this step would need and the record lacks."""
     attributes: dict[str, Any] = Field(default_factory=dict, repr=False)

@@ -2,6 +2,9 @@
 
 A request starts when what is left covers its likely cost and the worst case of every other request in flight. So when
 the last one starts, all before it are sure to fit, and a budget is passed by at most that one request.
+
+That request may be a batch. A batch whose worst case does not fit is sent only after a single reply has shown the cost,
+and is cut until it would fit with replies four times the longest so far.
 """
 
 import threading

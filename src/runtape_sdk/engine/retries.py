@@ -1,4 +1,9 @@
-"""Retries a failed request, and says when failures add up to an outage."""
+"""Retries a failed request, and says when failures add up to an outage.
+
+A rerun turns its client's own retries off, so that every attempt is on the bill. A request that times out or breaks off
+is charged to the budget, since the provider may have billed it. A tool call that the provider could not parse is
+neither an outage nor an outcome, and is not charged.
+"""
 
 import itertools
 import random

@@ -1,6 +1,10 @@
 """Stops reading a long reply once nothing that could follow would make the check false.
 
 Only "this is the bad reply" can be known early: until its end, a good reply may still go wrong.
+
+A stopped reply has the finish reason `decided`, and is cached for that check alone. The provider does not say what it
+cost, and may finish it anyway, so it is billed as a whole reply, and nothing is stopped under a limit on tokens or
+money. OpenAI reports no usage at all for it, so there the unread output must be worth more than the input.
 """
 
 import json

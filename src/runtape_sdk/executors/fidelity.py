@@ -4,6 +4,9 @@ another host or model version than the recorded one, and answers without the thi
 Where the provider allows it, later requests work around the fault, and the answer that showed it is not used. What
 cannot be worked around leaves marks on the samples, from which a report takes its warnings. Marks are cached with their
 samples, so a second go warns as the first did. A copy is never a sample.
+
+Against a gateway's cache, requests get a fresh `seed`, then LiteLLM's `no-cache`, then a fresh user id. Against a
+router, they name the recorded host and allow no fallback. A dropped response is on the bill, but is no sample.
 """
 
 import hashlib

@@ -1,4 +1,8 @@
-"""Forecasts what an operation is likely to cost and the most that it can, for its dry run and its warning."""
+"""Forecasts what an operation is likely to cost and the most that it can, for its dry run and its warning.
+
+The likely bill is a rule of thumb, from the counts that each feature gives for its usual course. Its replies are as
+long as the recorded one, and samples that are already cached are not taken off.
+"""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -103,6 +103,20 @@ def gateway(
 
     It holds for every operation in this process. `$NAME` in a header's value is read from the environment.
     Returns a function that takes the setting out again.
+
+    The key and the headers go to this address and no other, and are never stored. Runs that were recorded there then
+    need no `base_url`. Without `key_variable`, the address gets the usual key. Write `$$` for a plain `$`.
+
+    Background jobs and Dask workers get the setting too. Workers read the key and each `$NAME` from their own
+    environment, while a header's plain value travels through the scheduler. The same setting as a variable is:
+
+    ```sh
+    export RUNTAPE_GATEWAYS='{"https://gateway.example/v1": {"key_variable": "MY_KEY", "headers": {"x-team": "blue"}}}'
+    ```
+
+    These vendors need no gateway, since their hosts get the variable that the vendor documents: Cerebras, Cohere,
+    DashScope, DeepInfra, DeepSeek, Fireworks, Gemini, Groq, Hugging Face, Mistral, Moonshot, NVIDIA, Ollama's cloud,
+    OpenRouter, Perplexity, SambaNova, Together and xAI.
     """
     entry = _checked(base_url), Gateway(key_variable, headers or {})
     _named.append(entry)

@@ -1,4 +1,9 @@
-"""Follows what a provider's prompt cache holds, and marks the part of each request that will be sent again."""
+"""Follows what a provider's prompt cache holds, and marks the part of each request that will be sent again.
+
+The recording's own marks are replaced, since after an edit they would write entries that nothing reads. An endpoint
+that refuses marks gets the recorded form. If several requests in a row fail to read what was written, and none ever
+has, the waiting ends, and so do writes that are charged for.
+"""
 
 import threading
 import time

@@ -1,4 +1,9 @@
-"""Finds out, for `doctor --live`, how an endpoint treats what reruns rely on. It sends only text of its own."""
+"""Finds out, for `doctor --live`, how an endpoint treats what reruns rely on. It sends only text of its own.
+
+It tries repeated replies, `n`, log-probabilities, truncation and caching. A request that fails, or that the budget does
+not allow, gives "could not tell". Truncation is tried with one long prompt, so a server that cuts only longer ones
+passes.
+"""
 
 import random
 import re

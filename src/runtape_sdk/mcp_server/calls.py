@@ -1,4 +1,8 @@
-"""Carries out one call of a tool: checks it, runs its command, and waits."""
+"""Carries out one call of a tool: checks it, runs its command, and waits.
+
+The server never imports the user's code: a job does. If the client cancels the call that started a job, or leaves
+during it, the job is cancelled too. One that has been reported as running outlives the server.
+"""
 
 import time
 from collections.abc import Awaitable, Callable, Mapping

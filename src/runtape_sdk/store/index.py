@@ -9,6 +9,8 @@ question first brings it up to date, and learns of a change in one of four ways:
 - The file of each run that is about to be returned is looked at, which finds an edit that was made in place.
 
 A file is read only under the database's write lock, so of several processes the last to write has read last.
+
+Deleting `index/` is always safe. A store other than RUNTAPE_DIR is read file by file, and nothing is written to it.
 """
 
 import hashlib

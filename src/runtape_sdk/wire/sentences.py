@@ -2,6 +2,9 @@
 
 The rules for English always apply. Those for German, French, Spanish and Russian apply where the words around a stop
 are of those languages, since "gem" or "env" ends an English sentence. A request mixes languages, and names none.
+
+A rare abbreviation ends a sentence early. The libraries pysbd, syntok, sentence-splitter and sentencex each miss common
+ones, all but syntok must be told the language, and all but sentencex are too slow for a long context.
 """
 
 import re
