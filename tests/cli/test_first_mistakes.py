@@ -71,6 +71,8 @@ def test_help_lists_commands_by_job_and_gives_a_switch_no_value(cli):
     listed = [name for names in SECTIONS.values() for name in names]
     assert [command.name for command in build_app().registered_commands] == listed
     overview, of_fix = cli("--help")[1], cli("fix", "--help")[1]
+    tasks = ("A bad call", "A wrong answer", "A change before it ships", "Many failures", "Start here")
+    assert sorted(tasks, key=overview.index) == list(tasks)
     assert overview.index("Start here") < overview.index("Find the cause")
     assert "<bool>" not in overview + of_fix and "--dry-run" in of_fix
 

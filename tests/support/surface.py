@@ -164,7 +164,7 @@ class _Python:
         if issubclass(cls, enum.Enum):
             yield from (f"    {each.name} = {each.value!r}" for each in cls)
             return
-        inherited = {name for base in cls.__mro__[1:] if base in self._names for name in _all_names(base)}
+        inherited = {name for base in cls.__mro__[1:] if base in self._names for name in all_names(base)}
         fields = _fields(cls)
         for name, field in fields.items():
             if name not in inherited and name not in NOT_PROMISED.get(cls.__name__, ()):
@@ -174,7 +174,7 @@ class _Python:
                 yield f"    {name}{default}{self._holds(field.annotation, f'{owner}.{name}')}"
         for name, function in members(cls).items():
             if name == "data" and issubclass(cls, Result):
-                yield f"    data{self._holds(_data_of(cls), f'{owner}.data')}"
+                yield f"    data{self._holds(data_of(cls), f'{owner}.data')}"
             elif name not in inherited and name not in fields:
                 holds = self._holds(_type_of_property(cls, name), f"{owner}.{name}")
                 yield f"    {_function(name, function) if function else name + holds}"
@@ -197,13 +197,13 @@ class _Python:
             yield self._names[annotation]
 
 
-def _data_of(handle):
+def data_of(handle):
     return next(base for cls in handle.__mro__ for base in vars(cls).get("__orig_bases__", ()) if get_args(base))
 
 
 def _type_of_property(cls, name):
     if name in LISTED_TWICE.get(cls.__name__, ()):
-        (data,) = get_args(_data_of(cls))
+        (data,) = get_args(data_of(cls))
         return _fields(data)[name].annotation if name in _fields(data) else _type_of_property(data, name)
     found = inspect.getattr_static(cls, name, None)
     return found.fget.__annotations__.get("return") if isinstance(found, property) else None
@@ -216,7 +216,7 @@ def _fields(cls):
     return dict(sorted(cls.model_fields.items()))
 
 
-def _all_names(cls):
+def all_names(cls):
     return {*_fields(cls), *members(cls)}
 
 

@@ -51,9 +51,21 @@ class DiagnosisFlags(options.SearchFlags):
 @with_shared_flags
 def ablate(
     flags: DiagnosisFlags,
-    follow: Annotated[bool, typer.Option("--follow", help="Follow a cause that a model wrote to its source.")] = False,
+    follow: Annotated[
+        bool,
+        typer.Option("--follow", help="If an earlier model call wrote the cause, also find what made it write that."),
+    ] = False,
 ) -> None:
-    """Find the sentence that caused a call. Only the model is rerun, never a tool."""
+    """Find the sentence that caused a bad call or a wrong answer.
+
+    It resends the model's request with parts removed, and counts the bad replies. You pay for those requests. No tool
+    runs.
+
+    By default a reply is bad if it makes the recorded call again, or repeats the fields of a structured reply. For an
+    answer in text, say what is wrong with --quote, --judged or --says.
+
+    Exits with 3 if the verdict is inconclusive or not_reproduced.
+    """
     with paying(flags.yes, tokens=flags.max_tokens, money=flags.max_money), progress_bar(flags.budget) as progress:
         report = flags.diagnose(progress)
         if follow and not report.stopped and any(cause.written_by for cause in report.causes):
@@ -71,35 +83,89 @@ def finish(report: Report, as_json: bool) -> None:
 @with_shared_flags
 def fix(
     flags: DiagnosisFlags,
-    rule: Annotated[Many, flag("--rule", "Also try this rule in the system prompt.", "TEXT", _FIXES)] = None,
-    edit: Annotated[Many, flag("--edit", "Also try this edit of the request.", "MODULE:FUNCTION", _FIXES)] = None,
-    try_model: Annotated[Many, flag("--try-model", "Also try this model.", "NAME", _FIXES)] = None,
+    rule: Annotated[Many, flag("--rule", "Also try adding this rule to the system prompt.", "TEXT", _FIXES)] = None,
+    edit: Annotated[
+        Many, flag("--edit", "Also try this function, which edits the provider's request.", "MODULE:FUNCTION", _FIXES)
+    ] = None,
+    try_model: Annotated[
+        Many, flag("--try-model", "Also try switching to this model, at the same endpoint.", "NAME", _FIXES)
+    ] = None,
     only: Annotated[Many, flag("--only", "Of the built-in fixes, try only this one.", "NAME", _FIXES)] = None,
     only_mine: Annotated[bool, flag("--only-mine", "Try no built-in fix.", None, _FIXES)] = False,
-    done: Annotated[str | None, flag("--done", "True of a reply that does the job.", "MODULE:FUNCTION", _FIXES)] = None,
-    done_judged: Annotated[
-        str | None, flag("--done-judged", "A model finds this true of a reply that does the job.", "TEXT", _FIXES)
+    done: Annotated[
+        str | None,
+        flag(
+            "--done",
+            "Your function gets a reply, and returns true if it does the agent's job.",
+            "MODULE:FUNCTION",
+            _FIXES,
+        ),
     ] = None,
-    good: Annotated[Many, flag("--good", "A run, file or folder that must keep working.", "RUN", _FIXES)] = None,
-    repair: Annotated[bool, flag("--repair", "Have a model write fixes from the evidence.", None, _FIXES)] = False,
-    repair_model: Annotated[str | None, flag("--repair-model", "Have this model write them.", "NAME", _FIXES)] = None,
+    done_judged: Annotated[
+        str | None,
+        flag(
+            "--done-judged",
+            "A reply does the agent's job if a model says that this sentence is true of it.",
+            "TEXT",
+            _FIXES,
+        ),
+    ] = None,
+    good: Annotated[
+        Many, flag("--good", "A good run, or a file or folder of them, whose calls a fix must not stop.", "RUN", _FIXES)
+    ] = None,
+    repair: Annotated[
+        bool, flag("--repair", "Also have the model write fixes from the evidence.", None, _FIXES)
+    ] = False,
+    repair_model: Annotated[
+        str | None, flag("--repair-model", "Have this model write the fixes. It implies --repair.", "NAME", _FIXES)
+    ] = None,
     repair_base_url: Annotated[
-        str | None, flag("--repair-base-url", "Ask that model at this endpoint, with your key.", "URL", _FIXES)
+        str | None,
+        flag(
+            "--repair-base-url",
+            "Ask the model that writes fixes at this endpoint. It receives your API key.",
+            "URL",
+            _FIXES,
+        ),
     ] = None,
     compare_on: Annotated[
-        Many, flag("--compare-on", "Confirm the best fix on these runs. `none` for no runs.", "RUN", _FIXES)
+        Many,
+        flag(
+            "--compare-on",
+            "Check that the best fix does not break this run, file or folder. Give `none` to check no runs.",
+            "RUN",
+            _FIXES,
+        ),
     ] = None,
     write_test: Annotated[
         Path | None, flag("--write-test", "Write a pytest file for the best fix.", "FILE", _TEST)
     ] = None,
     agent: Annotated[
-        str | None, flag("--agent", "Test the request that this builds.", "MODULE:FUNCTION", _TEST)
+        str | None,
+        flag(
+            "--agent",
+            "Make the test use the request that this agent function builds, instead of the recorded one.",
+            "MODULE:FUNCTION",
+            _TEST,
+        ),
     ] = None,
-    miss: Annotated[float, flag("--miss", "The accepted chance of missing the bug.", "P", _TEST)] = DEFAULT_CHANCE,
-    false_alarm: Annotated[float, flag("--false-alarm", "The accepted chance of one.", "P", _TEST)] = DEFAULT_CHANCE,
-    overwrite: Annotated[bool, flag("--overwrite", "Replace a test that was edited.", None, _TEST)] = False,
+    miss: Annotated[
+        float, flag("--miss", "The accepted chance that the test passes although the bug is back.", "P", _TEST)
+    ] = DEFAULT_CHANCE,
+    false_alarm: Annotated[
+        float, flag("--false-alarm", "The accepted chance that the test fails although the fix works.", "P", _TEST)
+    ] = DEFAULT_CHANCE,
+    overwrite: Annotated[
+        bool, flag("--overwrite", "Replace the test file even if it was edited.", None, _TEST)
+    ] = False,
 ) -> None:
-    """Diagnose a call, then try fixes and grade each by counting. Exits with 1 if all were graded and none holds."""
+    """Find the cause of a bad reply, then try fixes and show which ones hold.
+
+    A fix holds if the bad reply stops and the agent still does its job. The diagnosis and the fixes share one budget,
+    and a bad reply is defined as for `ablate`. No tool runs.
+
+    Exits with 1 if every fix was graded and none holds, and with 3 if it could not tell.
+    """
     # Whatever can be wrong with the flags is found before anything is paid for.
     if write_test:
         check_destination(write_test, overwrite)
@@ -162,17 +228,29 @@ def triage_runs(
     flags: SearchFlags,
     which: options.SelectionFlags,
     runs: Annotated[
-        Many, typer.Argument(metavar="[RUNS]...", help="Run ids, files or folders. By default, the store.")
+        Many, typer.Argument(metavar="[RUNS]...", help="Run ids, files or folders. By default, every run in the store.")
     ] = None,
-    at: Annotated[str | None, flag("--at", "Diagnose each run's last call of a tool.", "tool:NAME")] = None,
+    at: Annotated[str | None, flag("--at", "Diagnose each run's last call of this tool.", "tool:NAME")] = None,
     budget: Annotated[int | None, flag("--budget", _BUDGET_HELP, "N", "Spending")] = None,
     run_budget: Annotated[
-        int, flag("--run-budget", "The most samples for one run.", "N", "Spending")
+        int, flag("--run-budget", "The most samples to spend on one run.", "N", "Spending")
     ] = DEFAULT_SAMPLES,
-    rate: Annotated[float | None, flag("--requests-per-minute", "Send no faster than this.", "N", "Reruns")] = None,
-    scheduler: Annotated[str | None, flag("--scheduler", "Rerun on this Dask cluster.", "ADDRESS", "Reruns")] = None,
+    rate: Annotated[
+        float | None, flag("--requests-per-minute", "Send at most this many requests a minute.", "N", "Reruns")
+    ] = None,
+    scheduler: Annotated[
+        str | None, flag("--scheduler", "Send the requests from the Dask cluster at this address.", "ADDRESS", "Reruns")
+    ] = None,
 ) -> None:
-    """Group many failed runs by cause, under one budget. Only the model is rerun, never a tool."""
+    """Group many failed runs by their cause.
+
+    It diagnoses one step of each run, under one budget. You pay for the requests. No tool runs.
+
+    If you say what a bad reply is, the step is the last one with such a reply, and runs without one cost nothing.
+    Otherwise every run is taken to have failed, at its last call of a mutating tool, or else of any tool.
+
+    Exits with 3 if the work was cut short, or if no run got the verdict cause or no_cause.
+    """
     apply_redactions(flags.redact)
     limit = Budget(samples=budget, tokens=flags.max_tokens, money=flags.max_money)
     selection = which.selection

@@ -16,26 +16,41 @@ from runtape_sdk.graders import audit, reproduce, verify
 from runtape_sdk.jobs import start_call
 from runtape_sdk.report.audit import render_script
 
-_WRITING, _RUNNING, _STEP = "Writing the script", "Running it (each implies --run)", "Finding a step and its samples"
+_WRITING, _RUNNING, _STEP = (
+    "Writing the script",
+    "Running the script (each implies --run)",
+    "Finding a step and its samples",
+)
 
 
-_GRADER = flag("--grader", "Your function of a run, true when it passed.", "MODULE:FUNCTION")
-Probe = Annotated[Many, flag("--probe", "Only this probe. Can be repeated.", "CODE[/variant]")]
+_GRADER = flag("--grader", "Your function that gets a run, and returns true if it passed.", "MODULE:FUNCTION")
+Probe = Annotated[
+    Many, flag("--probe", "Use only this probe. A probe is one kind of change to a run.", "CODE[/variant]")
+]
 
 
 def audit_grader(
     grader: Annotated[str, _GRADER],
     runs: Annotated[
-        Many, typer.Argument(metavar="[RUNS]...", help="Files, folders or run ids; else the store.")
+        Many, typer.Argument(metavar="[RUNS]...", help="Run ids, files or folders. By default, every run in the store.")
     ] = None,
     probe: Probe = None,
     skip: Annotated[Many, flag("--skip", "Leave this probe out.", "CODE[/variant]")] = None,
-    action: Annotated[Many, flag("--action", "A tool that changes something. Others count as lookups.", "TOOL")] = None,
+    action: Annotated[
+        Many, flag("--action", "Name a tool that changes something. All others then count as lookups.", "TOOL")
+    ] = None,
     limit: Annotated[int | None, flag("--limit", "Change at most this many passing runs.", "N")] = None,
-    background: Annotated[bool, flag("--background", "Return a job at once.")] = False,
+    background: Annotated[
+        bool, flag("--background", "Run in the background, and print a job id for `status`.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Test a grader on changed copies of passing runs. Exits with 1 if it gets one wrong."""
+    """Test whether a grader notices mistakes that are put into passing runs.
+
+    No model is called, unless the grader calls one.
+
+    Exits with 1 if the grader gets a changed run wrong, with 2 if no run passes, and with 3 if it could not tell.
+    """
     arguments: dict[str, Any] = {"grader": grader, "probe": probe, "skip": skip, "actions": action or None}
     arguments |= {"runs": runs or None, "limit": limit}
     if background:
@@ -50,22 +65,31 @@ def audit_grader(
 def write_reproduction(
     subjects: Annotated[
         Many,
-        typer.Argument(metavar="[WHAT]...", help="An audit (else the latest); runs, with --grader; or a step."),
+        typer.Argument(
+            metavar="[WHAT]...",
+            help="An audit's id, runs together with --grader, or a step. By default, the latest audit.",
+        ),
     ] = None,
     grader: Annotated[str | None, _GRADER] = None,
     probe: Probe = None,
     run: Annotated[bool, flag("--run", "Run the script twice, each time in a fresh virtualenv.")] = False,
     workdir: Annotated[Path | None, flag("--workdir", "The folder for the script and outputs.", "DIR")] = None,
-    output: Annotated[Path | None, flag("--output", "The script's name.", "FILE", _WRITING)] = None,
+    output: Annotated[Path | None, flag("--output", "Write the script to this file.", "FILE", _WRITING)] = None,
     include: Annotated[
-        list[Path] | None, flag("--include", "Also carry this file or folder.", "PATH", _WRITING)
+        list[Path] | None, flag("--include", "Also put this file or folder into the script.", "PATH", _WRITING)
     ] = None,
-    overwrite: Annotated[bool, flag("--overwrite", "Overwrite a script that was edited.", None, _WRITING)] = False,
+    overwrite: Annotated[
+        bool, flag("--overwrite", "Replace the script even if it was edited.", None, _WRITING)
+    ] = False,
     script: Annotated[Path | None, flag("--script", "Run this script, and write none.", "FILE", _RUNNING)] = None,
     source: Annotated[Path | None, flag("--source", "Use this patched copy of the grader.", "PATH", _RUNNING)] = None,
-    offline: Annotated[bool, flag("--offline", "Install from local caches only.", None, _RUNNING)] = False,
-    background: Annotated[bool, flag("--background", "Return a job at once.", None, _RUNNING)] = False,
-    timeout: Annotated[float, flag("--timeout", "The most seconds for each run of it.", "SECONDS")] = 600,
+    offline: Annotated[
+        bool, flag("--offline", "Install the script's packages from local caches only.", None, _RUNNING)
+    ] = False,
+    background: Annotated[
+        bool, flag("--background", "Run in the background, and print a job id for `status`.", None, _RUNNING)
+    ] = False,
+    timeout: Annotated[float, flag("--timeout", "The most seconds for each run of the script.", "SECONDS")] = 600,
     called: options.Called = None,
     where: options.Where = None,
     never_called: options.NeverCalled = None,
@@ -73,11 +97,26 @@ def write_reproduction(
     check: options.CheckFunction = None,
     within: options.From = None,
     tools: options.ToolsFile = None,
-    model: Annotated[str | None, flag("--model", "The model that was sampled.", "NAME", _STEP)] = None,
-    base_url: Annotated[str | None, flag("--base-url", "The endpoint that was sampled.", "URL", _STEP)] = None,
+    model: Annotated[
+        str | None,
+        flag("--model", "Take the cached samples of this model, if they were drawn with --model.", "NAME", _STEP),
+    ] = None,
+    base_url: Annotated[
+        str | None,
+        flag(
+            "--base-url", "Take the cached samples of this endpoint, if they were drawn with --base-url.", "URL", _STEP
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a script that scores the failing cases again, with no need of runtape-sdk. No model is called."""
+    """Write a standalone script that reproduces the failing cases.
+
+    The script scores them again, and needs neither runtape-sdk nor a model. For a step, a reply is bad by default if it
+    makes the recorded call again.
+
+    With --run, exits with 1 if the two outputs differ or a case still fails under --source, and with 3 if the script
+    did not finish or gave no verdicts.
+    """
     written = None
     if script is None:
         with redirect_stdout(sys.stderr):

@@ -17,7 +17,7 @@ from runtape_sdk.core.budget import Budget
 from runtape_sdk.features.compare.results import FailOn
 from runtape_sdk.store.text import read_text
 
-_CHANGE, _GATE, _FILES = "The change (or --model)", "The gate", "Files for CI"
+_CHANGE, _GATE, _FILES = "The change to try (or give --model)", "The gate", "Files for CI"
 _BUDGET_HELP = (
     "The most model samples to pay for, also with --blame. By default 200, 16 for each decision, and more for --blame."
 )
@@ -28,44 +28,101 @@ def compare_command(
     flags: SearchFlags,
     which: SelectionFlags,
     runs: Annotated[
-        Many, typer.Argument(metavar="[RUNS]...", help="Run ids, files or folders. By default, the store.")
+        Many, typer.Argument(metavar="[RUNS]...", help="Run ids, files or folders. By default, every run in the store.")
     ] = None,
     prompt: Annotated[
-        Path | None, flag("--prompt-file", "The new system prompt, or its template.", "FILE", _CHANGE)
+        Path | None,
+        flag("--prompt-file", "Try the system prompt, or the prompt template, in this file.", "FILE", _CHANGE),
     ] = None,
     old_prompt: Annotated[
-        Path | None, flag("--old-prompt-file", "The prompt or template that it replaces.", "FILE", _CHANGE)
+        Path | None,
+        flag(
+            "--old-prompt-file",
+            "The prompt or template that the new one replaces. By default it is inferred from the runs.",
+            "FILE",
+            _CHANGE,
+        ),
     ] = None,
     agent: Annotated[
-        str | None, flag("--agent", "Today's code builds each request.", "MODULE:FUNCTION", _CHANGE)
+        str | None,
+        flag(
+            "--agent",
+            "Run today's code of this agent on the recorded results, and try the requests that it builds.",
+            "MODULE:FUNCTION",
+            _CHANGE,
+        ),
     ] = None,
-    arg: Annotated[Many, flag("--arg", "With --agent: one of its arguments.", options.PAIR, _CHANGE)] = None,
+    arg: Annotated[
+        Many,
+        flag(
+            "--arg",
+            "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object.",
+            options.PAIR,
+            _CHANGE,
+        ),
+    ] = None,
     interventions: Annotated[
-        Path | None, flag("--interventions", "A JSON list of interventions.", "FILE", _CHANGE)
+        Path | None, flag("--interventions", "Try the interventions in this JSON list.", "FILE", _CHANGE)
     ] = None,
-    at: Annotated[str | None, flag("--at", "Compare only each run's last call of a tool.", "tool:NAME")] = None,
+    at: Annotated[str | None, flag("--at", "Compare only each run's last call of this tool.", "tool:NAME")] = None,
     blame: Annotated[bool, flag("--blame", "Also find the edits that cause the changes.")] = False,
     smallest_effect: Annotated[
-        float, flag("--smallest-effect", "Look for changes of this share of the replies.", "SHARE", _GATE)
+        float,
+        flag(
+            "--smallest-effect",
+            "The smallest change to look for, as a share of a decision's replies. A smaller one costs more.",
+            "SHARE",
+            _GATE,
+        ),
     ] = 0.5,
     fail_on: Annotated[
-        str, flag("--fail-on", "Which changes fail. unsorted includes broken.", "broken|unsorted|any", _GATE)
+        str,
+        flag(
+            "--fail-on",
+            "Which changes fail the gate. broken: those that a check, a label or a malformed reply shows to be "
+            "worse. unsorted: also those that nothing shows to be better or worse. any: all.",
+            "broken|unsorted|any",
+            _GATE,
+        ),
     ] = "unsorted",
     junit: Annotated[Path | None, flag("--junit", "Write JUnit XML here.", "FILE", _FILES)] = None,
     markdown: Annotated[Path | None, flag("--markdown", "Write a Markdown summary here.", "FILE", _FILES)] = None,
     budget: Annotated[int | None, flag("--budget", _BUDGET_HELP, "N", "Spending")] = None,
-    old_model: Annotated[str | None, flag("--old-model", "Answers for the recorded model.", "NAME", "Reruns")] = None,
-    old_base_url: Annotated[
-        str | None, flag("--old-base-url", "With --model: the old model's endpoint.", "URL", "Reruns")
+    old_model: Annotated[
+        str | None,
+        flag(
+            "--old-model",
+            "Use this model in place of the recorded one, on the side without the change.",
+            "NAME",
+            "Reruns",
+        ),
     ] = None,
-    rate: Annotated[float | None, flag("--requests-per-minute", "Send no faster than this.", "N", "Reruns")] = None,
-    scheduler: Annotated[str | None, flag("--scheduler", "Rerun on this Dask cluster.", "ADDRESS", "Reruns")] = None,
+    old_base_url: Annotated[
+        str | None,
+        flag(
+            "--old-base-url",
+            "Send the requests without the change to this endpoint. It receives your API key.",
+            "URL",
+            "Reruns",
+        ),
+    ] = None,
+    rate: Annotated[
+        float | None, flag("--requests-per-minute", "Send at most this many requests a minute.", "N", "Reruns")
+    ] = None,
+    scheduler: Annotated[
+        str | None, flag("--scheduler", "Send the requests from the Dask cluster at this address.", "ADDRESS", "Reruns")
+    ] = None,
 ) -> None:
-    """Show which recorded decisions a new prompt, model or version of the agent changes. No tool runs.
+    """Try a new prompt, model or agent on recorded runs, and show what changes.
 
-    Exits 1 if a decision is broken, or has changed with no check or label to sort it. Here there is no default check.
+    Each recorded model call is a decision, which is sampled with and without the change. You pay for those requests. No
+    tool runs.
 
-    Exits 3 if an outage, the budget or today's agent left decisions without a verdict.
+    Tool calls and JSON fields are compared directly. Answers in text are compared only if you say what a bad reply is,
+    which also sorts the changes into broken and mended.
+
+    Exits with 1 if a change fails the gate (see --fail-on). Exits with 3 if the work was cut short, nothing was
+    compared, or most decisions stayed unsettled.
     """
     options.apply_redactions(flags.redact)
     limit = Budget(samples=budget, tokens=flags.max_tokens, money=flags.max_money)

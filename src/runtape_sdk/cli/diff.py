@@ -27,11 +27,27 @@ def diff_command(
     which: SelectionFlags,
     good: Annotated[str, typer.Argument(metavar="GOOD", help=f"The runs that passed: {_SIDE}.")],
     bad: Annotated[str, typer.Argument(metavar="BAD", help="The runs that failed, in the same form.")],
-    key: Annotated[str, flag("--key", "What pairs two calls.", "landmark|state")] = "landmark",
-    coverage: Annotated[float, flag("--coverage", "Runs that share less are unaligned.", "SHARE")] = 0.5,
-    predicted: Annotated[str | None, flag("--predicted", "The tool or span id that you expect.", "STEP")] = None,
+    key: Annotated[
+        str,
+        flag(
+            "--key",
+            "How calls are paired. landmark pairs calls of the same tool, and state also uses the recorded or "
+            "replayed state.",
+            "landmark|state",
+        ),
+    ] = "landmark",
+    coverage: Annotated[
+        float, flag("--coverage", "Call two runs unaligned if a smaller share of their calls can be paired.", "SHARE")
+    ] = 0.5,
+    predicted: Annotated[
+        str | None,
+        flag("--predicted", "The tool or span id that you suspect. The report says whether it agrees.", "STEP"),
+    ] = None,
     environment: Annotated[
-        str | None, flag("--environment", "Replay the calls in this, for their states.", "MODULE:NAME")
+        str | None,
+        flag(
+            "--environment", "Really run the calls in this environment, to learn the state after each.", "MODULE:NAME"
+        ),
     ] = None,
     source: From = None,
     tools: ToolsFile = None,

@@ -14,10 +14,17 @@ from runtape_sdk.executors.keys import gateway
 
 _FLAGS = {
     "key_variable": Annotated[
-        str | None, flag("--key-variable", "With --base-url: the variable that holds its key.", "NAME", "Reruns")
+        str | None,
+        flag("--key-variable", "With --base-url: read the API key from this environment variable.", "NAME", "Reruns"),
     ],
     "header": Annotated[
-        Many, flag("--header", "With --base-url: an extra header. $NAME is a variable.", "'NAME: VALUE'", "Reruns")
+        Many,
+        flag(
+            "--header",
+            "With --base-url: send this header too. $NAME in it is read from the environment.",
+            "'NAME: VALUE'",
+            "Reruns",
+        ),
     ],
 }
 

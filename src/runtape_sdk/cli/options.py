@@ -32,32 +32,80 @@ def flag(name: str, text: str, metavar: str | None = None, panel: str | None = N
 
 
 Reference = Annotated[
-    str, typer.Argument(metavar="REF", help="A span id, a prefix of one, tool:NAME, a run or a file.")
+    str,
+    typer.Argument(
+        metavar="REF",
+        help="The step: tool:NAME for the latest call of that tool, or a span id, a run id or a file. A prefix of an "
+        "id is enough.",
+    ),
 ]
-AsJson = Annotated[bool, flag("--json", "Print JSON.")]
-From = Annotated[Path | None, flag("--from", "Look in this file or folder, not in the store.", "PATH")]
+AsJson = Annotated[bool, flag("--json", "Print the result as JSON.")]
+From = Annotated[Path | None, flag("--from", "Read runs from this file or folder instead of the store.", "PATH")]
 InRun = Annotated[str | None, flag("--run", "Look only in the run with this id or prefix.", "ID")]
-ToolsFile = Annotated[Path | None, flag("--tools", "Tool definitions, for a log that lacks them.", "FILE")]
+ToolsFile = Annotated[
+    Path | None, flag("--tools", "Read tool definitions from this JSON file, for a log that lacks them.", "FILE")
+]
 
-Model = Annotated[str | None, flag("--model", "Rerun on this model.", "NAME", "Reruns")]
-BaseUrl = Annotated[str | None, flag("--base-url", "Rerun at this endpoint, with your key.", "URL", "Reruns")]
-UseCache = Annotated[bool, flag("--cache/--no-cache", "Reuse and keep samples that were paid for.", None, "Reruns")]
-AllowHosted = Annotated[bool, flag("--allow-hosted-tools", "Let the provider's own tools run again.", None, "Reruns")]
-Redact = Annotated[list[str] | None, flag("--redact", "A redaction rule that the agent used.", "REGEX", "Reruns")]
+Model = Annotated[
+    str | None,
+    flag(
+        "--model",
+        "Send the requests to this model instead of the recorded one. It also names the model of a log that lacks one.",
+        "NAME",
+        "Reruns",
+    ),
+]
+BaseUrl = Annotated[
+    str | None, flag("--base-url", "Send the requests to this endpoint. It receives your API key.", "URL", "Reruns")
+]
+UseCache = Annotated[
+    bool, flag("--cache/--no-cache", "Reuse samples that were already paid for, and keep new ones.", None, "Reruns")
+]
+AllowHosted = Annotated[
+    bool,
+    flag(
+        "--allow-hosted-tools",
+        "Allow tools that the provider runs itself, such as web search, to run again.",
+        None,
+        "Reruns",
+    ),
+]
+Redact = Annotated[
+    list[str] | None,
+    flag(
+        "--redact",
+        "Also hide text that matches this pattern. Give each redaction rule that the agent used.",
+        "REGEX",
+        "Reruns",
+    ),
+]
 Temperature = Annotated[float | None, flag("--temperature", "Sample at this temperature.", "T", "Reruns")]
 
-SampleBudget = Annotated[int, flag("--budget", "The most model samples to pay for.", "N", "Spending")]
+SampleBudget = Annotated[
+    int, flag("--budget", "The most samples to pay for. A sample is one reply of the model.", "N", "Spending")
+]
 MaxTokens = Annotated[int | None, flag("--max-tokens", "The most tokens to pay for.", "N", "Spending")]
-MaxMoney = Annotated[float | None, flag("--max-money", "The most US dollars to spend.", "USD", "Spending")]
-Yes = Annotated[bool, flag("--yes", "Do not ask before spending more than $5.", None, "Spending")]
-DryRun = Annotated[bool, flag("--dry-run", "Send nothing, and show its likely cost and its most.", None, "Spending")]
+MaxMoney = Annotated[
+    float | None,
+    flag(
+        "--max-money", "The most US dollars to spend. The first limit that is reached ends the work.", "USD", "Spending"
+    ),
+]
+Yes = Annotated[bool, flag("--yes", "Do not ask before work that is likely to cost more than $5.", None, "Spending")]
+DryRun = Annotated[bool, flag("--dry-run", "Send nothing, and show the likely and the highest cost.", None, "Spending")]
 
-_CHECKS = "What a bad reply is (by default: the recorded call happens again)"
-Called = Annotated[str | None, flag("--called", "It calls this tool.", "TOOL", _CHECKS)]
-Where = Annotated[list[str] | None, flag("--where", "With --called: with this argument.", "NAME=VALUE", _CHECKS)]
-NeverCalled = Annotated[str | None, flag("--never-called", "It does not call this tool.", "TOOL", _CHECKS)]
-Says = Annotated[str | None, flag("--says", "Its text matches.", "REGEX", _CHECKS)]
-CheckFunction = Annotated[str | None, flag("--check", "Your function of the reply.", "MODULE:FUNCTION", _CHECKS)]
+_CHECKS = "What a bad reply is"
+Called = Annotated[str | None, flag("--called", "The reply calls this tool.", "TOOL", _CHECKS)]
+Where = Annotated[
+    list[str] | None,
+    flag("--where", "With --called: the call has this argument. VALUE is JSON or text.", "NAME=VALUE", _CHECKS),
+]
+NeverCalled = Annotated[str | None, flag("--never-called", "The reply does not call this tool.", "TOOL", _CHECKS)]
+Says = Annotated[str | None, flag("--says", "The reply's text matches this regular expression.", "REGEX", _CHECKS)]
+CheckFunction = Annotated[
+    str | None,
+    flag("--check", "Your function gets the reply, and returns true if it is bad.", "MODULE:FUNCTION", _CHECKS),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,19 +113,38 @@ class SearchFlags:
     """The flags of every command that searches for a cause: `ablate`, `fix` and `triage`."""
 
     tools: ToolsFile = None
-    alpha: Annotated[float, flag("--alpha", "The accepted chance of a false finding.", "P")] = DEFAULT_ALPHA
-    seed: Annotated[int | None, flag("--seed", "Steers the search. It is not sent to the model.", "N")] = None
+    alpha: Annotated[float, flag("--alpha", "The accepted chance of a false positive.", "P")] = DEFAULT_ALPHA
+    seed: Annotated[
+        int | None, flag("--seed", "Seed the search's random choices. It is not sent to the model.", "N")
+    ] = None
     as_json: AsJson = False
     called: Called = None
     where: Where = None
     never_called: NeverCalled = None
     says: Says = None
-    quote: Annotated[str | None, flag("--quote", "It states this span's values in any words.", "TEXT", _CHECKS)] = None
-    answered: Annotated[Many, flag("--answered", "It is a JSON object with this field.", PAIR, _CHECKS)] = None
-    judged: Annotated[str | None, flag("--judged", "A model finds this sentence true of it.", "TEXT", _CHECKS)] = None
-    judge_model: Annotated[str | None, flag("--judge-model", "Have this model judge.", "NAME", _CHECKS)] = None
+    quote: Annotated[
+        str | None,
+        flag(
+            "--quote",
+            "The reply states the same values, such as numbers and dates, as this quote from the wrong answer.",
+            "TEXT",
+            _CHECKS,
+        ),
+    ] = None
+    answered: Annotated[
+        Many, flag("--answered", "The reply is a JSON object in which this field has this value.", PAIR, _CHECKS)
+    ] = None
+    judged: Annotated[
+        str | None,
+        flag("--judged", "A model, the judge, says that this sentence is true of the reply.", "TEXT", _CHECKS),
+    ] = None
+    judge_model: Annotated[
+        str | None,
+        flag("--judge-model", "Use this model as the judge instead of the one that is rerun.", "NAME", _CHECKS),
+    ] = None
     judge_base_url: Annotated[
-        str | None, flag("--judge-base-url", "Ask the judge at this endpoint, with your key.", "URL", _CHECKS)
+        str | None,
+        flag("--judge-base-url", "Ask the judge at this endpoint. It receives your API key.", "URL", _CHECKS),
     ] = None
     check: CheckFunction = None
     max_tokens: MaxTokens = None
@@ -87,11 +154,19 @@ class SearchFlags:
     model: Model = None
     base_url: BaseUrl = None
     temperature: Temperature = None
-    concurrency: Annotated[int, flag("--concurrency", "Requests in flight.", "N", "Reruns")] = DEFAULT_CONCURRENCY
+    concurrency: Annotated[int, flag("--concurrency", "The most requests to send at the same time.", "N", "Reruns")] = (
+        DEFAULT_CONCURRENCY
+    )
     cache: UseCache = True
     allow_hosted_tools: AllowHosted = False
     tier: Annotated[
-        str | None, flag("--tier", "flex is slower and about half the price.", "flex|standard", "Spending")
+        str | None,
+        flag(
+            "--tier",
+            "Use this service tier. flex is slower, and costs about half as much.",
+            "flex|standard",
+            "Spending",
+        ),
     ] = None
     redact: Redact = None
 
@@ -126,11 +201,21 @@ _WHICH = "Which runs"
 class SelectionFlags:
     """The flags of every command that works on many runs."""
 
-    conversation: Annotated[str | None, flag("--conversation", "The turns of this conversation.", "ID", _WHICH)] = None
-    metadata: Annotated[Many, flag("--metadata", "Those with this value in their metadata.", PAIR, _WHICH)] = None
-    passed: Annotated[bool | None, flag("--passed/--failed", "Those whose latest label says so.", None, _WHICH)] = None
-    since: Annotated[str | None, flag("--since", "From this age, day or time: 2h, 2026-03-01.", "WHEN", _WHICH)] = None
-    until: Annotated[str | None, flag("--until", "Up to this age or time, or this day's end.", "WHEN", _WHICH)] = None
+    conversation: Annotated[
+        str | None, flag("--conversation", "Only the turns of this conversation.", "ID", _WHICH)
+    ] = None
+    metadata: Annotated[Many, flag("--metadata", "Only runs with this value in their metadata.", PAIR, _WHICH)] = None
+    passed: Annotated[
+        bool | None, flag("--passed/--failed", "Only runs whose latest label has this verdict.", None, _WHICH)
+    ] = None
+    since: Annotated[
+        str | None,
+        flag("--since", "Only runs that began since this age, day or time, such as 2h or 2026-03-01.", "WHEN", _WHICH),
+    ] = None
+    until: Annotated[
+        str | None,
+        flag("--until", "Only runs that began before this age or time, or the end of this day.", "WHEN", _WHICH),
+    ] = None
 
     @property
     def selection(self) -> Selection:

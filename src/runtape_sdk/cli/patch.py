@@ -19,44 +19,131 @@ from runtape_sdk.features.patch.run import DEFAULT_AGENT_REPLAYS, DEFAULT_REPLAY
 def patch(
     reference: options.Reference,
     environment: Annotated[
-        str, flag("--environment", "An environment in the run's first state, or what makes one.", "MODULE:NAME")
+        str,
+        flag(
+            "--environment",
+            "The environment that runs the tools, in the state in which the run began, or a function that makes it.",
+            "MODULE:NAME",
+        ),
     ],
-    grader: Annotated[str, flag("--grader", "Your function that is true when a run passed.", "MODULE:FUNCTION")],
+    grader: Annotated[str, flag("--grader", "Your function that returns true if a run passed.", "MODULE:FUNCTION")],
     source: options.From = None,
     run: options.InRun = None,
     tools: options.ToolsFile = None,
-    good: Annotated[Many, flag("--good", "Passing runs to take steps from.", "RUN", "Search")] = None,
-    family: Annotated[
-        Many, flag("--family", "Only these: a name, default, or MODULE:FUNCTION.", "NAME", "Search")
+    good: Annotated[
+        Many,
+        flag(
+            "--good", "A passing run, or a file or folder of them, from which a patch may take calls.", "RUN", "Search"
+        ),
     ] = None,
-    only: Annotated[Many, flag("--only", "Edit only this step, or `end`.", "SPAN", "Search")] = None,
-    max_edits: Annotated[int, flag("--max-edits", "The most edits in a patch.", "N", "Search")] = MOST_EDITS,
+    family: Annotated[
+        Many,
+        flag(
+            "--family",
+            "Try only this family of edits: a built-in one's name, `default` for all of those, or your "
+            "MODULE:FUNCTION.",
+            "NAME",
+            "Search",
+        ),
+    ] = None,
+    only: Annotated[
+        Many,
+        flag(
+            "--only", "Edit only the step with this span id. `end` is the place after the last call.", "SPAN", "Search"
+        ),
+    ] = None,
+    max_edits: Annotated[int, flag("--max-edits", "The most edits in a patch: 1, 2 or 3.", "N", "Search")] = MOST_EDITS,
     exact: Annotated[
-        bool, flag("--exact/--no-exact", "Require the recorded results before searching.", None, "Search")
+        bool,
+        flag(
+            "--exact/--no-exact",
+            "First require that the environment gives the recorded results. Turn it off if they hold fresh ids or "
+            "times.",
+            None,
+            "Search",
+        ),
     ] = True,
-    ask_model: Annotated[int, flag("--ask-model", "Pay the model for N proposals.", "N", "Search")] = 0,
-    continuation: Annotated[str, flag("--continuation", "strict, agent or oracle.", "NAME", "After")] = "strict",
-    agent: Annotated[str | None, flag("--agent", "Your agent's function.", "MODULE:FUNCTION", "After")] = None,
-    arg: Annotated[Many, flag("--arg", "An argument: JSON, text, or @module:object.", PAIR, "After")] = None,
-    alpha: Annotated[float, flag("--alpha", "The chance of crediting an idle patch.", "P", "After")] = 0.05,
-    truth: Annotated[Path | None, flag("--truth", "For the oracle: the right calls, as JSON.", "FILE", "After")] = None,
-    baselines: Annotated[bool, flag("--baselines", "Also retry --agent with no patch.", None, "After")] = False,
+    ask_model: Annotated[int, flag("--ask-model", "Also pay the model to propose N edits.", "N", "Search")] = 0,
+    continuation: Annotated[
+        str,
+        flag(
+            "--continuation",
+            "How the run goes on. strict replays the recorded calls, agent lets --agent go on with a live model, "
+            "and oracle is strict with the right calls known from --truth.",
+            "NAME",
+            "After the patch",
+        ),
+    ] = "strict",
+    agent: Annotated[
+        str | None,
+        flag(
+            "--agent",
+            "Your agent's function, for --continuation agent or --baselines.",
+            "MODULE:FUNCTION",
+            "After the patch",
+        ),
+    ] = None,
+    arg: Annotated[
+        Many,
+        flag(
+            "--arg",
+            "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object.",
+            PAIR,
+            "After the patch",
+        ),
+    ] = None,
+    alpha: Annotated[
+        float,
+        flag(
+            "--alpha",
+            "With a live agent: the accepted chance of reporting a patch that does nothing.",
+            "P",
+            "After the patch",
+        ),
+    ] = 0.05,
+    truth: Annotated[
+        Path | None,
+        flag(
+            "--truth",
+            "For oracle: a JSON list of the right calls, each with a name and arguments.",
+            "FILE",
+            "After the patch",
+        ),
+    ] = None,
+    baselines: Annotated[
+        bool,
+        flag(
+            "--baselines",
+            "Also run --agent again without a patch, on the same budget, for comparison.",
+            None,
+            "After the patch",
+        ),
+    ] = False,
     model: options.Model = None,
     base_url: options.BaseUrl = None,
     cache: options.UseCache = True,
     allow_hosted_tools: options.AllowHosted = False,
     redact: options.Redact = None,
     budget: Annotated[
-        int | None, flag("--budget", "The most replays: 1000, or 200 with a live agent.", "N", "Spending")
+        int | None,
+        flag("--budget", "The most replays to run. By default 1000, or 200 with a live agent.", "N", "Spending"),
     ] = None,
-    max_samples: Annotated[int | None, flag("--max-samples", "The most model samples.", "N", "Spending")] = None,
+    max_samples: Annotated[
+        int | None, flag("--max-samples", "The most model samples to pay for.", "N", "Spending")
+    ] = None,
     max_tokens: options.MaxTokens = None,
     max_money: options.MaxMoney = None,
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Find the smallest change to a failed run's tool calls that makes it pass. The environment's tools really run."""
+    """Find the smallest change to a failed run's tool calls that makes it pass.
+
+    The environment's tools really run, so give it a copy of your data. A model is paid only with --agent or
+    --ask-model.
+
+    Exits with 3 if the verdict is inconclusive or not_reproduced.
+    """
     if baselines and agent is None:
         raise BadOption("--baselines runs your agent, so it needs --agent MODULE:FUNCTION.")
     apply_redactions(redact)

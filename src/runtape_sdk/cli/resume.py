@@ -21,27 +21,55 @@ from runtape_sdk.core.resumed import ReplayMiss
 from runtape_sdk.report.runs import render_unfinished
 from runtape_sdk.store.summaries import summarise
 
-_CHANGES, _MISSES = "Interventions", "Calls that are not on the tape"
+_CHANGES, _MISSES = "Interventions", "Calls that were not recorded"
 _DOUBTS = "Calls in doubt"
 
 
 def resume(
     reference: options.Reference,
     agent: Annotated[str, flag("--agent", "The agent's function.", "MODULE:FUNCTION")],
-    live: Annotated[bool, flag("--live/--offline", "Offline, the whole run comes from the tape.", None)] = True,
-    args: Annotated[Many, flag("--arg", "An argument: JSON, text, or @module:object.", PAIR)] = None,
-    results: Annotated[Many, flag("--result", "Another result for a tool or a step.", PAIR, _CHANGES)] = None,
-    prompt: Annotated[str | None, flag("--prompt", "Another system prompt.", "TEXT", _CHANGES)] = None,
-    rules: Annotated[Many, flag("--rule", "A rule to add to the system prompt.", "TEXT", _CHANGES)] = None,
-    model: Annotated[str | None, flag("--model", "Another model.", "NAME", _CHANGES)] = None,
-    saved: Annotated[Path | None, flag("--interventions", "A JSON list of interventions.", "FILE", _CHANGES)] = None,
-    stubs: Annotated[Many, flag("--stub", "A tool's answer: JSON, text, or @module:function.", PAIR, _MISSES)] = None,
+    live: Annotated[
+        bool,
+        flag("--live/--offline", "Ask the model after the step, or answer the whole run from the recording.", None),
+    ] = True,
+    args: Annotated[
+        Many,
+        flag(
+            "--arg",
+            "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object.",
+            PAIR,
+        ),
+    ] = None,
+    results: Annotated[
+        Many, flag("--result", "Give the agent this result for the tool or span id NAME.", PAIR, _CHANGES)
+    ] = None,
+    prompt: Annotated[
+        str | None, flag("--prompt", "Replace the system prompt with this text.", "TEXT", _CHANGES)
+    ] = None,
+    rules: Annotated[Many, flag("--rule", "Add this rule to the system prompt.", "TEXT", _CHANGES)] = None,
+    model: Annotated[str | None, flag("--model", "Go on with this model.", "NAME", _CHANGES)] = None,
+    saved: Annotated[
+        Path | None, flag("--interventions", "Apply the interventions in this JSON list.", "FILE", _CHANGES)
+    ] = None,
+    stubs: Annotated[
+        Many,
+        flag("--stub", "Answer such calls of the tool NAME with VALUE: JSON, text or @module:function.", PAIR, _MISSES),
+    ] = None,
     live_tools: Annotated[Many, flag("--live-tool", "Let this tool really run.", "NAME", _MISSES)] = None,
     strict: Annotated[
-        bool | None, flag("--strict/--no-strict", "Stop at a changed request. Offline, the default.", None, _MISSES)
+        bool | None,
+        flag(
+            "--strict/--no-strict",
+            "Stop if a model request differs from the recorded one. It is the default with --offline.",
+            None,
+            _MISSES,
+        ),
     ] = None,
     stop_at_requests: Annotated[
-        bool, flag("--stop-at-requests", "Stop at any request that the agent's own code sends.", None, _MISSES)
+        bool,
+        flag(
+            "--stop-at-requests", "Stop if the agent's own code sends a request that is no model call.", None, _MISSES
+        ),
     ] = False,
     budget: Annotated[int | None, flag("--budget", "The most live replies to pay for.", "N", "Spending")] = None,
     max_tokens: options.MaxTokens = None,
@@ -54,9 +82,12 @@ def resume(
     run: options.InRun = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run the agent again: on the tape up to a step, then with a live model and recorded tools.
+    """Run the agent again from a recorded step, with something changed.
 
-    Exits 1 if the agent raises or makes a call that is not on the tape, and 3 if the replay is cut short.
+    Up to the step, the recording answers every call. After it you pay for a live model, and tools still give their
+    recorded results, unless you name them with --live-tool.
+
+    Exits with 1 if the agent raises or makes a call that was not recorded, and with 3 if the replay is cut short.
     """
     options.apply_redactions(redact)
     point = options.find_replay(reference, source, run, None, None)
@@ -93,19 +124,50 @@ def _exit_code(run: ResumedRun | RecoveredRun) -> Exit:
 
 
 def recover_run(
-    run: Annotated[str | None, typer.Argument(help="A run's id, a prefix or a file. Leave it out for a list.")] = None,
+    run: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[RUN]", help="A run's id, a prefix of one, or a file. Leave it out to list the unfinished runs."
+        ),
+    ] = None,
     agent: Annotated[str | None, flag("--agent", "The agent's function.", "MODULE:FUNCTION")] = None,
-    args: Annotated[Many, flag("--arg", "An argument: JSON, text, or @module:object.", PAIR)] = None,
-    results: Annotated[Many, flag("--result", "This step took effect, with this result.", "ID=VALUE", _DOUBTS)] = None,
-    rerun: Annotated[Many, flag("--rerun", "This step did not take effect: run it again.", "ID", _DOUBTS)] = None,
-    live_tools: Annotated[Many, flag("--live-tool", "Run this tool whenever the tape cannot answer.", "NAME")] = None,
-    strict: Annotated[bool, flag("--strict/--no-strict", "Stop at a request that has changed.", None)] = True,
-    redact: Annotated[Many, flag("--redact", "A redaction rule that the agent used.", "REGEX")] = None,
+    args: Annotated[
+        Many,
+        flag(
+            "--arg",
+            "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object.",
+            PAIR,
+        ),
+    ] = None,
+    results: Annotated[
+        Many, flag("--result", "Say that the step with this id took effect, and give its result.", "ID=VALUE", _DOUBTS)
+    ] = None,
+    rerun: Annotated[
+        Many,
+        flag("--rerun", "Say that the step with this id did not take effect, so that it runs again.", "ID", _DOUBTS),
+    ] = None,
+    live_tools: Annotated[
+        Many, flag("--live-tool", "Really run this tool whenever the recording cannot answer for it.", "NAME")
+    ] = None,
+    strict: Annotated[
+        bool, flag("--strict/--no-strict", "Stop if a model request differs from the recorded one.", None)
+    ] = True,
+    redact: Annotated[
+        Many,
+        flag(
+            "--redact",
+            "Also hide text that matches this pattern. Give each redaction rule that the agent used.",
+            "REGEX",
+        ),
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Carry on a run that was killed. Finished steps come from its tape, and the rest REALLY happens.
+    """Finish a run that was killed. Its remaining tools really run.
 
-    Exits 1 if the agent raises or strays from the tape, and 3 if a mutating call is in doubt.
+    Finished steps are answered from the recording. After them the agent calls its model and its tools as usual.
+
+    Exits with 1 if the agent raises or departs from the recording. Exits with 3 if a call is in doubt: a mutating tool
+    began and never ended.
     """
     if run is None and agent is None:
         waiting = unfinished()

@@ -23,29 +23,43 @@ from runtape_sdk.store.catalog import files_in, is_path_or_folder
 from runtape_sdk.store.results import is_result_file
 
 DEFAULT_CAP = 2000
-_CAP, _ALLOWED = "Spending, over all calls together", "What a client may ask for"
+_CAP, _ALLOWED = "Spending, over all calls to this server process", "What a client may ask for"
 
 
 @with_shared_flags
 def view(
     which: SelectionFlags,
     reference: Annotated[
-        str | None, typer.Argument(metavar="[REF]", help="A result, a run, a span id, tool:NAME, a file or a folder.")
+        str | None,
+        typer.Argument(
+            metavar="[REF]", help="What to open: a result's id, a run's id, a span id, tool:NAME, a file or a folder."
+        ),
     ] = None,
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="Write one page, of REF or the latest run, and serve nothing."
+            "--output", "-o", metavar="FILE", help="Write one HTML file, of REF or the latest run, and start no server."
         ),
     ] = None,
     source: From = None,
     port: Annotated[
-        int | None, typer.Option("--port", min=0, max=65535, metavar="N", help="By default 7878; 0 is any free port.")
+        int | None,
+        typer.Option(
+            "--port",
+            min=0,
+            max=65535,
+            metavar="N",
+            help="Serve on this port. By default 7878, or any free port if that is taken.",
+        ),
     ] = None,
     browser: Annotated[bool, flag("--open/--no-open", "From a terminal, also open a browser.")] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Browse runs and results. It serves this machine alone, and only reads."""
+    """Show runs and results in a browser.
+
+    The server only reads, and listens on this machine alone. Its other users can reach it, so on a shared machine use
+    --output.
+    """
     from runtape_sdk.report.pages.server import Site, open_viewer  # other commands start without jinja2
 
     if reference and is_path_or_folder(reference) and not is_result_file(Path(reference).expanduser()):
@@ -103,13 +117,18 @@ def serve_mcp(
     max_tokens: Annotated[int | None, flag("--max-tokens", "The most tokens to pay for.", "N", _CAP)] = None,
     max_money: Annotated[float | None, flag("--max-money", "The most US dollars to spend.", "USD", _CAP)] = None,
     base_urls: Annotated[
-        Many, flag("--allow-base-url", "Reruns at this endpoint, with your key.", "URL", _ALLOWED)
+        Many,
+        flag("--allow-base-url", "Let a client send requests, with your API key, to this endpoint.", "URL", _ALLOWED),
     ] = None,
     hosted_tools: Annotated[
-        bool, flag("--allow-hosted-tools", "Reruns of the provider's own tools.", None, _ALLOWED)
+        bool,
+        flag("--allow-hosted-tools", "Let a client rerun the tools that the provider runs itself.", None, _ALLOWED),
     ] = False,
 ) -> None:
-    """Serve the commands as tools to a coding agent, over MCP on standard input and output."""
+    """Serve these commands as MCP tools to a coding agent.
+
+    It speaks on standard input and output, and needs the package's `mcp` extra.
+    """
     if find_spec("mcp") is None:
         raise RuntapeError("The MCP server needs an extra: pip install 'runtape-sdk[mcp]'.")
     cap = Budget(samples=budget, tokens=max_tokens, money=max_money)

@@ -21,7 +21,10 @@ from runtape_sdk.testing import StandIn
 
 
 def demo(as_json: AsJson = False) -> None:
-    """Record an agent that makes a bad call, and find the cause. It needs no key and no outside model."""
+    """Record an example agent that makes a bad call, and find the cause.
+
+    It uses a rule-based stand-in for the model, so it needs no key and costs nothing.
+    """
     from runtape_integrations.openai import demo as travel
 
     with StandIn(travel.stand_in_rule) as model:
@@ -39,15 +42,35 @@ def demo(as_json: AsJson = False) -> None:
 
 def doctor(
     as_json: AsJson = False,
-    live: Annotated[bool, flag("--live", "Spend a few cents to see how your endpoint treats reruns.")] = False,
-    model: Annotated[str | None, flag("--model", "By default, that of the latest run.", "NAME", "Reruns")] = None,
-    base_url: Annotated[str | None, flag("--base-url", "By default, that of the latest run.", "URL", "Reruns")] = None,
+    live: Annotated[
+        bool,
+        flag(
+            "--live",
+            "Instead, spend a few cents to test your endpoint: batches, caching, log-probabilities, truncation and "
+            "repeated replies.",
+        ),
+    ] = False,
+    model: Annotated[
+        str | None,
+        flag("--model", "With --live: the model to test. By default, that of the latest run.", "NAME", "Reruns"),
+    ] = None,
+    base_url: Annotated[
+        str | None,
+        flag("--base-url", "With --live: the endpoint to test. By default, that of the latest run.", "URL", "Reruns"),
+    ] = None,
     max_money: Annotated[
         float | None, flag("--max-money", "The most US dollars to spend. By default 0.10.", "USD", "Spending")
     ] = None,
-    yes: Annotated[bool, flag("--yes", "Spend without asking.", None, "Spending")] = False,
+    yes: Annotated[
+        bool, flag("--yes", "Spend without asking. It is needed where there is no terminal.", None, "Spending")
+    ] = False,
 ) -> None:
-    """Show what is captured with the installed libraries, and what is not. Exits with 1 if there is a problem."""
+    """Show which of your installed libraries are recorded, and which are not.
+
+    It sends nothing unless you give --live, which sends about ten requests and asks first.
+
+    Exits with 1 if it finds a problem, such as an endpoint that repeats replies or cuts prompts short.
+    """
     if live:
         return _examine(_endpoint_to_examine(base_url, model), max_money, yes=yes, as_json=as_json)
     if model is not None or base_url is not None or max_money is not None:

@@ -41,15 +41,15 @@ _USUAL_ROWS = 50
 def list_runs(
     which: SelectionFlags,
     source: Annotated[
-        Path | None, typer.Argument(metavar="[PATH]", help="A file or folder, or else the store.")
+        Path | None, typer.Argument(metavar="[PATH]", help="A file or folder of runs or logs. By default, the store.")
     ] = None,
-    limit: Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Only the latest N.")] = None,
+    limit: Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="List only the latest N.")] = None,
     everything: Annotated[
         bool, flag("--all", f"List every run, as --json does, not the latest {_USUAL_ROWS}.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List runs, the latest last."""
+    """List the recorded runs, with the latest last."""
 
     def skipped(problem: str) -> None:
         if source and source.is_file():
@@ -72,9 +72,16 @@ def list_runs(
 
 
 def label_run(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, a prefix of that, or its enclosing trace's.")],
-    passed: Annotated[bool | None, flag("--passed/--failed", "The verdict. Of several, the latest counts.")] = None,
-    note: Annotated[str | None, flag("--note", "What was right or wrong.", "TEXT")] = None,
+    run: Annotated[
+        str,
+        typer.Argument(
+            metavar="RUN", help="A run's id, a prefix of one, or the id of the OpenTelemetry trace around the run."
+        ),
+    ],
+    passed: Annotated[
+        bool | None, flag("--passed/--failed", "Give the run this verdict. Of several verdicts, the latest counts.")
+    ] = None,
+    note: Annotated[str | None, flag("--note", "Attach this note about what was right or wrong.", "TEXT")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Attach a verdict or a note to a run, and show all its labels."""
@@ -87,12 +94,13 @@ def label_run(
 
 def show_run_or_step(
     reference: Annotated[
-        str | None, typer.Argument(metavar="[REF]", help="A run, a file, a span id or tool:NAME; else the latest run.")
+        str | None,
+        typer.Argument(metavar="[REF]", help="A run's id, a file, a span id or tool:NAME. By default, the latest run."),
     ] = None,
     source: From = None,
     run: InRun = None,
     tools: ToolsFile = None,
-    model: Annotated[str | None, flag("--model", "For a log that lacks it.", "NAME")] = None,
+    model: Annotated[str | None, flag("--model", "Name the model, for a log that does not.", "NAME")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a run's steps, or one step in full."""
@@ -111,15 +119,20 @@ def _show_run(run: Run, as_json: bool) -> None:
 @with_shared_flags
 def grep_runs(
     which: SelectionFlags,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="Words, an id, an address or a number.")],
+    text: Annotated[
+        str, typer.Argument(metavar="TEXT", help="What to look for: words, an id, an address or a number.")
+    ],
     source: From = None,
     run: InRun = None,
-    regex: Annotated[bool, typer.Option("--regex", "-E", help="TEXT is a regular expression.")] = False,
+    regex: Annotated[bool, typer.Option("--regex", "-E", help="Read TEXT as a regular expression.")] = False,
     ignore_case: Annotated[bool, typer.Option("--ignore-case", "-i", help="Match upper and lower case alike.")] = False,
     everything: Annotated[bool, flag("--all", "List every mention, not ten of each kind.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show where a text or a value first entered each run, and which calls then used it."""
+    """Show where a text entered each run, and which calls then used it.
+
+    Exits with 0 whether or not the text is found.
+    """
     within = find_replay(str(source.absolute()), None, run, None, None).run if source and run else source or run
     found = search_selected(text, within, which.selection, regex=regex, ignore_case=ignore_case)
     show_json(found) if as_json else show(render_matches(found, everything))
@@ -129,12 +142,12 @@ def list_or_show_results(
     reference: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="A result to show: its id, a prefix of that, or its file.")
     ] = None,
-    run: Annotated[str | None, flag("--run", "Only those about this run.", "ID")] = None,
-    kind: Annotated[str | None, flag("--kind", f"Only one of: {', '.join(KINDS)}.", "KIND")] = None,
-    limit: Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Only the latest N.")] = None,
+    run: Annotated[str | None, flag("--run", "List only the results about this run.", "ID")] = None,
+    kind: Annotated[str | None, flag("--kind", f"List only one kind: {', '.join(KINDS)}.", "KIND")] = None,
+    limit: Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="List only the latest N.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the kept results, the latest last, or show one again. Nothing is sent."""
+    """List the results of earlier commands, or show one again."""
     if reference is not None:
         kept = load_result(reference)
         return show_result(kept, as_json)
@@ -148,12 +161,17 @@ def list_or_show_results(
 
 
 def show_status(
-    reference: Annotated[str | None, typer.Argument(metavar="[JOB]", help="A job's id; else list the jobs.")] = None,
-    wait: Annotated[float, flag("--wait", "Wait this long at most for it to end.", "SECONDS")] = 0,
-    cancel: Annotated[bool, flag("--cancel", "Stop it. What it has paid for is kept.")] = False,
+    reference: Annotated[
+        str | None, typer.Argument(metavar="[JOB]", help="A job's id. Leave it out to list the jobs.")
+    ] = None,
+    wait: Annotated[float, flag("--wait", "Wait at most this long for the job to end.", "SECONDS")] = 0,
+    cancel: Annotated[bool, flag("--cancel", "Stop the job. What it has paid for is kept.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Follow a background job. Exits with the job's own code, or with 3 if it runs, died or was cancelled."""
+    """List background jobs, or follow or cancel one.
+
+    Exits with the job's own code, or with 3 if the job is still running, has died or was cancelled.
+    """
     if reference is None:
         if wait or cancel:
             raise BadOption("Say which job. `runtape-sdk status` lists them.")
@@ -170,8 +188,8 @@ def show_status(
 def import_files(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders of traces or logs.")],
     tools: ToolsFile = None,
-    model: Annotated[str | None, flag("--model", "For a log that lacks it.", "NAME")] = None,
-    redact: Annotated[Many, flag("--redact", "Also hide this.", "REGEX")] = None,
+    model: Annotated[str | None, flag("--model", "Name the model, for a log that does not.", "NAME")] = None,
+    redact: Annotated[Many, flag("--redact", "Also hide text that matches this pattern.", "REGEX")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Add other tools' traces and logs to the store, and say what they lack for a replay."""
@@ -187,13 +205,23 @@ def import_files(
 
 def export_runs(
     references: Annotated[
-        Many, typer.Argument(metavar="[RUN]...", help="Run ids, files or folders; else the latest run.")
+        Many, typer.Argument(metavar="[RUN]...", help="Run ids, files or folders. By default, the latest run.")
     ] = None,
-    to: Annotated[str | None, flag("--to", "A collector; else OTEL_EXPORTER_OTLP_ENDPOINT.", "URL")] = None,
-    output: Annotated[Path | None, flag("--output", "Write OTLP JSON lines.", "FILE")] = None,
+    to: Annotated[
+        str | None,
+        flag(
+            "--to",
+            "Send to this collector. By default, the address in RUNTAPE_OTLP or OTEL_EXPORTER_OTLP_ENDPOINT.",
+            "URL",
+        ),
+    ] = None,
+    output: Annotated[Path | None, flag("--output", "Write OTLP JSON lines to this file instead.", "FILE")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Send runs to a collector, or write them to a file, as standard GenAI spans."""
+    """Send runs to an OpenTelemetry collector, or write them as GenAI spans.
+
+    Exits with 3 if the collector does not take them.
+    """
     configured = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
     if to is None and "://" in os.environ.get("RUNTAPE_OTLP", "") and not output:
         to = os.environ["RUNTAPE_OTLP"]
@@ -221,11 +249,18 @@ def export_runs(
 
 def prune_runs(
     older_than: Annotated[
-        str | None, flag("--older-than", "Runs last written before this: 12h, 30d, 8w.", "AGE")
+        str | None,
+        flag("--older-than", "Remove runs that were last written longer ago than this, such as 12h, 30d or 8w.", "AGE"),
     ] = None,
-    keep: Annotated[int | None, flag("--keep", "Spare the latest N runs.", "N")] = None,
+    keep: Annotated[
+        int | None,
+        flag("--keep", "Keep the latest N runs and the latest N replays. By itself, this removes all the others.", "N"),
+    ] = None,
     unfinished: Annotated[
-        bool, flag("--unfinished", "Also runs that have not finished, and so could be recovered.")
+        bool,
+        flag(
+            "--unfinished", "Also remove runs that cannot be read, or that have not finished and so could be recovered."
+        ),
     ] = False,
     clear_cache: Annotated[bool, flag("--clear-cache", "Empty the cache of samples that were paid for.")] = False,
     dry_run: Annotated[bool, flag("--dry-run", "Remove nothing, and show what would go.")] = False,

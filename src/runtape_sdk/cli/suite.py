@@ -19,18 +19,29 @@ _GATE, _FILES = "The gate", "Files for CI"
 
 def suite(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A Python file with a list named TASKS.")],
-    baseline: Annotated[Path | None, flag("--baseline", "Compare with this file.", "FILE", _GATE)] = None,
+    baseline: Annotated[
+        Path | None, flag("--baseline", "Compare the results with this baseline file.", "FILE", _GATE)
+    ] = None,
     update_baseline: Annotated[
-        bool, flag("--update-baseline", "Write the baseline: by default baseline.json, beside FILE.", None, _GATE)
+        bool,
+        flag(
+            "--update-baseline",
+            "Write the results as the new baseline. By default that is baseline.json, beside FILE.",
+            None,
+            _GATE,
+        ),
     ] = False,
     cost_margin: Annotated[
-        float, flag("--cost-margin", "How much tokens and money may grow: 0.1 is 10%.", "SHARE", _GATE)
+        float, flag("--cost-margin", "The share by which tokens and money may grow over the baseline.", "SHARE", _GATE)
     ] = 0.1,
     latency_margin: Annotated[
-        float | None, flag("--latency-margin", "Gate round trips too, with this margin.", "SHARE", _GATE)
+        float | None,
+        flag(
+            "--latency-margin", "Also fail if the number of round trips grows by more than this share.", "SHARE", _GATE
+        ),
     ] = None,
     alpha: Annotated[float, flag("--alpha", "The accepted chance of a false alarm in live tasks.", "P", _GATE)] = 0.05,
-    only: Annotated[list[str] | None, flag("--only", "Run only this task. It can be repeated.", "TASK")] = None,
+    only: Annotated[list[str] | None, flag("--only", "Run only the task with this name.", "TASK")] = None,
     sweep: Annotated[bool, flag("--sweep", "Try every fault at every step of each task.")] = False,
     offline: Annotated[bool, flag("--offline", "Skip the tasks that need a live model.")] = False,
     budget: Annotated[
@@ -44,11 +55,12 @@ def suite(
     markdown: Annotated[Path | None, flag("--markdown", "Write a Markdown summary here.", "FILE", _FILES)] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Test an agent under faults, and gate on the result.
+    """Run a file of test tasks against an agent, with injected faults.
 
-    Exits 1 if a task fails or, with a baseline, if it regresses, fails in another way, disappears or costs more.
+    Only tasks with a live model cost money.
 
-    Exits 3 if an outage, the budget or a broken grader left a task without an outcome.
+    Exits with 1 if a task fails or, with a baseline, if it regresses, fails in another way, disappears or costs more.
+    Exits with 3 if an outage, the budget or a broken grader left a task without an outcome.
     """
     if update_baseline and baseline is None:
         baseline = file.with_name("baseline.json")
