@@ -4,10 +4,12 @@ import json
 import threading
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
 from runtape_sdk.core.data import Json
+from runtape_sdk.core.errors import BadOption
 
 __all__ = ["StandIn", "call_reply", "text_reply"]
 
@@ -20,18 +22,32 @@ def call_reply(tool: str, /, **arguments: Any) -> Json:
 
 
 def text_reply(text: str) -> Json:
+    """An assistant message that holds only text."""
     return {"role": "assistant", "content": text}
 
 
 class StandIn:
-    """`rule` gets each request and returns an assistant message. Within a `with` block it is served at `base_url`."""
+    """A local server that answers Chat Completions requests with your function. It is not a language model.
+
+    It serves at `base_url` within a `with` block, or while `serve` runs. It does not stream.
+
+    Args:
+        rule: Gets the body of each request, and returns an assistant message from `call_reply` or `text_reply`.
+        port: The port on 127.0.0.1. By default a free one is chosen.
+    """
 
     model = "stand-in"
 
-    def __init__(self, rule: Callable[[Json], Json]) -> None:
+    def __init__(self, rule: Callable[[Json], Json], *, port: int = 0) -> None:
         self.rule = rule
         self._lock = threading.Lock()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        try:
+            self._server = _Server(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise BadOption(
+                f"The stand-in cannot listen on port {port}: {error.strerror}. "
+                "Stop any other stand-in that is running there, or give another port."
+            ) from None
         self._server.stand_in = self
         self.base_url = f"http://127.0.0.1:{self._server.server_port}/v1"
 
@@ -42,6 +58,12 @@ class StandIn:
     def __exit__(self, *_: object) -> None:
         self._server.shutdown()
         self._server.server_close()
+
+    def serve(self) -> None:
+        """Serve until Ctrl-C, so that agents and commands in other processes can call it."""
+        print(f"A stand-in, not a language model, is at {self.base_url}. Ctrl-C stops it.", flush=True)
+        with self._server, suppress(KeyboardInterrupt):
+            self._server.serve_forever()
 
     def _complete(self, request: Json) -> Json:
         with self._lock:
