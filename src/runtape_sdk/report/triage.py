@@ -66,7 +66,7 @@ def _parts(triage: Triaged) -> Iterator[RenderableType]:
         ("Stopped", stopped and stop_text(stopped)),
         *(("Note", note) for note in triage.notes if note not in triage.warnings),
         ("Alpha", first and f"{triage.alpha:g}, which bounds the share of false confirmations over the batch"),
-        ("Next", first and f"Try fixes on step {first.span_id}: `runtape-sdk fix`, or .replay(run_id).ablate().fix()"),
+        ("Next", first and f"Try fixes for the first cause: `runtape-sdk fix {first.span_id}`, with the same check"),
         *bill_rows(triage.bill),
     )
 
