@@ -1,5 +1,5 @@
 site_name: runtape-sdk
-site_description: Find out why an AI agent made a bad call, and prove the fix.
+site_description: Find out why an AI agent went wrong, and prove the fix.
 theme:
   name: readthedocs
   highlightjs: false # it would be fetched from another host
@@ -11,33 +11,32 @@ markdown_extensions: [tables, pymdownx.highlight, pymdownx.superfences]
 nav:
   - Overview: index.md
   - Quick start: quickstart.md
-  - Find the cause:
+  - Tutorials:
+      - bad-call.md
+      - wrong-answer.md
+      - change.md
+      - many-failures.md
+  - Guides:
       - recording.md
-      - ablation.md
-      - answers.md
-      - sources.md
-      - patches.md
-      - diff.md
-      - resume.md
-      - triage.md
-      - compare.md
-  - Prove the fix:
-      - fixes.md
-      - regression.md
-      - suites.md
-      - audit.md
-      - repro.md
-  - In production:
-      - guards.md
-      - recovery.md
-  - Show the evidence:
-      - viewer.md
-      - mcp.md
-  - Connect:
       - providers.md
-      - cost.md
       - integrations.md
       - importing.md
+      - cost.md
+      - ablation.md
+      - triage.md
+      - diff.md
+      - patches.md
+      - resume.md
+      - fixes.md
+      - regression.md
+      - compare.md
+      - suites.md
+      - audit.md
+      - guards.md
+      - recovery.md
+      - viewer.md
+      - repro.md
+      - mcp.md
   - Reference:
       - api.md
       - cli.md
@@ -45,5 +44,6 @@ nav:
       - formats.md
       - limits.md
       - benchmarks.md
+  - Development:
       - architecture.md
       - contributing.md
