@@ -1,4 +1,8 @@
-"""Runs a tool's body under its timeout, and tries it again when that is safe."""
+"""Runs a tool's body under its timeout, and tries it again when that is safe.
+
+A plain function runs on in its thread after a timeout, still under the policy, and its result is dropped. C code that
+holds the interpreter's lock delays the timeout.
+"""
 
 import asyncio
 import contextvars
