@@ -1,6 +1,6 @@
 """The weights that set the order in which patches are tried. A patch is accepted by the grader, never by a weight.
 
-They were set by hand, with the tau-bench runs of docs/benchmarks.md in view: the 80 failed runs, and faults that were put
+They were set by hand, with the benchmarks' tau-bench runs in view: the 80 failed runs, and faults that were put
 into the passing ones. Nothing was fitted, and only the faults of seed 4 were held out. No other domain has tested them.
 """
 
