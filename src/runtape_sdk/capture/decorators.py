@@ -161,9 +161,20 @@ def trace(
 ) -> Any:
     """Record each call of a function, or a `with` block, as a run. Inside another run it is a step of that run.
 
-    Runs with the same `conversation` are its turns. It and `metadata` may be functions of the call's arguments by name.
-    `state` returns the world that the tools act on. Its hash is recorded after each tool call, for `diff`.
-    `policy` says what the run's tools may do, and `budget` what it may spend. A bare integer counts steps.
+    On a generator, use the decorator: a `with` block there also records what the consumer does between items.
+
+    `conversation` and `metadata` may be functions of the call's arguments by name, defaults and `self` included. If
+    such a function raises, a warning is logged and the agent goes on. A replay does not call it.
+
+    Args:
+        target: The function, or the run's name.
+        name: The run's name, if it is not the function's.
+        conversation: An id that the turns of one conversation share.
+        metadata: Values to store with the run.
+        state: A function that returns the world that the tools act on. Its hash is recorded after each tool call, for
+            `diff`.
+        policy: What the run's tools may do.
+        budget: What the run may spend. An integer counts steps.
     """
     limits = limits_of(policy, budget)
     if target is None or isinstance(target, str):
