@@ -78,6 +78,7 @@ class CompareReport(Result[Compared], fields.Compared):
     ) -> Blame:
         """Find by experiment which edits cause each group of changes. This report then shows them too.
 
+        It splits the change into sentences, tools and settings, and also finds edits that act only together.
         It examines up to `each` decisions of a group. `budget` is by default 300 samples a group and 60 a decision.
         """
         from runtape_sdk.features.compare.blame import Blaming, usual_budget
@@ -139,11 +140,27 @@ def compare(
 ) -> CompareReport:
     """Resample recorded decisions with and without a change, and show which of them it changes. No tool runs.
 
-    The change is a new system `prompt`, another `model`, today's `agent`, `interventions`, or several of them.
-    `old_prompt` is the prompt or template that the new one replaces, and `old_model` answers for the recorded model.
-    `runs` are as for `triage`, and each stands for all its model calls unless `at` names one. `check` is true of a bad
-    reply. `budget` is by default 200 samples and 16 for each decision, or more for a `smallest_effect` below one half.
-    `alpha` bounds the share of false changes.
+    The change is a new system `prompt`, another `model`, today's `agent`, `interventions`, or several of them. Reruns
+    keep the recorded temperature and drop the seed.
+
+    Args:
+        runs: As for `triage`. Each run stands for all its model calls, unless `at` names one.
+        check: True of a bad reply. It sorts changes into broken and mended. There is no default check.
+        prompt: The new system prompt or template. It replaces the recorded prompts that resemble it.
+        model: The new model, at `base_url` if that is given.
+        agent: The agent's function. It builds each request from the recorded replies and tool results.
+        interventions: Edits to apply, as for `resume`.
+        old_prompt: The prompt or template that the new one replaces. By default it is inferred from the runs.
+        old_model: Answers in place of the recorded model, at `old_base_url` if that is given.
+        args: Arguments for `agent`, in place of the recorded ones.
+        at: As for `triage`.
+        budget: By default 200 samples and 16 for each decision, or more for a `smallest_effect` below one half.
+        alpha: Bounds the share of false changes over the batch.
+        smallest_effect: The smallest change to look for, as a share of a decision's replies.
+        fail_on: Which changes fail the gate: `"broken"` ones, also `"unsorted"` ones that no check or label could
+            sort, or `"any"`.
+        requests_per_minute: As for `triage`.
+        scheduler: As for `triage`.
     """
     from runtape_sdk.features.compare.batch import CompareOptions, DecisionBatch
     from runtape_sdk.features.compare.changes import changes_of, described

@@ -66,10 +66,23 @@ def triage(
 ) -> Triage:
     """Diagnose many failed runs under one budget, and group them by cause. Only the model is rerun.
 
-    `runs` are runs, steps, run ids, files or folders; by default, the whole store. In each, the step is the one
-    that `at` names ("tool:NAME", or a function of the run), or else the last whose reply `check` is true of.
-    `budget` is for the batch, by default 600 samples and 60 more for each run; `run_budget` is the most for one run.
-    `alpha` bounds the share of false confirmations. `scheduler` is the address of a Dask cluster, or a client of one.
+    A cause that is found in one run is tried first in the others that contain it. Ctrl-C lets the requests in flight
+    finish, for up to ten seconds, and the same call then continues from the cache.
+
+    Args:
+        runs: Runs, steps, run ids, files or folders; by default, the whole store. A step stands for itself.
+        check: True of a bad reply. Without it, every run is taken to have failed, and the bad reply is that the
+            recorded call happens again.
+        at: The step to diagnose in each run: `"tool:NAME"` for its last call of that tool, or a function of the run
+            that returns a step, or None to skip the run. By default it is the last model call whose reply `check` is
+            true of. With no check, it is the last call of a tool that mutates, or else of any tool.
+        budget: For the whole batch. By default it is 600 samples, and 60 more for each run.
+        run_budget: The most samples for one run, cached ones included.
+        alpha: Bounds the share of false confirmations over the batch.
+        requests_per_minute: A steady pace for the requests. After a 429 they all wait in any case.
+        scheduler: The address of a Dask cluster, or a `distributed.Client`, whose workers send the requests. A worker
+            uses its own key, and only for a host that it has configured or that `base_url` names. A loopback address
+            means the worker's own machine. With no worker for a minute, the batch stops as in an outage.
     """
     from runtape_sdk.features.triage.batch import RunBatch  # numpy is not loaded by an agent that only records
 

@@ -14,6 +14,9 @@ def retrieved(document: object, text: str, *, file: str | PathLike[str] | None =
 
     A piece of the text then has the id as its `source`, in this turn and in later ones. `file` is the file of your
     project that the document was read from.
+
+    LangChain's retrievers and vector stores, and LlamaIndex's retrievers, need no marking. A LangChain document is
+    named by its `id`, or else by the `id` or `source` in its metadata, and a LlamaIndex node by its source document.
     """
     span = current_span()
     if span is None:

@@ -20,7 +20,11 @@ from runtape_sdk.core.structured import ABSENT, field_at, object_in
 
 @dataclass(frozen=True)
 class Check:
-    """A test of one reply, sync or async, with the words by which a report names it."""
+    """A test that is true of a bad reply, with the words by which a report names it.
+
+    The test may be async. It may answer as a grader does, or with anything that is true or false in Python, such as a
+    match or a list. Text is refused, because "no" is true. One operation checks each distinct reply once.
+    """
 
     description: str
     test: Callable[[Reply], object]
@@ -29,7 +33,8 @@ class Check:
     recipe: Json | None = field(default=None, compare=False)
     """How to build it again, when it is plain data."""
     cost: float | None = None
-    """US dollars for one call, for a test that asks a model. Each call is then a sample, and runs on the engine."""
+    """US dollars for one call, for a test that asks a model. Each call is then budgeted, retried and billed as a
+    sample. It is also cached if the function has a `cache_key` string."""
 
     def __post_init__(self) -> None:
         if self.cost is not None and not (type(self.cost) in (int, float) and 0 <= self.cost < math.inf):
@@ -113,6 +118,8 @@ def says(pattern: str | re.Pattern[str] | None = None, *, quote: str | None = No
     """The reply's text matches a regular expression. A pattern given as a string ignores case.
 
     With `quote`, a span of the wrong answer, the reply states that span's numbers, dates, ids and names, in any words.
+    That cannot see a negation, and it reads number words, months and units only in English. A quote is refused if it
+    has no such value, or only repeats the user's ids and names.
     """
     if quote is not None and pattern is None:
         return _states(quote)
@@ -164,8 +171,15 @@ class _Judged(Check):
 def judged(claim: str, *, model: object = None, base_url: str | None = None) -> Check:
     """A model answers yes when asked whether `claim` is true of the reply. It sees nothing else of the conversation.
 
-    The judge is the model that is rerun, unless `model` (a name, a function or a LangChain model) or `base_url` names
-    another. Its calls count as samples, on the budget and the bill.
+    Its calls count as samples, on the budget and the bill. It must find the recorded reply bad before anything is
+    rerun. A reply of which it says neither yes nor no counts for no verdict, and a judge that says yes to everything
+    makes a diagnosis inconclusive. Where one answer would end an operation, or fail a fix or a test, the judge is asked
+    again in other words, up to five times in all.
+
+    Args:
+        claim: A sentence that is true of a bad reply, and needs no other context.
+        model: The judge: a name, a function or a LangChain model. By default it is the model that is rerun.
+        base_url: The judge's address. One that ends in `/v1` is asked in Chat Completions.
     """
     if not isinstance(claim, str) or not claim.strip():
         raise BadOption(f'judged takes a sentence about the bad reply, as in "It promises a refund.", not {claim!r}.')

@@ -8,7 +8,13 @@ from runtape_sdk.core.data import Frozen
 
 
 class TextSource(Frozen):
-    """Where a piece's text came from: a line of a file in the user's project, a retrieved document, or both."""
+    """Where a piece's text came from: a line of a file in the user's project, a retrieved document, or both.
+
+    Python, Markdown, text, template, JSON, YAML, TOML, HTML, XML and CSV files of up to 1 MiB are searched. A sentence
+    is found across wrapped lines, escapes and joined string literals, and in a template. Hidden files, virtual
+    environments, `node_modules`, `build`, `dist` and logs of model calls are skipped, and so are the subfolders of a
+    home folder. No file is named in a project of more than 20,000 entries or 64 MiB of such text.
+    """
 
     file: str | None = None
     """Relative to the working directory of the diagnosis."""

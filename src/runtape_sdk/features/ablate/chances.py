@@ -7,6 +7,9 @@ since servers force it by a grammar, of which their log-probabilities know nothi
 
 A reply that turns off shows nothing of what would have come later. If something was still to be decided there, the
 product is only an upper bound. Estimates guide the search, and never convict.
+
+The estimate leaves out `top_p`, `top_k` and `min_p`. There is none for a check that is a function or is about text,
+or where text or reasoning comes before the call.
 """
 
 import json

@@ -32,15 +32,19 @@ class RecordedSettings(Frozen):
 
 
 class Cause(Frozen):
+    """The pieces that were shown to cause the bad reply, with the evidence."""
+
     kind: CauseKind
     """single: one smallest piece. passage: a larger piece, in which no one sentence was found to carry the effect.
     joint: every piece is needed. redundant: any one of them suffices. additive: each adds to the rate.
     set: removing them together lowers the rate, and nothing is proved of any one of them.
     schema: text or enum values of a tool's or the response's schema. reasoning: earlier reasoning that is sent back.
-    tool_order: the order of the tools, which its one piece lists. length: the room that the pieces take."""
+    tool_order: the order of the tools, which its one piece lists. length: the room that the pieces take, or where
+    they push other text. Only results kept by an earlier version have the kind additive."""
     pieces: tuple[Piece, ...]
     restated: bool = False
-    """Whether the first piece is the source, and the others are copies of it or the agent's own later words."""
+    """Whether the first piece is the source, and the others are copies of it or the agent's own later words.
+    Each piece's effect is proved, but which one is the source is read from their order in the request."""
     evidence: Evidence
     """The whole context against the context without the cause. For a joint cause, without its least certain piece.
     For tool_order, against the reverse order. For length, filler in the pieces' place against nothing there."""
@@ -110,7 +114,12 @@ class AddedInstruction(Frozen):
 
 
 class Diagnosis(Frozen):
+    """What `ablate` found at one model call."""
+
     verdict: Verdict
+    """`cause`: a change lowers the bad reply's rate, on fresh samples. `no_cause`: nothing that was varied stops it.
+    `not_reproduced`: it did not come again. `inconclusive`: the budget ran out, the work was cut short, the provider
+    changed, or unusable replies hide the answer."""
     run_id: str
     span_id: str
     """The model call that was resent."""
@@ -132,6 +141,7 @@ class Diagnosis(Frozen):
     not_varied: tuple[str, ...] = ()
     """For no_cause: the parts of the request that no experiment changed. The verdict says nothing of them."""
     instruction: AddedInstruction | None = None
+    """For no_cause: the rule that was then added to the system prompt, and the rate with it."""
     pulls: tuple[Pull, ...] = ()
     """For each piece that was ever removed, in reading order. Needed inputs have none."""
     suspects: tuple[Suspect, ...] = ()

@@ -1,4 +1,8 @@
-"""The experiments that follow the search: the order of tools, enum values, sheer length, and one added instruction."""
+"""The experiments that follow the search: the order of tools, enum values, sheer length, and one added instruction.
+
+The enum value that the bad reply uses is never removed: the reply could then not be given, which would prove nothing
+about why the model chose it. Length and position are not told apart, because shortening the text mends both.
+"""
 
 import math
 import re

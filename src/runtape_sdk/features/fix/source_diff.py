@@ -2,6 +2,9 @@
 
 It compares the failing request with the fixed one, so it serves any kind of fix. A diff is the whole fix or is not
 given: a part of one was never graded.
+
+Nor is there a diff for a file that is not UTF-8, for a rewrite of a sentence that has a template's field, for new text
+that its file could misread, or for an edit on or beside a line that redaction would change.
 """
 
 from collections import defaultdict

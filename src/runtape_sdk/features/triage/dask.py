@@ -173,7 +173,8 @@ class Cluster(Relay):
             ) from error
         raise BadOption(
             f"The Dask worker at {address} has {f'runtape-sdk {version}' if version else 'no runtape-sdk'}. "
-            f"On the scheduler and each worker, run: pip install 'runtape-sdk[dask]=={__version__}'"
+            f"Install version {__version__} with the dask extra on the scheduler and each worker, from the same "
+            "wheel or git URL as here."
         )
 
 

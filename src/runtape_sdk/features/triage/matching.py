@@ -1,4 +1,9 @@
-"""Finds a known cause in another run, where its ids, amounts or a few of its words may differ."""
+"""Finds a known cause in another run, where its ids, amounts or a few of its words may differ.
+
+The closest version in a run is the one that is tested: the same text, else one that differs in values, else one that
+shares 80% of its words. Equally close versions are removed together. A bare value must stand in a field of the same
+name, and a cause of several pieces needs them all.
+"""
 
 import re
 from collections.abc import Sequence

@@ -28,7 +28,9 @@ class TriagedRun(Frozen):
     cause: Cause | None = None
     """The pieces as they stand in this run, and the evidence from this run alone."""
     smallest_effect: float | None = None
-    """For no_cause: a removal that took away this share of the bad replies, or more, is ruled out."""
+    """For no_cause: a removal that took away this share of the bad replies, or more, is ruled out.
+    A triage looks for a removal that halves the rate and lowers it by 30 points, where `ablate` looks for 15. At low
+    rates, both settle for one that takes away three quarters."""
     searched: bool = False
     """Whether it had a search of its own, beyond the causes known from other runs."""
     samples: int = 0
