@@ -135,9 +135,7 @@ def serve_mcp(
     try:
         from runtape_sdk.mcp_server.server import build_server, serve
     except ImportError as error:
-        raise RuntapeError(
-            f"The installed mcp package does not fit: pip install -U 'runtape-sdk[mcp]'. {error}"
-        ) from error
+        raise RuntapeError(f"The installed mcp package does not fit: pip install -U mcp. {error}") from error
     from runtape_sdk.mcp_server.permissions import Permissions, Workspace
 
     _enter(folder)

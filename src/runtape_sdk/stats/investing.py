@@ -5,9 +5,12 @@ _HIGHEST_LEVEL = 0.75  # as a share of alpha: a discovery earns a whole alpha, a
 
 
 class AlphaAccount:
-    """Alpha-investing: pays for tests from an account that each discovery adds to. docs/statistics.md has the proof.
+    """Alpha-investing: pays for tests from an account that each discovery adds to. docs/statistics.md has the bound.
 
-    The levels of all tests so far never add up to more than alpha times the discoveries, or alpha before any.
+    The levels of all tests so far never add up to more than alpha times the discoveries, or alpha before any. A test
+    gets its level before its first sample, and a false one passes with at most that chance. So the expected number of
+    false discoveries is at most the expected sum of the levels. Triage's searches also draw on a second account, which
+    only new groups refill.
     """
 
     def __init__(self, alpha: float) -> None:

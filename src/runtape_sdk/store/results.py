@@ -2,6 +2,8 @@
 
 A file has two lines of JSON: a summary, which is all that a listing reads, and then the result's own data.
 An audit has a third, its attachment, which only `repro` reads.
+
+The id is a hash of the kind and the data, so the same result is kept once.
 """
 
 import hashlib

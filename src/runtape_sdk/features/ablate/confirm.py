@@ -2,6 +2,20 @@
 
 `confirm_round` is the one confirmation loop, for `ablate` and for `triage`. The statistical test is its parameter: a
 `Comparison` says which samples it wants next, and whether it has passed or failed.
+
+What keeps the guarantee:
+
+- A candidate that comes back keeps its level and its pairs. The cache holds only whole pairs of one experiment, so an
+  old control is never set against a new treatment. A change that is not a removal is one more candidate.
+- The pieces of a cause share its level. Each piece of a joint cause is removed alone. For a redundant cause the other
+  pieces are absent from both arms. The whole set must then pass too. A `set` has only that last comparison, because
+  pieces that each pull a little would take hundreds of pairs each.
+- Where the bad reply is rare and the provider takes `n`, a request asks for up to three replies. They count as one
+  sample, which is bad if any of them is.
+- A pair whose treated arm stalls is set aside. It could never have spoken for the candidate's innocence.
+- An unusable reply stands as whatever speaks against the verdict under test: for a conviction it is good with the
+  candidate and bad without it, and for `no_cause` the reverse. The p-value counts it so, and the shown rates omit it.
+  A request that is rejected with a 400 or 422 is such a reply. A rejected batch is first asked for in smaller ones.
 """
 
 import math

@@ -1,4 +1,9 @@
-"""Tests a cause that is known from other runs in one more run, on fresh samples."""
+"""Tests a cause that is known from other runs in one more run, on fresh samples.
+
+A block holds about seven samples, with and without the cause, in one random order. Its e-value is a likelihood ratio
+given its number of bad replies, and Fisher's test on all the samples must agree. A stall or an unusable reply counts
+against the cause. Other runs set the stakes and when to give up, and are never evidence.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
