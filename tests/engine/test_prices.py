@@ -68,6 +68,47 @@ def test_a_price_can_be_given(server, monkeypatch, setting, price):
     assert point.sample(1, budget=Budget(money=1)).bill.money == pytest.approx(price)
 
 
+@pytest.mark.parametrize(
+    "setting", ["other=1/1; ours=2/10", "other=1/1\r\nours=2/10\r\n", '"ours=2/10, other=gpt-4o"', "Ours=2/10"]
+)
+def test_prices_are_read_as_people_type_them(monkeypatch, setting):
+    monkeypatch.setenv("RUNTAPE_PRICES", setting)
+    assert price_of(OPENAI_CHAT, "ours", GATEWAY, USAGE) == pytest.approx(0.003)
+
+
+@pytest.mark.parametrize(
+    ("setting", "problem"),
+    [
+        ("other=1/1 ours=2/10", "has the entry 'other=1/1 ours=2/10'"),
+        ("ours=input=2/10", "has the entry 'ours=input=2/10'"),
+        ("ours=2/10/cached=1/1", "has the entry"),
+        ("ours=2/10, ours=1/1", "more than one entry for ours"),
+    ],
+)
+def test_an_entry_that_would_go_unused_is_refused(monkeypatch, setting, problem):
+    monkeypatch.setenv("RUNTAPE_PRICES", setting)
+    with pytest.raises(runtape.BadOption, match=problem):
+        price_of(OPENAI_CHAT, "ours", GATEWAY, USAGE)
+
+
+@pytest.mark.parametrize(
+    ("entry", "model", "is_named"),
+    [
+        ("gpt4o", "gpt-4o", True),
+        ("acme-lrge", "acme-large", True),
+        ("gpt-4o", "gpt-4o-2024-08-06", True),
+        ("acme", "vendor/acme", True),
+        ("gpt-4o", "gpt-4o-mini", False),
+        ("acme-large", "gpt-4o", False),
+    ],
+)
+def test_an_entry_that_nearly_names_the_model_gets_a_warning(monkeypatch, caplog, entry, model, is_named):
+    usual = price_of(OPENAI_CHAT, model, GATEWAY, USAGE)
+    monkeypatch.setenv("RUNTAPE_PRICES", f"{entry}=7/7")
+    assert price_of(OPENAI_CHAT, model, GATEWAY, USAGE) == usual
+    assert (f"no entry for {model}, so the one for {entry} is not used" in caplog.text) == is_named
+
+
 def test_a_given_price_overrides_the_table_and_can_price_cached_tokens(monkeypatch):
     monkeypatch.setenv("RUNTAPE_PRICES", "gpt-4o=1/2/0.5")
     usage = Usage(input_tokens=3_000_000, cached_tokens=2_000_000, output_tokens=1_000_000)

@@ -1,6 +1,8 @@
 """A fix to the user's own text is a diff that git applies. The model is a stand-in."""
 
+import html
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -14,6 +16,7 @@ from runtape_sdk.core.run import Endpoint, Run, Step
 from runtape_sdk.executors.point import Point
 from runtape_sdk.features.fix.candidates import describe_tool, mark_as_data, own_fix
 from runtape_sdk.features.fix.source_diff import diff_of
+from runtape_sdk.report.fix import how_to_apply
 from runtape_sdk.testing import call_reply
 from runtape_sdk.wire.context import Context
 from tests.support.stories import exchange
@@ -127,8 +130,8 @@ def test_there_is_no_diff_for_a_fix_that_is_not_wholly_in_the_files():
     assert [diff_of(fix, point) for fix in fixes] == [None] * len(fixes)
 
 
-def test_what_the_fix_command_prints_can_be_piped_to_git(server, cli):
-    Path("desk.md").write_bytes(f"{A} \r\n\t{B}\r\n{C * 9}".encode())
+def test_what_the_fix_command_prints_and_its_page_shows_can_be_given_to_git(server, cli):
+    Path("desk.md").write_bytes(saved := f"{A} \r\n\t{B}\r\n{C * 9}".encode())
     server.rule = lambda request: call_reply("refund", to="credit" if B in json.dumps(request) else "card")
     tools = [{"type": "function", "function": {"name": "refund", "parameters": {"type": "object"}}}]
     with runtape.trace("turn"), server.client() as client:
@@ -137,6 +140,19 @@ def test_what_the_fix_command_prints_can_be_piped_to_git(server, cli):
     assert code == 0 and "Written in  desk.md:2" in printed
     apply(printed)
     assert Path("desk.md").read_bytes() == f"{A} \r\n\t{C * 9}".encode()
+
+    Path("desk.md").write_bytes(saved)
+    page = runtape.view(runtape.load_result()).html
+    command, copied = re.search(r"`(git apply[^`]*)`.*?<pre[^>]*>\n(.*?)</pre>", page, re.DOTALL).groups()
+    assert "\r" not in copied  # a browser would drop it
+    subprocess.run(command.split(), input=html.unescape(copied).encode(), check=True)
+    assert Path("desk.md").read_bytes() == f"{A} \r\n\t{C * 9}".encode()
+
+
+def test_a_diff_that_cannot_be_shown_as_it_is_says_where_to_get_it():
+    Path("desk.md").write_text(prompt := f"{A}\u200e\n{B}\n{C}\n", "utf-8")
+    point = point_for(prompt)
+    assert "--json" in how_to_apply(diff_of(fix_by(point, EDITS["remove"]), point))
 
 
 def test_a_diff_stops_short_of_a_secret():

@@ -39,11 +39,13 @@ def import_named(target: str, *, portable: bool = False) -> tuple[Location, Any]
     given, _, attribute = target.rpartition(":")
     if not given or not attribute:
         raise BadOption(f"Expected MODULE:FUNCTION, such as shop.support:agent or support.py:agent, not {target!r}.")
-    module, folder, advice = given, Path.cwd(), ""
+    module, folder, file, advice = given, Path.cwd(), None, ""
     if given.endswith(".py"):
         file = Path(given).expanduser().absolute()
-        if portable and not file.is_file():
+        if not file.is_file():
             raise BadOption(f"Cannot load {target}: there is no file named {given}.")
+        if "." in file.stem:
+            raise BadOption(f"Cannot load {target}: Python cannot import a file with a second dot in its name.")
         module, folder = file.stem, file.parent
         while (folder / "__init__.py").is_file():
             module, folder = f"{folder.name}.{module}", folder.parent
@@ -56,9 +58,12 @@ def import_named(target: str, *, portable: bool = False) -> tuple[Location, Any]
         sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     token = _IMPORTING.set(None if portable else given)
     try:
-        found = functools.reduce(getattr, attribute.split("."), importlib.import_module(module))
+        loaded = importlib.import_module(module)
+        if file and not file.samefile(getattr(loaded, "__file__", None) or folder):
+            raise _NotThatModule(f"the name {module} is taken by {loaded!r}. Rename the file.")
+        found = functools.reduce(getattr, attribute.split("."), loaded)
     except Exception as error:
-        problem = error if isinstance(error, _RunsOnImport) else f"{type(error).__name__}: {error}"
+        problem = error if isinstance(error, _RunsOnImport | _NotThatModule) else f"{type(error).__name__}: {error}"
         raise BadOption(f"Cannot load {target}: {problem}{advice if isinstance(error, ImportError) else ''}") from error
     finally:
         _IMPORTING.reset(token)
@@ -105,6 +110,10 @@ def _within(module: Any, attribute: str) -> Location | None:
     parts = (module.__spec__.name if module.__spec__ else stem).split(".")
     parts = parts if list(place.parts[-len(parts) :]) == parts else [place.name]
     return Location(".".join(parts), attribute, place.parents[len(parts) - 1])
+
+
+class _NotThatModule(BadOption):
+    pass
 
 
 class _RunsOnImport(BadOption):

@@ -128,9 +128,11 @@ def gateways() -> dict[str, Gateway]:
     try:
         stated = json.loads(os.environ.get(GATEWAYS) or "{}")
         found = {_checked(url): Gateway(**fields) for url, fields in stated.items()}
-    except (json.JSONDecodeError, TypeError, AttributeError):
+    except (json.JSONDecodeError, TypeError, AttributeError) as error:
+        why = "Each address takes an object, whose only fields are key_variable and headers"
+        why = f"It is not valid JSON: {error}" if isinstance(error, json.JSONDecodeError) else why
         example = '{"https://gateway.example/v1": {"key_variable": "GATEWAY_API_KEY", "headers": {"x-team": "blue"}}}'
-        raise BadOption(f"{GATEWAYS} must be JSON such as {example}.") from None
+        raise BadOption(f"{GATEWAYS} must be JSON such as {example}. {why}.") from None
     return found | dict(_named)
 
 

@@ -12,7 +12,7 @@ from rich.table import Table
 from runtape_sdk.core.policy import Policy
 from runtape_sdk.features.fix.results import Grades, OtherRunsEvidence
 from runtape_sdk.report.judging import judging_parts
-from runtape_sdk.report.terminal import DiffText, bill_rows, counted, facts, safe, stop_text, warnings_first
+from runtape_sdk.report.terminal import DiffText, bill_rows, counted, facts, safe, stop_text, visible, warnings_first
 
 _STYLES = {"holds": "bold green", "fails": "red", "breaks_task": "red", "inconclusive": "yellow"}
 _ENFORCE = "The action guard as a policy, for @runtape.trace(policy=policy). It holds whatever the model does. "
@@ -20,6 +20,14 @@ _DENIES = (
     _ENFORCE + "No right use of this tool was seen, so it denies the tool. Give good runs (--good) if there is one."
 )
 _LIMITS = _ENFORCE + "It allows only what the right calls that were seen needed, so widen it to your own limits."
+
+
+def how_to_apply(diff: str) -> str:
+    """The line above a diff. A copy from a screen has lost its carriage returns, and git would not find its lines."""
+    if visible(diff) != diff.replace("\r\n", "\n"):
+        return "As a change to your files. Some characters are shown as escapes, so take its `diff` from --json:"
+    flag = " --ignore-whitespace" if "\r\n" in diff else ""
+    return f"As a change to your files, for `git apply{flag}` in the project's folder:"
 
 
 def policy_source(policy: Policy) -> str:
@@ -116,7 +124,7 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
             if best.diff:
                 yield from (
                     "",
-                    safe("As a change to your files, for `git apply` in this folder:"),
+                    safe(how_to_apply(best.diff)),
                     "",
                     DiffText(best.diff),
                 )

@@ -11,7 +11,7 @@ from pathlib import Path
 from runtape_sdk.core.errors import RuntapeError, UnreadableFile
 from runtape_sdk.core.run import RunLabel
 from runtape_sdk.store.folder import labels_file, mark_changed, write_private
-from runtape_sdk.store.text import read_text
+from runtape_sdk.store.text import read_marked
 
 FORMAT, VERSION = "runtape.label", 1
 
@@ -35,7 +35,7 @@ def read_labels(run_file: Path) -> tuple[tuple[RunLabel, ...], list[str]]:
     """A run's labels in the order in which they were given, and what in their file could not be read."""
     path = labels_file(run_file)
     try:
-        lines = read_text(path).split("\n") if os.path.isfile(path) else []  # noqa: PTH113 (never raises)
+        lines = read_marked(path).split("\n") if os.path.isfile(path) else []  # noqa: PTH113 (never raises)
     except UnreadableFile as error:
         return (), [str(error)]
     labels, problems = [], []

@@ -20,6 +20,7 @@ NO_VALUE = "is not valid JSON (expected an object or a list)"
 DECODER = json.JSONDecoder(strict=False)
 
 _CHUNK = 2**20
+_OTHER_ENCODING = "is not UTF-8 or UTF-16 text (save the file as UTF-8)"
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"BZh9": "bzip2"}
 # The mark is a lone surrogate, which no valid text holds. It may well hold the U+FFFD of `errors="replace"`.
 _NOT_TEXT = "\udfff"
@@ -47,6 +48,16 @@ def decode(file: BinaryIO, errors: str = "runtape_sdk.mark") -> io.TextIOWrapper
 
 
 def read_text(path: Path) -> str:
+    """A file's text. One in another encoding is refused, with its line, since its letters cannot be told."""
+    text = read_marked(path)
+    if (stray := text.find(_NOT_TEXT)) >= 0:
+        damage = Damaged(1 + text.count("\n", 0, stray), _OTHER_ENCODING)
+        raise UnreadableFile(f"Cannot read {path}: {damage}.")
+    return text
+
+
+def read_marked(path: Path) -> str:
+    """A file's text, with a mark for each byte that is not text, for a reader that finds the damage itself."""
     text, whole = read_available(path)
     if not whole:
         raise UnreadableFile(f"Cannot read {path}: its gzip data breaks off.")
@@ -70,7 +81,7 @@ def read_available(path: Path) -> tuple[str, bool]:
 
 def read_json(path: Path, refusal: Callable[[Damaged], RuntapeError]) -> list[Any]:
     """The objects and lists in a file: one, or several in a row. `refusal` makes the error for a damaged line."""
-    text, end = _SPARE_COMMA.sub(r"\1", read_text(path)), 0
+    text, end = _SPARE_COMMA.sub(r"\1", read_marked(path)), 0
     values = []
     while (start := next_value(text, end)) < len(text):
         value, end = value_at(text, start) if text[start] in "{[" else (Damaged(1, NO_VALUE), start)
@@ -85,7 +96,8 @@ def read_record(path: Path, version: int, noun: str) -> Json:
     values = read_json(path, lambda why: UnreadableFile(f"{path} is not a stored {noun}: {why}."))
     record = values[0] if len(values) == 1 else None
     if not isinstance(record, dict) or type(record.get("version")) is not int:
-        raise UnreadableFile(f"{path} is not a stored {noun}.")
+        why = "it is not one object with a whole number as its version" if values else "it is empty"
+        raise UnreadableFile(f"{path} is not a stored {noun}: {why}.")
     if record["version"] > version:
         raise UnreadableFile(f"{path} is in {noun} format {record['version']}, from a newer runtape-sdk. Upgrade it.")
     return record
@@ -110,7 +122,7 @@ def value_at(text: str, start: int, line: int = 1) -> tuple[Any, int]:
         return Damaged(line, "holds too long a number"), start
     if (stray := text.find(_NOT_TEXT, start, end)) >= 0:
         line += text.count("\n", start, stray)
-        return Damaged(line, "is not UTF-8 or UTF-16 text (save the file as UTF-8)"), end
+        return Damaged(line, _OTHER_ENCODING), end
     if text.count("{", start, end) + text.count("[", start, end) > MAX_DEPTH and too_deep(value):
         return Damaged(line, TOO_DEEP), end
     return value, end

@@ -1,10 +1,12 @@
 """Finds what a model charges: in RUNTAPE_PRICES, or in the table that the genai-prices package maintains."""
 
+import difflib
 import ipaddress
 import logging
 import math
 import os
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -23,6 +25,8 @@ _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
 _OPEN_WEIGHTS = re.compile(r"llama|qwen|qwq|gemma|gpt-oss|deepseek-[rv]\d|mixtral|\bphi-?\d|\db\b|\.gguf$", re.I)
 _HOSTED_ONLY = re.compile(r"\b(claude|gemini|grok|chatgpt|gpt-\d|o\d\b)", re.I)
 _VERSION = re.compile(r"\d+(?:[.-]\d{1,2}\b)*")
+_NEARLY = 0.8
+"""How alike two names are, as difflib measures it, if one may be a misspelling of the other."""
 
 _answered: dict[tuple[str, str], str] = {}
 """By address and name asked for, the model that last answered."""
@@ -74,13 +78,34 @@ def _host(url: str | None) -> str:
 
 @lru_cache(maxsize=256)
 def _listing(provider: str, asked: str, answered: str, url: str | None, setting: str) -> Listing | None:
-    given, on_this_machine = _given_prices(setting), is_loopback(_host(url))
-    if (price := given.get(asked) or given.get(answered)) is not None:
+    given = _given_prices(setting)
+    if (price := given.get(asked.lower()) or given.get(answered.lower())) is not None:
         if not isinstance(price, str):
             return _made(asked, price)
         if found := _listed(provider, price, url):
             return found
         raise BadOption(f"{PRICES} prices {asked} as {price!r}, which is no listed model. {price_advice(asked)}")
+    found = _usual_price(provider, asked, answered, url)
+    if meant := _entry_meant_for((asked, answered), found, given, provider, url):
+        message = "runtape-sdk: %s has no entry for %s, so the one for %s is not used for it. Is that misspelt?"
+        _LOG.warning(message, PRICES, asked, meant)
+    return found
+
+
+def _entry_meant_for(
+    names: Collection[str], found: Listing | None, entries: Collection[str], provider: str, url: str | None
+) -> str | None:
+    """An entry that is nearly one of a model's names, or a part of one, and is not the name of another model."""
+    for name in map(str.lower, names):
+        for entry in (*difflib.get_close_matches(name, entries, cutoff=_NEARLY), *(e for e in entries if e in name)):
+            listed = _listed(provider, entry, url)
+            if listed is None or (found and listed.model.id == found.model.id):
+                return entry
+    return None
+
+
+def _usual_price(provider: str, asked: str, answered: str, url: str | None) -> Listing | None:
+    on_this_machine = is_loopback(_host(url))
     if provider == "ollama" and not _HOSTED_ONLY.search(asked):
         # It is the user's own server, wherever it is. Ollama's cloud has no list of prices.
         is_cloud = _host(url) == "ollama.com" or asked.endswith((":cloud", "-cloud"))
@@ -101,14 +126,17 @@ def _listing(provider: str, asked: str, answered: str, url: str | None, setting:
 
 
 def _given_prices(setting: str) -> dict[str, tuple[float, ...] | str]:
-    """Reads RUNTAPE_PRICES. Each name has its rates, or the name of the listed model that it stands for."""
+    """Reads RUNTAPE_PRICES. Each name, in lower case, has its rates or the listed model that it stands for."""
     prices: dict[str, tuple[float, ...] | str] = {}
-    for entry in filter(None, map(str.strip, setting.split(","))):
-        name, _, value = map(str.strip, entry.rpartition("="))
+    # An env file, or `set` on Windows, leaves its quotes in the value.
+    for entry in filter(None, (each.strip("\"' \t\r") for each in re.split("[,;\n]", setting))):
+        name, _, value = map(str.strip, entry.lower().partition("="))
         rates: tuple[float, ...] = ()
         with suppress(ValueError):
             rates = tuple(map(float, value.split("/")))
-        if name and value[:1].isalpha() and not rates:
+        if name in prices:
+            raise BadOption(f"{PRICES} has more than one entry for {name}. Keep one of them.")
+        if name and not rates and re.fullmatch(r"[a-z][^=\s]*", value):
             prices[name] = value
         elif name and 2 <= len(rates) <= len(_RATES) and all(0 <= rate < math.inf for rate in rates):
             prices[name] = rates

@@ -102,7 +102,8 @@ def truth_calls(truth: Any) -> list[ReplayCall]:
             ):
                 calls.append(ReplayCall(name, arguments))
             case _:
-                raise BadOption(f"truth must be a list of the right calls, each (name, arguments), not {truth!r:.120}.")
+                wrong = truth if item is None else item
+                raise BadOption(f"truth must be a list of the right calls, each (name, arguments), not {wrong!r:.120}.")
     return calls
 
 

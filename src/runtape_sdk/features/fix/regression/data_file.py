@@ -139,7 +139,7 @@ def read_case(path: Path) -> RegressionData:
 
     values = read_json(path, refusal)
     stored = values[0] if len(values) == 1 else None
-    if not isinstance(stored, dict) or stored.get("format") != CASE_FORMAT:
+    if not isinstance(stored, dict) or stored.get("format") != CASE_FORMAT or type(stored.get("version")) is not int:
         raise refusal()
     if stored.get("version") not in range(1, CASE_VERSION + 1):
         raise UnreadableFile(
