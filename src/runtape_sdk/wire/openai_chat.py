@@ -35,6 +35,7 @@ _WANTS_NEWER_LIMIT = re.compile(r"use .?max_completion_tokens", re.IGNORECASE)
 _HOSTED_FIELDS = {"web_search_options": "web_search", "data_sources": "data_sources", "plugins": "plugins"}
 # These arrive whole, and some servers repeat them in every chunk.
 _NAMES = ("role", "id", "type", "name")
+_CALL_SEALS = ("extra_content", "provider_specific_fields", "thought_signature")
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking")
 
 
@@ -87,6 +88,9 @@ class OpenAIChat(BundledFormat):
                     gone -= {exchange.result_path for exchange in exchanges if exchange.call_path[1] == i}
                     messages.append(message)
                 elif calls:
+                    # Gemini signs a turn on its first call only, and refuses a turn whose first call is unsigned.
+                    if signature := _signature_on(message["tool_calls"][0]):
+                        calls[0] = calls[0] | signature
                     messages.append(message | {"tool_calls": calls})
             elif ("messages", i) not in gone:
                 messages.append(message)
@@ -204,6 +208,8 @@ class OpenAIChat(BundledFormat):
             }
             for call in calls
         ]
+        if asked and recorded:
+            asked[0] |= _signature_on(choice["message"]["tool_calls"][0])
         message = choice["message"] if self._reply(choice["message"]).calls else {"role": "assistant", "content": None}
         return response | {
             "choices": [choice | {"message": message | {"tool_calls": asked}, "finish_reason": "tool_calls"}]
@@ -250,6 +256,10 @@ class OpenAIChat(BundledFormat):
             # Some compatible servers count reasoning in the total alone.
             output_tokens=max(tokens_in(usage, "completion_tokens"), tokens_in(usage, "total_tokens") - prompt),
         )
+
+
+def _signature_on(call: Any) -> Json:
+    return {key: call[key] for key in _CALL_SEALS if isinstance(call, dict) and is_sealed({key: call.get(key)})}
 
 
 def _tool_call(call: Json) -> ToolCall:

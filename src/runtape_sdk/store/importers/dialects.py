@@ -8,9 +8,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from runtape_sdk.core.data import Json
+from runtape_sdk.store.documents import parsed
 from runtape_sdk.wire.base import objects
 
 CHAT, RESPONSES, ANTHROPIC = "openai.chat", "openai.responses", "anthropic.messages"
+
+WANTED_BACK = (
+    *("reasoning_content", "reasoning", "reasoning_text", "reasoning_opaque", "reasoning_details", "thinking_blocks"),
+    *("thinking", "encrypted_content", "extra_content", "thought_signature", "thoughtSignature"),
+)
+"""The fields of a reply or of a call that some provider of Chat Completions wants to see again."""
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
@@ -49,13 +56,18 @@ def dialect_of(messages: Iterable[Json]) -> str | None:
             str(block.get("type")).startswith(("input_text", "output_")) for block in blocks
         ):
             found = RESPONSES
-        elif any(block.get("type") in _ANTHROPIC_BLOCKS or "source" in block for block in blocks):
+        elif any(_is_anthropics(block) for block in blocks):
             found = ANTHROPIC
     return found
 
 
+def _is_anthropics(block: Json) -> bool:
+    """Mistral's Chat Completions has thinking blocks too, which hold a list."""
+    return "source" in block or (block.get("type") in _ANTHROPIC_BLOCKS and not isinstance(block.get("thinking"), list))
+
+
 def as_chat(messages: Iterable[Json]) -> list[Json]:
-    """Reasoning is left out, and so are the fields that loggers add, which a provider would refuse."""
+    """Leaves out the fields that loggers add, which a provider would refuse, and Responses items other than calls."""
     chat: list[Json] = []
     for message in messages:
         if "role" in message:
@@ -74,8 +86,8 @@ def _chat_messages(message: Json) -> list[Json]:
     if message["role"] == "tool" and not any(_is_result(part) for _, part in objects(content)):
         named = {"name": message["name"]} if message.get("name") else {}
         return [_result(message.get("tool_call_id"), content) | named]
-    calls = [_call(call) for _, call in objects(message.get("tool_calls"))]
-    results = []
+    calls = [_call(call) for _, call in objects(parsed(message.get("tool_calls")))]
+    results, reasoning = [], _reasoning_in(content) | _wanted_back(message) if message["role"] == "assistant" else {}
     if isinstance(content, list):
         results = [_result_of_part(part) for _, part in objects(content) if _is_result(part)]
         calls = calls or [_call(part) for _, part in objects(content) if _is_call(part)]
@@ -90,7 +102,29 @@ def _chat_messages(message: Json) -> list[Json]:
     chat |= {key: message[key] for key in ("name", "function_call", "refusal") if message.get(key)}
     if not calls and not chat.get("content") and "function_call" not in chat:
         chat["content"] = ""
-    return [*results, chat | ({"tool_calls": calls} if calls else {})]
+    return [*results, chat | reasoning | ({"tool_calls": calls} if calls else {})]
+
+
+def _wanted_back(holder: Json) -> Json:
+    kept = {key: holder[key] for key in WANTED_BACK if holder.get(key) is not None}
+    gateways = holder.get("provider_specific_fields")  # LiteLLM's, which mostly repeat the response's other fields
+    if isinstance(gateways, dict) and any("signature" in key and value for key, value in gateways.items()):
+        kept["provider_specific_fields"] = gateways
+    return kept
+
+
+def _is_thought(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") in _THOUGHTS and not isinstance(part.get("thinking"), list)
+
+
+def _reasoning_in(content: Any) -> Json:
+    """The fields in which Chat Completions carries the reasoning that is among these parts."""
+    thoughts = [part for _, part in objects(content) if _is_thought(part)]
+    if signed := [part for part in thoughts if part["type"] == "redacted_thinking" or part.get("signature")]:
+        return {"thinking_blocks": signed}
+    texts = [part.get(key) for part in thoughts for key in ("thinking", "reasoning", "content", "text")]
+    text = "\n\n".join(each for each in texts if each and isinstance(each, str))
+    return {"reasoning_content": text} if text else {}
 
 
 def _is_call(part: Json) -> bool:
@@ -108,8 +142,11 @@ def _call(call: Json) -> Json:
     arguments: Any = next(
         (function[key] for key in ("arguments", "args", "input") if function.get(key) is not None), {}
     )
-    described = {"name": str(function.get("name") or ""), "arguments": as_text(arguments)}
-    return {"id": call.get("call_id") or call.get("id"), "type": "function", "function": described}
+    name = call["function"] if isinstance(call.get("function"), str) else function.get("name")
+    described = {"name": str(name or ""), "arguments": as_text(arguments)}
+    described |= {} if function is call else _wanted_back(function)
+    made = {"id": call.get("call_id") or call.get("id"), "type": "function", "function": described}
+    return made | _wanted_back(call)
 
 
 def _result_of_part(part: Json) -> Json:
@@ -128,7 +165,7 @@ def _result(call_id: Any, content: Any) -> Json:
 
 
 def _content(parts: list[Any], message: Json) -> Any:
-    kept = [_part(part) for part in parts if not (isinstance(part, dict) and part.get("type") in _THOUGHTS)]
+    kept = [_part(part) for part in parts if not _is_thought(part)]
     if "parts" in message and len(kept) == 1 and kept[0].get("type") == "text":
         return kept[0]["text"]  # the GenAI conventions have no other way to write a plain string
     return kept or None
@@ -165,10 +202,10 @@ def pair_results(chat: list[Json]) -> str | None:
         while calls and stop < len(chat) and chat[stop]["role"] == "tool":
             stop += 1
         results = chat[i + 1 : stop] if calls else []
-        asked, answered = [call.get("id") for call in calls], [result["tool_call_id"] for result in results]
-        loose = [result for result in results if not result["tool_call_id"] or result["tool_call_id"] not in asked]
+        asked, answered = {str(call.get("id")) for call in calls}, {str(result["tool_call_id"]) for result in results}
+        loose = [result for result in results if not result["tool_call_id"] or str(result["tool_call_id"]) not in asked]
         for j, call in enumerate(calls):
-            if call.get("id") and call["id"] in answered:
+            if call.get("id") and str(call["id"]) in answered:
                 continue
             name = call.get("function", call.get("custom")).get("name")
             if loose:

@@ -112,7 +112,10 @@ class History:
         self._approximated: list[str] = []
 
     def configure(self, settings: Json) -> None:
-        """Sets fields of the later requests, such as `model`, `system` or `tools`. None takes a field out."""
+        """Sets fields of the later requests, such as `model`, `system` or `tools`. None takes a field out.
+
+        An empty list of `tools` says that the request is known to have had none.
+        """
         changed = {k: v for k, v in (self._logged_settings | settings).items() if v is not None}
         if changed != self._logged_settings:
             self._logged_settings, self._settings = changed, self._completed(self._redact(changed))
@@ -211,11 +214,13 @@ class History:
             self._latest |= {call_id: use} if call_id else {}
         use.fields |= self._redact({key: value for key, value in fields.items() if value is not None})
 
-    def child(self, name: str, call_id: str | None = None, supplied: Supplied | None = None) -> "History":
+    def child(
+        self, name: str, call_id: str | None = None, supplied: Supplied | None = None, wire: str | None = None
+    ) -> "History":
         """Begins a subagent's conversation, under the tool step of that call, or else under this agent."""
         self._children += 1
         child_id, supplied = f"{self.id}/agent {self._children}", supplied or self._supplied
-        child = History(child_id, name, self._wire.name, supplied, infer_tools=self._infer_tools)
+        child = History(child_id, name, wire or self._wire.name, supplied, infer_tools=self._infer_tools)
         child._redact = self._redact
         use = self._latest.get(call_id) if call_id else None
         (use if use and use.is_step else self._exchanges[-1]).children.append(child)
@@ -369,7 +374,7 @@ class History:
             waiting.popleft()
         if waiting:
             return waiting.popleft()
-        if call_id not in self._latest and not self._gaps:
+        if call_id not in self._latest and not self._gaps and not self._wire.held_ids(self._settings):
             self.lack("the call that a tool's result answers")
         return None
 
@@ -410,7 +415,8 @@ class History:
         """The settings as they are resent, and the fields that they give a step."""
         wire, notes, approximated = self._wire, [], []
         missing = [] if wire.model(settings) else [NO_MODEL]
-        has_tools = settings.get("tools") or wire.tools(settings)
+        has_tools = "tools" in settings or wire.tools(settings)
+        settings = without(settings, "tools") if settings.get("tools") == [] else settings
         if calls and not has_tools and self._infer_tools:
             settings = self._with_tools(settings, providers.tools_implied_by(calls))
             approximated.append(TOOLS_FROM_CALLS)

@@ -50,6 +50,14 @@ def settings_for(wire: str, logged: Json) -> Json:
     return {key: value for key, value in renamed.items() if key in SETTINGS[wire]}
 
 
+def route_of(model: str) -> tuple[str, str, list[str]]:
+    """For a name such as `openai/gpt-4o`: the wire format to resend in, the model's own name, and a step's notes."""
+    provider, _, name = model.partition("/") if "/" in model else ("", "", model)
+    wire = ANTHROPIC if provider == "anthropic" or (not provider and name.startswith("claude")) else CHAT
+    elsewhere = f"The call went to {provider}, at an address that is not on record. Pass base_url=."
+    return wire, name, [] if provider in ("", "openai", "anthropic") else [elsewhere]
+
+
 def function_of(tool: Json) -> Json | None:
     """A tool's name, description and parameters. None for one that is not a plain function, such as a hosted tool."""
     function = tool["function"] if isinstance(tool.get("function"), dict) else tool
@@ -116,11 +124,12 @@ def history_for(wire: str, chat: list[Json]) -> Json:
 def _anthropic_message(message: Json) -> Json:
     content: Any = message.get("content")
     calls = message.get("tool_calls", [])
-    if not isinstance(content, str) or calls:
-        content = _blocks(content)
+    thoughts = [block for _, block in objects(message.get("thinking_blocks")) if block.get("type") != "reasoning"]
+    if not isinstance(content, str) or calls or thoughts:
+        content = [*thoughts, *_blocks(content)]
     if message["role"] == "tool":
         result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}
-        return {"role": "user", "content": [result]}
+        return {"role": "user", "content": [result | ({"is_error": True} if message.get("is_error") else {})]}
     for call in calls:
         function = call.get("function", {})
         asked = ToolCall.parse(str(function.get("name")), function.get("arguments"))
