@@ -1,14 +1,14 @@
 """Renders runs and their steps as text, whether recorded, resumed or recovered."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from runtape_sdk.core.data import compact, get_at, shorten
+from runtape_sdk.core.data import compact, get_at, one_line, shorten
 from runtape_sdk.core.recovered import Recovered
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.resumed import Resumed
@@ -16,6 +16,7 @@ from runtape_sdk.core.run import Run, RunSummary, Step
 from runtape_sdk.report.terminal import bill_rows, facts, listing, safe, when
 from runtape_sdk.store import names
 from runtape_sdk.store.names import APPROXIMATED
+from runtape_sdk.store.unsent import unsent_after
 from runtape_sdk.wire.formats import wire_of
 
 _ANSWERED_BY = {
@@ -99,6 +100,8 @@ def render_run(run: Run) -> RenderableType:
         if events := events_of(step):
             line.append(safe(f"  [{', '.join(event.mark for event in events)}]", "yellow"))
         table.add_row(safe(step.span_id), safe("  " * depth + step.kind, _KIND_STYLES[step.kind]), line)
+        for label, text in _unsent(step):
+            table.add_row("", "", safe(f"{label}: {shorten(one_line(text), 200)}"))
     heading = facts(
         ("Run", f"{run.id}  {run.name}"),
         ("Started", when(run.steps[0].started_ns)),
@@ -140,7 +143,18 @@ def render_step(step: Step) -> RenderableType:
     if step.reply:
         lines = [step.reply.text, *(f"{c.name}({c.malformed or compact(c.arguments)})" for c in step.reply.calls)]
         parts += ["", safe("reply", "bold cyan"), *map(safe, filter(None, lines))]
+    for label, text in _unsent(step):
+        parts += ["", safe(f"{label}, after this step", "bold"), safe(text)]
     return Group(*parts)
+
+
+def _unsent(step: Step) -> Iterator[tuple[str, str]]:
+    """The label and the text of each part of the messages that followed the step, and are in no request."""
+    for message in unsent_after(step):
+        for part in message.parts:
+            yield part.label, "[attachment]" if part.slot.form == "attachment" else _in_full(part.value)
+        if not message.parts:
+            yield "message", _in_full(message.item)
 
 
 def render_resumed(run: Resumed) -> RenderableType:

@@ -128,7 +128,7 @@ PROCESSES = "runtape.processes"
 UNSENT = "runtape.unsent"
 """In an import, the `messages` that came after a step and are in no request, with their wire `format`, as JSON text."""
 
-EXPORTED = (ENCLOSING_TRACE, NODE, PAUSED, RETRIEVED)
+EXPORTED = (ENCLOSING_TRACE, NODE, PAUSED, RETRIEVED, UNSENT)
 """The attributes of ours that go to a collector as they are, and that an import takes back."""
 OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}
 ARGUMENTS_OF = {"agent": ARGUMENTS, "tool": TOOL_ARGUMENTS}

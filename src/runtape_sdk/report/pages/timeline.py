@@ -16,8 +16,10 @@ from runtape_sdk.report.pages.rendering import Links, render
 from runtape_sdk.report.pages.suite_runs import SuiteVerdict
 from runtape_sdk.report.pages.transcript import Transcriber
 from runtape_sdk.report.runs import Event, events_of
+from runtape_sdk.store.names import APPROXIMATED
 from runtape_sdk.store.results import ResultSummary
 from runtape_sdk.store.summaries import summarise
+from runtape_sdk.store.unsent import unsent_after
 from runtape_sdk.wire.formats import wire_of
 from runtape_sdk.wire.messages import Message, MessagePool, is_history, shared_request
 from runtape_sdk.wire.serving import reasoning_in
@@ -48,8 +50,13 @@ class TimelineRow(NamedTuple):
     events: list[Event]
     reasoning: list[str]
     documents: list[RetrievedText]
+    unsent: list[Message]
     new_messages: range
     """The numbers of the messages that no earlier step was given."""
+
+    @property
+    def approximated(self) -> Sequence[str]:
+        return tuple(self.step.attributes.get(APPROXIMATED, ()))
 
 
 def run_view(
@@ -70,7 +77,13 @@ def run_view(
         reasoning = reasoning_in(step.result) if step.kind == "model" else []
         asker = asked[step.span_id].step if step.span_id in asked else None
         about = [result for result in results if result.span_id in (step.span_id, asker.span_id if asker else "")]
-        held = (events_of(step), reasoning, list(retrieved_by(step)), range(known, len(pool.messages)))
+        held = (
+            events_of(step),
+            reasoning,
+            list(retrieved_by(step)),
+            unsent_after(step),
+            range(known, len(pool.messages)),
+        )
         rows.append(TimelineRow(step, min(depth, _DEEPEST), _gist(step), context, asker, about, *held))
     tokens = sum(step.usage.tokens for step in run.steps if step.usage)
     values = {"summary": summarise(run), "rows": rows, "messages": pool.messages, "tokens": tokens}

@@ -15,6 +15,7 @@ from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.store import names
+from runtape_sdk.store.unsent import unsent_after
 from runtape_sdk.wire.base import attachment_text
 from runtape_sdk.wire.formats import wire_of
 from runtape_sdk.wire.messages import Message, MessagePool, Part, shared_request
@@ -76,6 +77,7 @@ class Transcriber:
                 link = asked.get(step.span_id)
                 new = [self._carried_out(step, link.step if link else None, () if link else held_over)]
             new += [Entry("document", step, [found.text], remark=found.id) for found in retrieved_by(step)]
+            new += _unsent(step)
             for entry in new:
                 entry.depth = depth
             entries += new
@@ -196,6 +198,14 @@ def _after_last_reply(numbers: Sequence[int], pooled: Sequence[Message]) -> int:
         if any(part.slot.role in ("assistant", "arguments") for part in pooled[numbers[position]].parts):
             return position + 1
     return 0
+
+
+def _unsent(step: Step) -> Iterator[Entry]:
+    """The messages of an imported log that followed the step and are in no request."""
+    kinds: dict[str, Said] = {"user": "user", "system": "new_system", "assistant": "reply"}
+    for message in unsent_after(step):
+        for role, parts in groupby(message.parts, lambda part: part.slot.role):
+            yield Entry(kinds.get(role, "result"), step, [*map(_value, parts)])
 
 
 def _ending(root: Step, entries: Sequence[Entry]) -> Iterator[Entry]:
