@@ -50,6 +50,7 @@ class Audit(Result[AuditReport], fields.AuditReport):
 
     @property
     def exit_code(self) -> int:
+        """The exit code of the `audit` command."""
         return {"sound": 0, "flawed": 1, "inconclusive": 3}[self.data.verdict]
 
 
@@ -114,7 +115,7 @@ audit_async = awaitable(audit)
 
 
 def load_audit(reference: Source | None = None) -> Audit:
-    """The latest audit, or the one with this id, prefix of an id, or path."""
+    """Load the latest audit, or the one with this id, prefix of an id, or path."""
     return Audit(*read_audit(reference))
 
 

@@ -102,9 +102,11 @@ class CompareReport(Result[Compared], fields.Compared):
         return Replay(points[span_id if span_id in points else only_match(span_id, list(points), "decision")])
 
     def write_junit(self, path: str | Path) -> None:
+        """Write the result to a file as JUnit XML, with a test case for each run."""
         write_text(Path(path), junit_xml(self.data))
 
     def write_markdown(self, path: str | Path) -> None:
+        """Write a Markdown summary to a file, as for a pull request."""
         write_text(Path(path), markdown(self.data))
 
 

@@ -101,10 +101,10 @@ def _start(operation: str, work: Json, folder: Source | None, budget: Budget | i
 
 
 def load_job(reference: str) -> Job:
-    """The job with this id, or prefix of an id."""
+    """Load the job with this id, or prefix of an id."""
     return Job(find_job(reference))
 
 
 def list_jobs() -> list[Job]:
-    """Every job in the store, oldest first."""
+    """List every job in the store, oldest first."""
     return [Job(folder) for folder in job_folders().values()]

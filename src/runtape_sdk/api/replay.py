@@ -91,6 +91,7 @@ class Replay:
 
     @property
     def run(self) -> Run:
+        """The run that holds the step."""
         return self._point.run
 
     @property
@@ -108,6 +109,7 @@ class Replay:
 
     @property
     def request(self) -> Json:
+        """The request of `model_step`, as the provider's own JSON."""
         return self._point.decision.request
 
     @property

@@ -180,7 +180,7 @@ class KeptResult(Result[Any]):
 
 
 def results(run: Run | LiveRun | Source | None = None, *, kind: str | None = None) -> list[ResultSummary]:
-    """The kept results, oldest first: all of them, or those about one run, or of one kind."""
+    """List the kept results, oldest first: all of them, or those about one run, or of one kind."""
     if kind is not None and kind not in KINDS:
         raise BadOption(f"There is no kind of result named {kind!r}. There are: {', '.join(KINDS)}.")
     run_id = None if run is None else (run if isinstance(run, Run | LiveRun) else load(run)).id

@@ -22,9 +22,11 @@ class SuiteReport(Result[SuiteResult], fields.SuiteResult):
     """A suite's results. `verdict` is the gate's: "passed", "failed" or "inconclusive"."""
 
     def write_junit(self, path: str | Path) -> None:
+        """Write the result to a file as JUnit XML, with a test case for each task."""
         write_text(Path(path), junit_xml(self.data))
 
     def write_markdown(self, path: str | Path) -> None:
+        """Write a Markdown summary to a file, as for a pull request."""
         write_text(Path(path), markdown(self.data))
 
 

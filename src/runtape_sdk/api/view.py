@@ -26,6 +26,7 @@ class Page:
 
     def __init__(self, html: str) -> None:
         self.html = html
+        """The page's source."""
 
     def write(self, path: str | PathLike[str]) -> Path:
         """Write the page to a file that only its owner can read, since it holds recorded prompts and results."""

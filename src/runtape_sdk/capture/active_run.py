@@ -15,7 +15,7 @@ _state: WeakKeyDictionary[Recording, dict[str, Any]] = WeakKeyDictionary()
 
 
 def current_run() -> "ActiveRun | None":
-    """The run that the calling code is in, or None outside any."""
+    """Return the run that the calling code is in, or None outside any run."""
     span = running_span()
     return ActiveRun(span) if span else None
 
@@ -28,6 +28,7 @@ class ActiveRun:
 
     @property
     def is_replay(self) -> bool:
+        """Whether the run is a replay."""
         return self._playback is not None
 
     @property

@@ -36,6 +36,7 @@ class LiveRun:
     def __init__(self, span: Span | None, metadata: Json) -> None:
         self._span = span if span and span.recording.writer.kept else None
         self.id = self._span.recording.id if self._span else ""
+        """The run's id. It is empty if the run is not recorded."""
         self.metadata = metadata
 
     @property
@@ -45,6 +46,7 @@ class LiveRun:
         return self.load().steps if is_written else ()
 
     def load(self) -> Run:
+        """Load the run, as far as it has been written."""
         if self._span is None:
             raise UnknownReference("This run was not recorded, because RUNTAPE_DISABLED is set.")
         from runtape_sdk.store.native import read_written  # recording alone never needs a reader

@@ -43,15 +43,26 @@ class Reconnecting(Protocol):
 
 @dataclass(frozen=True)
 class Connector:
-    """Opens connections for one wire format. Which host may get the key is decided by the engine."""
+    """Opens the connections by which one wire format's requests are sent again.
+
+    Both functions return an object with `send(request)` and `close()`. `send` may be called from any thread. It tries
+    once, returns the whole response as JSON, and raises `provider_error(...)` if it fails. runtape-sdk decides which
+    host may get the key.
+    """
 
     default_url: str
+    """The provider's own address, which is trusted with the key."""
     url_variable: str
+    """The environment variable in which a user names another trusted address."""
     key_variable: str
+    """The environment variable that holds the key."""
     through_client: Callable[[Any, Endpoint], Connection]
-    """Gets the `client` that `ModelCall.begin` was given, if this process recorded the call."""
+    """Connects in the process that recorded the call. It gets the `client` of `ModelCall.begin`, and the `Endpoint`."""
     with_key: Callable[[str | None, Endpoint], Connection]
-    """Gets None where the address is not trusted with a key. It must not look for one, or follow a redirect."""
+    """Connects in any other process. It gets the key and the `Endpoint`.
+
+    The key is None if the address is not trusted. The function must not look for another, or follow a redirect.
+    """
     _: KW_ONLY
     # The rest is internal, and serves the bundled providers.
     other_key_variables: Sequence[str] = ()
@@ -70,12 +81,13 @@ class DrivenModel:
     """An object that the user passed as `model=`, made ready to answer requests in one wire format."""
 
     name: str
-    """Empty for an object that asks whichever model the request names."""
+    """The model's name. It is empty for an object that asks whichever model the request names."""
     ask: Callable[[Json], Any]
-    """Sync or async, and called from many threads. It may return whatever a function given as `model=` may."""
+    """Answers a request, and may return whatever a function given as `model=` may. It is called from many threads."""
     identity: str | None = None
     """Equal for objects whose answers are interchangeable. Without it, answers are not cached."""
     close: Callable[[], None] = lambda: None
+    """Called when the operation has ended."""
     secrets: Sequence[object] = field(default=(), repr=False)
     """Its keys, which are then redacted wherever they turn up."""
     _: KW_ONLY
@@ -85,14 +97,26 @@ class DrivenModel:
 
 @dataclass(frozen=True)
 class Integration:
-    """What an entry point in the group names. Loading it must not import the vendor's SDK."""
+    """The hooks for one library, which an entry point in the group `runtape_sdk.integrations` names.
+
+    Loading it must not import the library. A framework's tools need only `seams`. A new provider needs one of
+    `formats`, one of `connectors` and, unless its client uses an HTTP library that is recorded already, a seam that
+    uses `ModelCall`.
+    """
 
     name: str
     seams: Sequence[Seam]
+    """The library's functions to wrap."""
     connectors: Mapping[str, Connector] = field(default_factory=dict)
+    """How recorded requests are sent again, by the name of their wire format."""
     drive: Callable[[Any, str], DrivenModel | None] | None = None
-    """Gets a model object and a wire format's name. It returns None for an object that it does not know."""
+    """Lets users pass the library's objects as `model=`.
+
+    It gets an object and a wire format's name, and returns a `DrivenModel`, or None for an object that it does not
+    know.
+    """
     formats: Sequence[WireFormat] = ()
+    """The provider APIs that it adds. They cannot replace a bundled format."""
     _: KW_ONLY
     pauses: Sequence[str] = ()
     """Internal. The exceptions, each as `module:name`, by which the framework stops a step to wait for a person."""

@@ -43,9 +43,31 @@ _clients: OrderedDict[Hashable, tuple[str, Any]] = OrderedDict()
 
 
 class ModelCall:
-    """One model call as a step: `begin` it, say what was `sent`, `ask` whether it may go out, and `end` it.
+    """Records one model call as a step, for a client whose HTTP library is not recorded already.
 
-    A `with` block ends the step if nothing else has, with any exception that leaves the block.
+    A `with` block ends the step if nothing else has, with any exception that leaves the block. For a stream, call
+    `stream` when it opens and `end` when it closes. While `is_live`, hold the stream back until `accept` has had all of
+    it, since its last event could ask for a tool that must not run. A seam looks like this:
+
+    ```py
+    def create(wrapped, client, args, kwargs):
+        request = args[0]
+        call = ModelCall.begin(ACME, ACME.model(request), client=client, base_url=client.url, secrets=[client.key])
+        if call is None:  # outside a run
+            return wrapped(request)
+        with call:
+            call.sent(request)
+            if taped := call.ask():  # guards and replays act here
+                call.end(taped.response, taped.error)
+                if taped.error:
+                    raise taped.error
+                return taped.response
+            with call.current():
+                response = wrapped(call.request)  # with a replay's edits
+            call.accept(response)  # before the agent sees any of it
+            call.end(response)
+            return response
+    ```
     """
 
     def __init__(self, parent: Span, wire: WireFormat, endpoint: Endpoint, model: str, provider: str) -> None:
@@ -114,7 +136,7 @@ class ModelCall:
         return self._span.ended
 
     def current(self) -> AbstractContextManager[None]:
-        """Put this around the client's own code, so that the layers beneath do not record the call again."""
+        """Return a context manager for the client's own code, so that the layers beneath do not record it again."""
         return self._within
 
     def sent(
@@ -163,7 +185,10 @@ class ModelCall:
         self._span.set_content(ADDED, added)
 
     def ask(self) -> Taped | None:
-        """Put the call to the run's guards and its replay, which may raise. None says to send `request`."""
+        """Put the call to the run's guards and its replay, which may raise.
+
+        It returns the replay's answer, or None if `request` is to be sent.
+        """
         if self._asked is None:
             ActiveRun(self._span).refuse_unread(self._span.name)
             return None
@@ -184,13 +209,13 @@ class ModelCall:
         return None
 
     async def turn(self) -> None:
-        """In an async client, await this before a live call is sent. A budget may need other calls to end first."""
+        """Wait until a live call may be sent, in an async client. A budget may need other calls to end first."""
         if self._live:
             await self._live.await_turn()
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        """Put this around a live call's request. One that breaks off may have been billed, and the budget counts it."""
+        """Return a context manager for a live call's request, so that the budget counts one that breaks off."""
         if self._live:
             self._live.wait_for_turn()
         try:

@@ -18,9 +18,10 @@ def warn_once(topic: object, message: str) -> None:
 
 
 class LogErrors:
-    """Logs a fault once and goes on. With RUNTAPE_STRICT=1, as in our tests, it raises faults that are not I/O.
+    """A `with` block that logs an exception once and goes on, so that a fault in a hook never reaches the agent.
 
-    What a signal handler raises is no fault of ours, and goes on to the agent.
+    `doing` names the work for the log, as in "reading a tool". With `RUNTAPE_STRICT=1`, as in our tests, faults other
+    than I/O errors are raised. What a signal handler raises is no fault of ours, and goes on to the agent.
     """
 
     def __init__(self, doing: str, store: object = None) -> None:

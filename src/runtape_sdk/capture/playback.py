@@ -34,10 +34,15 @@ class Substitute:
 
 @dataclass(frozen=True)
 class Taped:
-    """A model call that is answered without being sent. With both fields set, a stream broke part of the way."""
+    """The answer that a replay gives to a model call, in the provider's place.
+
+    If both fields are set, a stream broke part of the way through.
+    """
 
     response: Json | None
+    """The response, as the provider's JSON."""
     error: BaseException | None = None
+    """The exception to raise."""
     delay: float = 0.0
     headers: Json | None = None
     """The response's recorded headers."""

@@ -502,7 +502,10 @@ def current_playback() -> Playback | None:
 
 
 def halt_replay(reason: BaseException) -> None:
-    """In a replay, stop it: whoever started it gets `reason`. In a real run, do nothing."""
+    """Stop a replay, so that whoever started it gets the error `reason`. In a real run, do nothing.
+
+    It raises a `BaseException`, which a hook must let through.
+    """
     if playback := current_playback():
         playback.halt(reason)
 

@@ -19,10 +19,14 @@ _WRAPPED_BY = "__runtape_seams__"
 
 @dataclass(eq=False)
 class Seam:
+    """A function of another library, to be wrapped when that library is imported."""
+
     module: str
+    """The module that holds the function."""
     attribute: str
-    """Such as `Class.method`."""
+    """The function's name in the module, such as `Class.method`."""
     wrapper: Wrapper
+    """Runs in the function's place. As in wrapt, it gets `(wrapped, instance, args, kwargs)`."""
     captures: str
     """What goes unrecorded if the seam is missing, such as "calls on the openai client"."""
     loaded_with: str | None = None

@@ -75,7 +75,10 @@ async def call_tool_async(
 
 
 def declare_tools(tools: Iterable[str]) -> None:
-    """Vouch that, in this run, calls by these names come through the seam or run none of the user's tools."""
+    """Declare that, in this run, calls by these names go through `call_tool` or run none of the user's tools.
+
+    Call it before each model call. A live model in a replay may then ask for a tool that the recording never called.
+    """
     if span := running_span():
         span.recording.declared.update(tools)
 

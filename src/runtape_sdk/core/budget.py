@@ -12,13 +12,19 @@ Unit = Literal["samples", "replays"]
 
 
 class Budget(Frozen):
-    """Limits on what is paid for. Cached samples are free. The first limit that is reached ends the work."""
+    """Limits on what an operation pays for, given by keyword, as in `Budget(samples=200, money=2.0)`.
+
+    Cached samples are free. The first limit that is reached ends the work.
+    """
 
     samples: int | None = None
+    """The most model replies."""
     replays: int | None = None
+    """The most replays of a whole run."""
     tokens: int | None = None
+    """The most input and output tokens together."""
     money: float | None = None
-    """In US dollars."""
+    """The most US dollars."""
     steps: int | None = None
     """Model calls and tool calls together, blocked ones included. Only for a run, as in `trace(budget=...)`."""
 
@@ -51,18 +57,24 @@ class Bill(Frozen):
     samples: int = 0
     """Model replies that were paid for."""
     replays: int = 0
+    """Replays of a whole run."""
     reused: int = 0
     """Results that came from the cache, for nothing."""
     requests: int = 0
+    """Requests that were sent. One may ask for several samples."""
     errors: int = 0
+    """Attempts that failed."""
     input_tokens: int = 0
+    """All input tokens, including the next two kinds."""
     cached_tokens: int = 0
+    """Input tokens that the provider read from its prompt cache."""
     cache_write_tokens: int = 0
+    """Input tokens that it wrote to that cache."""
     output_tokens: int = 0
     tokens_estimated: bool = False
     """True when the provider left out its usage, so that tokens were estimated from the size of the text."""
     money: float | None = None
-    """In US dollars, at list prices. None when the model's price is not known."""
+    """US dollars, at list prices. It is None if the model's price is not known."""
     seconds: float = 0.0
     likely: "Bill | None" = Field(default=None, exclude_if=lambda bill: bill is None)
     """In a dry run, what the operation is likely to cost, if that can be told."""
@@ -71,6 +83,7 @@ class Bill(Frozen):
 
     @property
     def tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
 
@@ -88,5 +101,8 @@ class StopReason(StrEnum):
     """Why the engine ended an operation before it was done."""
 
     BUDGET = "budget"
+    """A limit was reached."""
     INTERRUPTED = "interrupted"
+    """The user pressed Ctrl-C, or cancelled the job."""
     OUTAGE = "outage"
+    """The provider kept failing."""

@@ -27,7 +27,9 @@ class Check:
     """
 
     description: str
+    """The words by which a report names the check."""
     test: Callable[[Reply], object]
+    """A function that gets the `Reply`, and returns true if it is bad."""
     tool: str | None = None
     """The tool that the check is about, if it is about one."""
     recipe: Json | None = field(default=None, compare=False)

@@ -26,7 +26,7 @@ class CannotReplay(RuntapeError):
 
 
 class ProviderError(RuntapeError):
-    """A model request failed. `status` is None when no usable HTTP answer came."""
+    """A model request failed. A function that you give as `model` may raise it too."""
 
     def __init__(
         self,
@@ -37,7 +37,9 @@ class ProviderError(RuntapeError):
     ) -> None:
         super().__init__(message)
         self.status = status
+        """The HTTP status, or None if no usable answer came."""
         self.retry_after = retry_after
+        """The seconds that the provider asked us to wait, if it did."""
         self.should_retry = should_retry
         """What the provider said of asking again, if anything."""
 

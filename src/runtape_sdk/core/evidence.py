@@ -8,12 +8,16 @@ class Rate(Frozen):
     """How often a check was true, with an exact 95% interval."""
 
     hits: int
+    """The samples of which the check was true."""
     samples: int
     low: float
+    """The interval's lower end."""
     high: float
+    """The interval's upper end."""
 
     @property
     def rate(self) -> float:
+        """The share of the samples that were hits."""
         return self.hits / self.samples if self.samples else 0.0
 
     def __str__(self) -> str:
@@ -33,9 +37,11 @@ class Judging(Frozen):
     claim: str
     model: str
     yes: tuple[Behaviour, ...] = ()
+    """The commonest replies of which the judge found the claim true."""
     no: tuple[Behaviour, ...] = ()
+    """The commonest of which it found the claim false."""
     neither: tuple[Behaviour, ...] = ()
-    """Each side has its commonest replies."""
+    """The commonest for which it gave no clear answer."""
     distinct: int = 0
     """How many different replies were judged."""
     split: int = 0
@@ -46,7 +52,9 @@ class Evidence(Frozen):
     """One intervention against its control, on fresh samples drawn in randomly ordered pairs."""
 
     control: Rate
+    """The check's rate without the intervention."""
     treated: Rate
+    """The check's rate with it."""
     p_value: float
     """From the one-sided Fisher exact test."""
     corrected_p_value: float

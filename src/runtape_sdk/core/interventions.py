@@ -17,7 +17,7 @@ class TextSource(Frozen):
     """
 
     file: str | None = None
-    """Relative to the working directory of the diagnosis."""
+    """The file, relative to the working directory of the diagnosis."""
     line: int | None = None
     document: str | None = None
     """The id under which it was retrieved."""
@@ -36,18 +36,23 @@ class Piece(Frozen):
     role: str
     """Whose text it is: system, user, assistant, arguments, result or description."""
     trail: tuple[str, ...]
-    """The way to it, in words: the tool result, the field, the paragraph, the sentence."""
+    """Its place in words, such as the tool result, the field, the paragraph and the sentence."""
     path: str
     """The JSON path of the string that holds it."""
     start: int
+    """Where the piece begins in that string."""
     end: int
+    """Where it ends."""
     before: str = Field(default="", repr=False)
+    """The text just before it, which a report shows as context."""
     after: str = Field(default="", repr=False)
+    """The text just after it."""
     source: TextSource | None = None
-    """None where it is not known, or where several places fit as well."""
+    """Where the text came from. It is None if that is not known, or if several places fit equally well."""
 
     @property
     def id(self) -> str:
+        """The id by which `Remove` and `Replace` name it."""
         return f"{self.path}@{self.start}:{self.end}"
 
     def __eq__(self, other: object) -> bool:
@@ -66,7 +71,7 @@ class Remove(Frozen):
 
     kind: Literal["remove"] = "remove"
     pieces: tuple[str, ...]
-    """Piece ids."""
+    """The ids of the pieces."""
 
 
 class Replace(Frozen):

@@ -22,6 +22,7 @@ class InDoubt(CannotReplay):
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = tuple(steps)
+        """The steps of those calls."""
         first = self.steps[0].span_id
         super().__init__(
             "\n".join(

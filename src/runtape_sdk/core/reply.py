@@ -33,9 +33,13 @@ class ToolCall(Frozen):
 
 
 class Reply(Frozen):
+    """A model's answer, in the same form for every provider."""
+
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
+    """The tool calls that it asks for."""
     finish_reason: str | None = None
+    """Why the model stopped, in the provider's own word."""
 
     def __str__(self) -> str:
         if self.calls:
@@ -44,14 +48,19 @@ class Reply(Frozen):
 
 
 class Usage(Frozen):
+    """The tokens that one model call used."""
+
     input_tokens: int = 0
     """All of the prompt, cached tokens included."""
     cached_tokens: int = 0
+    """Input tokens that the provider read from its prompt cache."""
     cache_write_tokens: int = 0
+    """Input tokens that it wrote to that cache."""
     output_tokens: int = 0
 
     @property
     def tokens(self) -> int:
+        """Input and output tokens together."""
         return self.input_tokens + self.output_tokens
 
 

@@ -15,6 +15,8 @@ ORIGIN = "origin"
 
 
 class Origin(Frozen):
+    """The run and the step from which a run was resumed, and what was changed."""
+
     run_id: str
     span_id: str
     live: bool

@@ -52,25 +52,32 @@ class Step(Frozen):
     """One agent, model or tool span. A model step's `arguments` and `result` are the provider's own JSON."""
 
     span_id: str
+    """The step's id, by which `replay` and the commands find it."""
     parent_id: str | None = None
     kind: StepKind
     name: str
+    """The name of the agent, the model or the tool."""
     given: Any = Field(default=None, exclude=True, repr=False)
     """The arguments, or a `Deferred` that builds them."""
     result: Any = Field(default=None, repr=False)
+    """What the agent or the tool returned, or the model's response."""
     error: str | None = None
     """The exception's type and text."""
     started_ns: int = Field(default=0, repr=False)
+    """When it began, in nanoseconds since the Unix epoch."""
     ended_ns: int | None = Field(default=None, repr=False)
     finished: bool = Field(default=True, repr=False)
     """False when the step is known to have started and its end is not on record."""
     call_id: str | None = Field(default=None, repr=False)
+    """The id of the model's tool call that a tool step answers."""
     mutates: bool | None = Field(default=None, repr=False)
+    """Whether the tool changes something, if that was declared."""
     endpoint: Endpoint | None = Field(default=None, repr=False)
     reply: Reply | None = Field(default=None, repr=False)
     """A model step's text and tool calls."""
     usage: Usage | None = Field(default=None, repr=False)
     redacted: bool = Field(default=False, repr=False)
+    """Whether a secret in it was replaced by a placeholder."""
     notes: tuple[str, ...] = Field(default=(), repr=False)
     """What could not be captured, such as the rest of a stream that was left early."""
     missing: tuple[str, ...] = Field(default=(), repr=False)
@@ -82,10 +89,12 @@ class Step(Frozen):
     @computed_field(repr=False)  # type: ignore[prop-decorator]
     @property
     def arguments(self) -> Any:
+        """The arguments of the agent or the tool, or the model's request."""
         return self.given.build() if isinstance(self.given, Deferred) else self.given
 
     @property
     def failure(self) -> Failure | None:
+        """The class of its failure, if it failed."""
         if not self.finished:
             return Failure.IN_DOUBT if self.mutates else Failure.CRASHED
         stored = self.attributes.get("runtape.failure")
@@ -132,14 +141,16 @@ class Run(Frozen):
 
     id: str
     name: str
+    """The agent's name."""
     steps: tuple[Step, ...] = Field(repr=False)
-    """In the order in which they started."""
+    """Its steps, in the order in which they started. The first is the agent's own."""
     metadata: dict[str, Any] = Field(default_factory=dict)
     path: Path | None = None
+    """The file that it was read from."""
     problems: tuple[str, ...] = ()
     """Parts of the file that could not be read."""
     labels: tuple[RunLabel, ...] = ()
-    """Those that it had when it was loaded, in the order in which they were given."""
+    """The labels that it had when it was loaded, oldest first."""
 
     def model_post_init(self, _context: Any) -> None:
         for step in self.steps:
@@ -165,6 +176,7 @@ class Run(Frozen):
 
     @property
     def recoveries(self) -> int:
+        """How often it has been recovered."""
         return max((step.recovery for step in self.steps), default=0)
 
     @property

@@ -12,7 +12,10 @@ from runtape_sdk.core.values import plain
 
 
 class ReplaceResult(Frozen):
-    """Another result for every call of a `tool`, or for the one recorded `step`. An exception is raised."""
+    """Give the agent another result for every call of a `tool`, or for the one recorded `step`.
+
+    If the value is an exception, it is raised.
+    """
 
     kind: Literal["replace_result"] = "replace_result"
     tool: str | None = None
@@ -37,7 +40,7 @@ class ReplaceResult(Frozen):
 
 
 class SetPrompt(Frozen):
-    """Another system prompt."""
+    """Replace the system prompt with `text`."""
 
     kind: Literal["set_prompt"] = "set_prompt"
     text: str = Field(min_length=1)

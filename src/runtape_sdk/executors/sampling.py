@@ -32,7 +32,7 @@ class SampleSet(Frozen):
     """The kinds of reply, commonest first."""
     check: str | None
     rate: Rate | None
-    """Over the usable replies."""
+    """How often the check was true, among the usable replies."""
     near_matches: tuple[Behaviour, ...] = ()
     """Replies of which the default check is false only for their spelling."""
     judging: Judging | None = None

@@ -26,6 +26,8 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 class Mention(Frozen):
+    """One place where the text was found, with the text `before` and `after` the `match`."""
+
     span_id: str
     place: Place
     where: str
@@ -41,6 +43,7 @@ class Trail(Frozen):
     run_id: str
     run_name: str
     entered: Mention
+    """The first mention."""
     used: tuple[Mention, ...] = ()
     """The later tool calls, replies and answers that hold it."""
     repeated: tuple[Mention, ...] = ()

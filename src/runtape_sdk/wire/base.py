@@ -43,9 +43,13 @@ class Slot(NamedTuple):
     """A place in a request that holds content."""
 
     path: JsonPath
+    """The keys and indexes that lead to it in the request."""
     role: Role
+    """Whose text it is: `system`, `user`, `assistant`, `arguments`, `result` or `description`."""
     label: str
+    """How a report names the place."""
     exchange: Exchange | None = None
+    """The tool call that it belongs to, if any."""
     form: Literal["text", "json", "attachment", "enum"] = "text"
     """`json` is a value that is not a string, such as arguments as an object. `attachment` is an image or file.
     `enum` is a schema's list of allowed values."""
@@ -76,9 +80,12 @@ class Rebuilt(NamedTuple):
 
 
 class WireFormat(ABC):
-    """Reads and edits the requests and responses of one provider API. No method changes what it is given.
+    """The base class that describes one provider API: how to read and edit its requests and responses.
 
-    A subclass sets `name` and `provider`, and writes the abstract methods. All else has a default.
+    A subclass sets `name`, which is stored with each call, and `provider`, as the price list spells it. It writes
+    `slots`, `hosted_tools`, `replies` and `response_for`. All else has a default, to override only where the API
+    differs. No method may change what it is given. A run whose format is not installed still opens, and its reruns are
+    refused.
     """
 
     name: ClassVar[str]
@@ -98,6 +105,7 @@ class WireFormat(ABC):
     usage_paths: ClassVar[Mapping[str, JsonPath]] = {}
     """Where a response has each field of `Usage`."""
     finish_reasons: ClassVar[Mapping[str, FinishKind]] = {}
+    """What each of the provider's finish reasons means: `stop`, `length`, `content_filter`, `error` or `unfinished`."""
     text_fields: ClassVar[Sequence[str]] = ("text", "content")
     """The keys under which a response has the reply's text."""
     schema_field: ClassVar[str] = "parameters"
@@ -105,9 +113,11 @@ class WireFormat(ABC):
     response_schema_paths: ClassVar[Sequence[JsonPath]] = ()
     """Where a request may have the schema of a structured reply."""
     history_field: ClassVar[str] = "messages"
+    """The key under which a request has its messages."""
     kept_headers: ClassVar[Sequence[str]] = ()
-    """With `kept_query`, all that is recorded and resent beside the body, since the rest may be credentials."""
+    """The headers to record and resend. No others are kept, since they may be credentials."""
     kept_query: ClassVar[Sequence[str]] = ()
+    """The same for query parameters."""
     upstream_fields: ClassVar[Sequence[str]] = ("api_base", "base_url", "user_config")
     """By these a request tells a gateway such as LiteLLM where to send it, and with it the gateway's own key."""
 
@@ -158,6 +168,7 @@ class WireFormat(ABC):
         return found
 
     def with_settings(self, request: Json, values: Mapping[str, Any]) -> Json:
+        """Return the request with these settings, each at its place in `setting_paths`."""
         for name, value in values.items():
             request = self._changed(request, self.setting_path(request, name), value)
         return request
@@ -173,7 +184,7 @@ class WireFormat(ABC):
         return str(self.settings(request, "model").get("model") or "")
 
     def for_resend(self, request: Json) -> Json:
-        """The request as every arm sends it: one sample, not streamed, and leaving nothing behind at the provider."""
+        """Return the request as a rerun sends it: for one sample, not streamed, and storing nothing at the provider."""
         return self.without_settings(request, *self.stream_settings, "n")
 
     def after_refusal(self, request: Json, complaint: str) -> Json:
@@ -245,7 +256,7 @@ class WireFormat(ABC):
 
     @abstractmethod
     def replies(self, response: Json) -> list[Reply]:
-        """One for each sample. Empty for a body that is no response of this format."""
+        """Return what the model said, as one `Reply` for each sample. Return none for a body of another format."""
 
     @abstractmethod
     def response_for(self, reply: Reply, model: str) -> Json:
@@ -268,6 +279,7 @@ class WireFormat(ABC):
         return response | {"model": model} if "model" in response else response
 
     def usage(self, response: Json) -> Usage | None:
+        """Return the response's token counts, by default from `usage_paths`. With None, tokens are estimated."""
         counts = {}
         for name, (*outer, key) in self.usage_paths.items():
             with suppress(LookupError, TypeError, AttributeError):
@@ -337,7 +349,10 @@ class WireFormat(ABC):
         return self.path, request
 
     def assemble(self, events: Iterable[Json]) -> tuple[Json, bool]:
-        """The response that a stream's events add up to, and whether they reached its end. By default, the last."""
+        """Return the response that a stream's events add up to, and whether they reached its end.
+
+        By default the last event is the whole response.
+        """
         response = [{}, *events][-1]
         return response, bool(response)
 

@@ -28,6 +28,7 @@ class RecordedSettings(Frozen):
 
     @property
     def flips(self) -> bool:
+        """Whether the reply was bad with the cause, and good without it."""
         return self.bad_with and not self.bad_without
 
 
@@ -42,6 +43,7 @@ class Cause(Frozen):
     tool_order: the order of the tools, which its one piece lists. length: the room that the pieces take, or where
     they push other text. Only results kept by an earlier version have the kind additive."""
     pieces: tuple[Piece, ...]
+    """The pieces that make up the cause."""
     restated: bool = False
     """Whether the first piece is the source, and the others are copies of it or the agent's own later words.
     Each piece's effect is proved, but which one is the source is read from their order in the request."""
@@ -61,8 +63,10 @@ class NeededInput(Frozen):
     pieces: tuple[Piece, ...]
     """Several, when the same value stands in several places and any one will do."""
     stalls: int
+    """In how many of the `samples` without it the agent did that."""
     samples: int
     instead: Reply
+    """One such reply."""
 
     @property
     def text(self) -> str:
@@ -70,6 +74,8 @@ class NeededInput(Frozen):
 
 
 class Suspect(Frozen):
+    """Pieces that the search suspects, and did not confirm."""
+
     pieces: tuple[Piece, ...]
     probability: float
     """The search's own belief. It is not evidence."""
@@ -125,12 +131,15 @@ class Diagnosis(Frozen):
     """The model call that was resent."""
     model: str
     recorded: Reply | None
+    """The reply in the recorded run."""
     check: str
     alpha: float
     baseline: Rate
     """The check's rate on the whole context, over every sample of it."""
     causes: tuple[Cause, ...] = ()
+    """The confirmed causes."""
     needed: tuple[NeededInput, ...] = ()
+    """Inputs without which the agent cannot do its job. They are not causes."""
     upper_bound: float | None = None
     """For not_reproduced: a rate above this is ruled out, with confidence 1 - alpha."""
     smallest_effect: float | None = None
@@ -138,6 +147,7 @@ class Diagnosis(Frozen):
     spread: bool = False
     """For no_cause: no few pieces carry the rate, but removing nearly everything moves it. So it is no default."""
     varied: tuple[Variation, ...] = ()
+    """Changes other than removals that were tried, and not confirmed as causes."""
     not_varied: tuple[str, ...] = ()
     """For no_cause: the parts of the request that no experiment changed. The verdict says nothing of them."""
     instruction: AddedInstruction | None = None
@@ -145,6 +155,7 @@ class Diagnosis(Frozen):
     pulls: tuple[Pull, ...] = ()
     """For each piece that was ever removed, in reading order. Needed inputs have none."""
     suspects: tuple[Suspect, ...] = ()
+    """Pieces that the search suspects, and did not confirm."""
     untested: tuple[Piece, ...] = ()
     """Pieces that were never absent from a sample that counted, needed inputs aside."""
     extra_samples: int | None = None
@@ -158,10 +169,13 @@ class Diagnosis(Frozen):
     judging: Judging | None = None
     """For a judged check: some replies from each side."""
     drift: Drift | None = None
+    """Set if the rate moved during the experiment for no reason that was found."""
     temperature: float | None = None
     """Set when reruns were sampled at another temperature than the recorded one."""
     redacted: bool = False
+    """Whether the request holds placeholders where the model saw secrets."""
     piece_count: int
+    """How many smallest pieces the request has."""
     bill: Bill
     """For a dry run, the most that the budget allows."""
     stopped: StopReason | None = None

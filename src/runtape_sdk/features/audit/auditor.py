@@ -31,18 +31,24 @@ _RECORD_VERSION = 1
 
 
 class Finding(Frozen):
+    """A changed run on which the grader gave the wrong verdict, or none."""
+
     kind: Literal["false_pass", "false_failure", "error"]
     probe: str
     variant: str
     run_id: str
     change: str
+    """What was changed, in words."""
     detail: str = ""
     """The grader's error, or the score or reason that it gave."""
 
 
 class ProbeCount(Frozen):
+    """How the grader did on one probe's cases."""
+
     probe: str
     must: Literal["pass", "fail"]
+    """The right verdict for those cases."""
     cases: int
     wrong: int
     errors: int
@@ -56,7 +62,9 @@ class AuditReport(Frozen):
     """The runs that the grader passes as they are. Only these are changed."""
     probes: tuple[ProbeCount, ...]
     false_passes: tuple[Finding, ...]
+    """Changed runs that should fail, and that the grader passed."""
     false_failures: tuple[Finding, ...]
+    """Changed runs that should pass, and that the grader failed."""
     errors: tuple[Finding, ...]
     """The cases on which the grader raised an exception, or answered with text."""
     verdict: Literal["sound", "flawed", "inconclusive"]

@@ -43,6 +43,7 @@ class ChangedDecision(Frozen):
     before: Reply
     """A typical reply without the change. It need not be the recorded one, which may have been rare."""
     after: Reply
+    """A typical reply with the change."""
     kind: str
     """Such as "ask_approval became refund"."""
     effect: Effect
@@ -68,6 +69,8 @@ class SideCost(Frozen):
 
 
 class CostChange(Frozen):
+    """What some decisions cost without the change and with it."""
+
     decisions: int
     before: SideCost
     after: SideCost
@@ -135,6 +138,7 @@ class Blamed(Frozen):
     causes: tuple[BlamedCause, ...] = ()
     """By group, and then by the number of runs."""
     unexplained: tuple[Unblamed, ...] = ()
+    """The examined decisions for which no edit was confirmed."""
     groups: dict[int, str] = Field(default_factory=dict)
     """Each group in words, by its rank."""
     examined: int = 0
@@ -155,6 +159,7 @@ class Compared(Frozen):
     edits: tuple[RequestChange, ...] = ()
     """What that comes to in the first request that it affects."""
     groups: tuple[ChangeGroup, ...] = ()
+    """The changed decisions, grouped by how they changed."""
     decisions: tuple[ComparedDecision, ...]
     """Every one, in the order given."""
     missed: float | None = None
@@ -164,6 +169,7 @@ class Compared(Frozen):
     blamed: Blamed | None = None
     """Set once `blame` has run."""
     unreadable: tuple[str, ...] = ()
+    """Why each file that holds no run could not be read."""
     step: str
     """In words, which decisions of each run were compared."""
     check: str | None = None
@@ -179,10 +185,12 @@ class Compared(Frozen):
 
     @property
     def changed(self) -> list[ChangedDecision]:
+        """Every decision that changed."""
         return [change for group in self.groups for change in group.changes]
 
     @property
     def regressions(self) -> list[ChangedDecision]:
+        """The changed decisions that fail the gate."""
         return list(filter(self.fails, self.changed))
 
     def fails(self, change: ChangedDecision) -> bool:

@@ -33,6 +33,8 @@ class OtherRunsEvidence(Frozen):
 
 
 class FixEvidence(Frozen):
+    """The counts on which a fix's verdict rests."""
+
     bad: Rate
     """The check's rate with the fix applied."""
     upper_bound: float
@@ -42,6 +44,7 @@ class FixEvidence(Frozen):
     done: Rate | None = None
     """How often the job got done. None for a fix that was dropped before that mattered."""
     done_without_cause: Rate | None = None
+    """How often the job got done with the cause removed, for comparison."""
     instead: tuple[Behaviour, ...] = ()
     """What the model did with the fix when the check was false."""
     good_runs: tuple[GoodRunEvidence, ...] = ()

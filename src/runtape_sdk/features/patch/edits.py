@@ -30,7 +30,10 @@ REMOVE = _Mark.REMOVE
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """One edit. Make it with `delete`, `change`, `replace`, `insert` or `move`."""
+    """One edit of the recorded calls, which are counted from 0.
+
+    Make it with `delete`, `change`, `replace`, `insert` or `move`.
+    """
 
     kind: Kind
     at: int
@@ -42,6 +45,7 @@ class Edit:
 
     @classmethod
     def delete(cls, at: int) -> Self:
+        """Drop the call at `at`."""
         return cls("delete", at)
 
     @classmethod
@@ -52,16 +56,17 @@ class Edit:
 
     @classmethod
     def replace(cls, at: int, name: str, arguments: Json) -> Self:
+        """Make another call in place of the one at `at`."""
         return cls("replace", at, ReplayCall(name, arguments))
 
     @classmethod
     def insert(cls, at: int, name: str, arguments: Json) -> Self:
-        """Before the call at `at`, or at the end if that is the number of calls."""
+        """Add a call before the one at `at`, or at the end if that is the number of calls."""
         return cls("insert", at, ReplayCall(name, arguments))
 
     @classmethod
     def move(cls, at: int, to: int) -> Self:
-        """To just before the call at `to`, or to the end."""
+        """Move the call at `at` to just before the one at `to`, or to the end."""
         return cls("move", at, to=to)
 
     @cached_property

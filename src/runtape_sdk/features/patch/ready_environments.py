@@ -46,6 +46,7 @@ class Toolbox:
         self._handles = {name: first for name, tool in self._tools.items() if (first := _first(tool)) in handles}
 
     def call(self, name: str, arguments: Json) -> Any:
+        """Run a tool, and return its result."""
         if name not in self._tools:
             raise LookupError(f"The environment has no tool {name}. It has: {', '.join(self._tools)}.")
         if name not in self._handles:
@@ -96,7 +97,7 @@ class FolderEnvironment(Toolbox):
         self.snapshot()
 
     def snapshot(self) -> dict[str, _Entry]:
-        """A file that has not changed is not read again, and all snapshots share its bytes."""
+        """Return a copy of the files. One that has not changed is not read again, and all snapshots share its bytes."""
         found: dict[str, _Entry] = {}
         waiting, size, store = [""], 0, str(store_root().resolve())
         self.folder.mkdir(exist_ok=True)
@@ -117,6 +118,7 @@ class FolderEnvironment(Toolbox):
         return found
 
     def restore(self, snapshot: dict[str, _Entry]) -> None:
+        """Go back to a snapshot."""
         present = self.snapshot()
         for name, entry in present.items():
             if entry.kind == "folder" and not entry.mode & stat.S_IWUSR:
@@ -147,6 +149,7 @@ class FolderEnvironment(Toolbox):
         return {name: _text(entry) for name, entry in sorted(self.snapshot().items()) if entry.kind != "folder"}
 
     def fingerprint(self) -> str:
+        """Return a value that is equal for equal states."""
         return str(fingerprint({name: entry[:3] for name, entry in self.snapshot().items()}))
 
     def _file(self, name: str, status: os.stat_result) -> _Entry:
@@ -194,16 +197,19 @@ class SQLiteEnvironment(Toolbox):
             raise BadOption(f"Cannot read the SQLite database: {error}.") from error
 
     def call(self, name: str, arguments: Json) -> Any:
+        """Run a tool, and return its result."""
         with self.connection:
             return super().call(name, arguments)
 
     def snapshot(self) -> "_DatabaseCopy":
+        """Return a copy of the present state."""
         self.connection.commit()
         copy = _DatabaseCopy()
         self.connection.backup(copy.connection)
         return copy
 
     def restore(self, snapshot: "_DatabaseCopy") -> None:
+        """Go back to a snapshot."""
         self.connection.rollback()
         snapshot.connection.backup(self.connection)
         self._restores += 1
@@ -220,7 +226,7 @@ class SQLiteEnvironment(Toolbox):
         return tables
 
     def fingerprint(self) -> str:
-        """Of the rows, not the pages, which differ with the way there. It is worked out again only after a write."""
+        """Return a hash of the rows, since equal rows may lie in different pages. It is kept until a write."""
         versions = self._rows("SELECT * FROM pragma_data_version, pragma_schema_version")
         stamp = self.connection.total_changes, versions, self._restores
         if self._fingerprinted is None or self._fingerprinted[0] != stamp:
@@ -229,6 +235,7 @@ class SQLiteEnvironment(Toolbox):
         return self._fingerprinted[1]
 
     def close(self) -> None:
+        """Close the connection."""
         self.connection.close()
 
     def _tables(self) -> list[str]:
@@ -275,6 +282,7 @@ class PythonEnvironment(Toolbox):
             ) from error
 
     def snapshot(self) -> Any:
+        """Return a copy of the present state."""
         contents = _contents(self._state)
         try:
             return pickle.dumps(contents)  # several times faster than deepcopy
@@ -282,6 +290,7 @@ class PythonEnvironment(Toolbox):
             return [copy.deepcopy(contents)]
 
     def restore(self, snapshot: Any) -> None:
+        """Go back to a snapshot."""
         contents = pickle.loads(snapshot) if isinstance(snapshot, bytes) else copy.deepcopy(snapshot[0])
         for key, part in self._parts.items():
             if type(contents.get(key)) is type(part):
@@ -294,6 +303,7 @@ class PythonEnvironment(Toolbox):
         return self._state
 
     def fingerprint(self) -> str | None:
+        """Return a value that is equal for equal states."""
         return fingerprint(_contents(self._state))
 
 

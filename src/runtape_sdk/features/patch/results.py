@@ -25,6 +25,8 @@ _MOST_CHANGES = 200
 
 
 class StateChange(Frozen):
+    """One value that differs, at `path`."""
+
     path: JsonPath
     kind: Literal["changed", "added", "removed"] = "changed"
     before: Any = None
@@ -90,6 +92,8 @@ class Gain(Frozen):
 
 
 class Patch(Frozen):
+    """The edits of a run's tool calls that make it pass."""
+
     edits: tuple[CallEdit, ...]
     followers: tuple[CallEdit, ...] = ()
     """Later calls that took up an id which the patch changed. They do not count as edits."""
@@ -104,6 +108,8 @@ class Patch(Frozen):
 
 
 class SuspectCall(Frozen):
+    """A call that the search suspected, with its `reasons`."""
+
     index: int
     span_id: str
     call: ToolCall

@@ -48,6 +48,8 @@ class Execution(Frozen):
 
 
 class SweepRow(Frozen):
+    """The outcome of each fault at one step."""
+
     step: str
     """Such as `model #2` or `read_file #1`: the second model call, the first call of that tool."""
     cells: dict[str, Execution]
@@ -55,6 +57,8 @@ class SweepRow(Frozen):
 
 
 class SweepTable(Frozen):
+    """The outcome of each fault at each step of a task."""
+
     faults: tuple[str, ...]
     rows: tuple[SweepRow, ...]
     live: bool = False
@@ -71,6 +75,8 @@ class SweepTable(Frozen):
 
 
 class TaskResult(Frozen):
+    """The result of one task, over all its `executions`."""
+
     name: str
     model: ModelKind
     status: Status
@@ -123,6 +129,8 @@ class BaselineChange(Frozen):
 
 
 class BaselineComparison(Frozen):
+    """How a suite's results differ from its baseline."""
+
     baseline: str
     """The file's path."""
     before: dict[str, str]

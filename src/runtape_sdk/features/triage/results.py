@@ -14,6 +14,8 @@ RunVerdict = Literal["cause", "no_cause", "not_reproduced", "inconclusive", "not
 
 
 class TriagedRun(Frozen):
+    """What triage found in one run."""
+
     run_id: str
     name: str
     verdict: RunVerdict
@@ -48,6 +50,7 @@ class Group(Frozen):
     pieces: tuple[Piece, ...]
     """As they stand in the first of the confirmed runs, which is where the cause was found."""
     confirmed: tuple[str, ...]
+    """The runs in which the cause was confirmed."""
     unconfirmed: tuple[str, ...] = ()
     """They merely contain the text: it was tried there and not confirmed, or the run has another cause."""
     untried: tuple[str, ...] = ()
@@ -61,6 +64,7 @@ class Group(Frozen):
 
 class Triaged(Frozen):
     groups: tuple[Group, ...]
+    """One group for each cause, with the largest first."""
     runs: tuple[TriagedRun, ...]
     """Every run that was given, in the order given."""
     unreadable: tuple[str, ...] = ()

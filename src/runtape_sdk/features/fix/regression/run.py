@@ -32,6 +32,8 @@ class Offline(Exception):
 
 
 class Reruns(Frozen):
+    """The counts of one regression test, with a `summary` in words."""
+
     samples: int
     bad: int
     undone: int
