@@ -24,6 +24,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 docs: .venv/installed-dev
+	$(BIN)/python -m tools.reference
 	$(BIN)/mkdocs build --strict
 
 # With BASE_URL and MODEL it uses your endpoint. Without them it starts a small local model.

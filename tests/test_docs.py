@@ -1,10 +1,13 @@
 import os
 import re
+import shlex
 import subprocess
 import sys
 
 import pytest
+import typer
 
+from tests.support import surface
 from tests.support.paths import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -35,3 +38,33 @@ def test_the_links_of_a_page_lead_somewhere(page):
         r"\]\((?!https?:|#)([^)#\s]+)[^)]*\)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
     )
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def command_lines_in(text):
+    """The words after each `runtape-sdk` that begins a span of code, or a line or a column of a block."""
+    for match in re.finditer(r"^ *```.*?^ *```|`[^`]+`", text, re.MULTILINE | re.DOTALL):
+        code = match[0].replace("\\\n", " ") if "```" in match[0] else " ".join(match[0].strip("`").split())
+        for line in re.findall(r"(?:^|\$ |  |run: |bin/)runtape-sdk +([a-z].*)", code, re.MULTILINE):
+            words = shlex.split(line, comments=True)
+            yield words[: next((i for i, word in enumerate(words) if word in ("|", ">", "&&", "||", "&")), None)]
+
+
+def mistake_in(words, commands):
+    """Values are not checked, since a page may have a placeholder for one."""
+    if (command := commands.get(words[0])) is None:
+        return "no such command"
+    try:
+        _, extra, _ = command.make_parser(typer.Context(command)).parse_args(words[1:])
+    except typer.TyperException as error:
+        return str(error)
+    return f"too many arguments: {extra}" if extra else None
+
+
+def test_the_command_lines_in_the_manual_parse():
+    commands = surface.commands()
+    for wrong in ("`runtape-sdk blame`", "`runtape-sdk ls --late`", "```sh\n$ runtape-sdk ablate a \\\n b\n```"):
+        assert [bool(mistake_in(words, commands)) for words in command_lines_in(wrong)] == [True]
+    lines = [(page.name, words) for page in PAGES for words in command_lines_in(page.read_text())]
+    lines = [(page, words) for page, words in lines if "[OPTIONS]" not in words]  # the reference's usage lines
+    assert len(lines) > 30
+    assert [(page, words, why) for page, words in lines if (why := mistake_in(words, commands))] == []
