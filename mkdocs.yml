@@ -38,8 +38,8 @@ nav:
       - repro.md
       - mcp.md
   - Reference:
-      - api.md
-      - cli.md
+      - API reference: api.md
+      - Command line: cli.md
       - statistics.md
       - formats.md
       - limits.md

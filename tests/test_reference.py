@@ -35,7 +35,7 @@ def test_each_public_name_and_member_has_an_entry(pages):
 
 def test_each_entry_and_flag_says_what_it_does(pages):
     after_signature = re.findall(r"^###+ (.*)\n\n(?:```py\n[^`]*```\n\n)?(.*)", pages["api.md"], re.MULTILINE)
-    generated = ("#", "Attributes:", "Arguments:", "Returns [", "In async code", "It is a subclass", "- ")
+    generated = ("#", "Attributes:", "Arguments:", "Returns:", "Members:", "In async code", "It is a subclass", "- ")
     assert len(after_signature) > 200
     assert [heading for heading, text in after_signature if text.startswith(generated)] == []
     assert [each.name for command in surface.commands().values() for each in command.params if not each.help] == []

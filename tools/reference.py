@@ -1,11 +1,13 @@
 """Writes docs/api.md and docs/cli.md from the signatures, docstrings and help texts: python -m tools.reference"""
 
+import dataclasses
 import enum
 import functools
 import inspect
 import re
 import sys
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Literal, TypeVar, Union, get_args, get_origin
@@ -16,7 +18,7 @@ from markdown.extensions.toc import slugify
 from pydantic import BaseModel
 
 import runtape_sdk
-from runtape_sdk import cli, pytest_plugin
+from runtape_sdk import cli, interventions, pytest_plugin
 from runtape_sdk.api.base import Result
 from tests.support import surface
 from tests.support.paths import PROJECT
@@ -43,15 +45,15 @@ SECTIONS = {
     "Cost and evidence": ("cost providers statistics", "Budget Bill StopReason gateway Rate Evidence"),
     "Resuming a run": ("resume", "ResumedRun runtape_sdk.interventions"),
     "Good runs against bad": ("diff", "diff Diff Divergence"),
-    "Minimal patches": ("patches", "PatchReport Patch runtape_sdk.patching"),
-    "Regression tests": ("regression", "runtape_sdk.regression"),
-    "Suites": ("suites", "runtape_sdk.suites TaskResult"),
-    "Graders and reproductions": ("audit repro", "runtape_sdk.graders"),
-    "Guards and recovery": ("guards recovery", "runtape_sdk.guards"),
+    "Minimal patches": ("patches", "PatchReport Patch Environment runtape_sdk.patching"),
+    "Regression tests": ("regression", "rerun runtape_sdk.regression"),
+    "Suites": ("suites", "run_suite Task runtape_sdk.suites TaskResult"),
+    "Graders and reproductions": ("audit repro", "audit Audit reproduce runtape_sdk.graders"),
+    "Guards and recovery": ("guards recovery", "Policy recover unfinished GuardError runtape_sdk.guards"),
     "Kept results and pages": ("viewer", "results load_result KeptResult ResultSummary view Page"),
-    "Background jobs": ("repro", "runtape_sdk.jobs"),
+    "Background jobs": ("repro", "start_command start_call runtape_sdk.jobs"),
     "Stand-in models": ("quickstart", "runtape_sdk.testing"),
-    "Writing an integration": ("integrations", "Integration Seam runtape_sdk.integrations"),
+    "Writing an integration": ("integrations", "Integration Seam call_tool declare_tools runtape_sdk.integrations"),
     "Errors and the version": ("", "RuntapeError runtape_sdk"),
 }
 
@@ -96,6 +98,24 @@ def _link(text, heading):
     return f"[`{text}`](#{slugify(heading, '-')})"
 
 
+def _page_link(page):
+    heading = (PROJECT / "docs" / f"{page}.md").read_text(encoding="utf-8").partition("\n")[0]
+    return f"[{heading.removeprefix('# ')}]({page}.md)"
+
+
+def _constructor(cls):
+    """The signature of a class that users make. That of a pydantic model is its fields, by keyword."""
+    if cls.__name__ not in (*interventions.__all__, "Budget", "Policy"):
+        return surface.constructor(cls)
+    fields = {name: field for name, field in cls.model_fields.items() if name != "kind" or field.is_required()}
+    words = [
+        name if field.is_required() else f"{name}={field.get_default(call_default_factory=True)!r}"
+        for name, field in fields.items()
+    ]
+    words.insert(int("kind" in fields), "*")  # a Fault's kind comes first, without a keyword
+    return f"({', '.join(words)})"
+
+
 def _call(start, signature):
     """A signature in a code block, wrapped between its arguments."""
     line = start + signature
@@ -127,7 +147,7 @@ class ApiPage:
             yield f"## {title}"
             yield " · ".join(_link(name, self._heading(name)) for name in names)
             if pages:
-                yield "In the manual: " + ", ".join(f"[{page}]({page}.md)" for page in pages.split()) + "."
+                yield "In the manual: " + ", ".join(map(_page_link, pages.split())) + "."
             for name in names:
                 yield from self._entry(name)
         yield "## Data inside results"
@@ -144,9 +164,9 @@ class ApiPage:
         path = f"{'runtape' if home is runtape_sdk else home.__name__}.{name}"
         yield f"### {self._heading(name)}"
         if inspect.isclass(value):
-            yield _call(path, surface.constructor(value))
+            yield _call(path, _constructor(value))
             yield from _prose(_docstring(value))
-            bases = [base for base in value.__bases__ if base in self._classes or base in (ValueError, LookupError)]
+            bases = [base for base in value.__mro__[1:] if base in self._classes or base in (ValueError, LookupError)]
             notes = [f"It is a subclass of {' and '.join(map(self._type, bases))}."] * bool(bases)
             yield " ".join(notes + [f"It is also in `{other.__name__}`." for other in others])
             yield from self._members(value)
@@ -159,11 +179,12 @@ class ApiPage:
         yield _call("await " * inspect.iscoroutinefunction(function) + path, surface.signature(function))
         yield from _prose(docstring)
         returned, twin = self._type(self._returned(function)), f"{path.rpartition('.')[2]}_async"
-        notes = [f"Returns {returned}."] * ("](#" in returned)
+        notes = [f"Returns: {returned}."] * ("](#" in returned)
         yield " ".join(notes + [f"In async code, await `{twin}`."] * (twin in siblings))
 
     def _members(self, cls):
         if issubclass(cls, enum.Enum):
+            yield "Members:"
             yield "\n".join(_item(f"`{each.name}` = `{each.value!r}`", _docstring(cls, each.name)) for each in cls)
             return
         # A handle has the fields of its data, so they are listed as its own.
@@ -201,6 +222,8 @@ class ApiPage:
             return self._returned(found.fget)
         if issubclass(cls, BaseModel) and name in cls.model_fields:
             return cls.model_fields[name].annotation
+        if dataclasses.is_dataclass(cls):
+            return next((field.type for field in dataclasses.fields(cls) if field.name == name), None)
         return None
 
     def _returned(self, function):
@@ -219,12 +242,12 @@ class ApiPage:
             return " or ".join(dict.fromkeys(parts)) if all(parts) else ""
         if origin is dict and all(parts := [self._type(each) for each in inner]):
             return f"dict from {parts[0]} to {parts[1]}"
-        if origin in (list, tuple, set, frozenset) and (len(inner) == 1 or inner[1] is ...):
+        if origin in (list, tuple, set, frozenset, Sequence) and (len(inner) == 1 or inner[1] is ...):
             return " of ".join(filter(None, [origin.__name__, self._type(inner[0])]))
         cls = origin or annotation
         if cls is NoneType:
             return "None"
-        if not inspect.isclass(cls) or isinstance(cls, TypeVar) or cls.__name__ == "Any":
+        if not inspect.isclass(cls) or isinstance(cls, TypeVar) or cls.__name__ in ("Any", "object"):
             return ""
         if issubclass(cls, BaseModel | enum.Enum) and cls is not BaseModel and cls not in self._classes:
             if handle := self._handle_of(cls):

@@ -39,7 +39,7 @@ NOT_PROMISED = {
         *("start", "suspicions", "writes"),
     ],
     "Check": ["recipe"],
-    "Compared": ["fails", "is_finished", "step"],
+    "Compared": ["fails", "is_finished"],
     "Connector": ["hosts", "hosts_are_shared", "other_key_variables", "platforms", "sign_in"],
     "Diagnosis": ["hidden"],
     "DrivenModel": ["can_stream"],
