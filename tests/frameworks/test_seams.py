@@ -104,6 +104,12 @@ def test_doctor_shows_what_is_captured(cli):
     assert captured >= {"openai", "anthropic", "langchain-core", "langgraph", "openai-agents"}
 
 
+def test_doctor_gives_each_installed_library_one_row_and_the_others_one_sentence(cli):
+    out = cli("doctor")[1]
+    assert sum(line.split()[:2] == ["captured", "anthropic"] for line in out.splitlines()) == 1
+    assert out.count("not installed") <= 1
+
+
 def test_doctor_names_a_missing_seam_and_a_store_that_cannot_be_written(cli, renamed_seam, store, monkeypatch):
     store.write_text("a file is in the way")
     monkeypatch.setenv("RUNTAPE_DISABLED", "1")

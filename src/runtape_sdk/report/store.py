@@ -1,7 +1,7 @@
 """Renders as text what the housekeeping commands find: kept results, imports, a prune, matches, jobs and health."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
@@ -26,7 +26,6 @@ _STATUS = {
     "captured": ("captured", "green"),
     "not_captured": ("NOT CAPTURED", "bold red"),
     "not_covered": ("not covered", "yellow"),
-    "not_installed": ("not installed", "dim"),
 }
 _NEVER_SEEN = (
     "Never captured: WebSocket and realtime traffic, and model calls in other formats. "
@@ -130,16 +129,21 @@ def render_jobs(jobs: Sequence[JobStatus]) -> RenderableType:
 
 def render_health(health: Health) -> RenderableType:
     table = Table.grid(padding=(0, 2))
-    # Two integrations may hook the same library for the same purpose.
-    for capture in {(each.status, each.library, each.what): each for each in health.captures}.values():
-        library = f"{capture.library} {capture.version or ''}".strip()
-        table.add_row(safe(*_STATUS[capture.status]), safe(library), safe(capture.what))
+    rows: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for capture in health.captures:
+        if capture.status != "not_installed":
+            rows[capture.status, f"{capture.library} {capture.version or ''}".strip()].append(capture.what)
+    for (status, library), kinds in rows.items():
+        table.add_row(safe(*_STATUS[status]), safe(library), safe("; ".join(dict.fromkeys(kinds))))
     problems = [safe(problem, "red") for problem in health.problems]
     if uncovered := ", ".join(each.library for each in health.captures if each.status == "not_covered"):
         but = "" if problems else "No problems found with what is captured. "
         problems.append(safe(f"{but}Installed and not fully covered: {uncovered}.", "yellow"))
     problems = problems or [safe("No problems found.", "green")]
     heading = facts(("runtape-sdk", health.version), ("store", health.store))
-    absent = dict.fromkeys(c.extra for c in health.captures if c.extra and c.status == "not_installed")
-    hints = [safe(f"If your agent needs it: pip install 'runtape-sdk[{extra}]'", "dim") for extra in absent]
+    absent = [each for each in health.captures if each.status == "not_installed"]
+    libraries = ", ".join(dict.fromkeys(each.library for each in absent))
+    hints = [safe(f"\nSupported, but not installed: {libraries}.", "dim")] if absent else []
+    for extra in dict.fromkeys(each.extra for each in absent if each.extra):
+        hints.append(safe(f"If your agent needs it: pip install 'runtape-sdk[{extra}]'", "dim"))
     return Group(heading, "", table, *hints, "", safe(_NEVER_SEEN, "dim"), "", *problems)
