@@ -68,3 +68,8 @@ def test_the_command_lines_in_the_manual_parse():
     lines = [(page, words) for page, words in lines if "[OPTIONS]" not in words]  # the reference's usage lines
     assert len(lines) > 30
     assert [(page, words, why) for page, words in lines if (why := mistake_in(words, commands))] == []
+
+
+def test_the_manual_stays_short():
+    words = {page.name: len(page.read_text().split()) for page in PAGES if page.name not in ("api.md", "cli.md")}
+    assert sum(words.values()) < 28_000, words

@@ -7,10 +7,10 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
-from typing import Annotated, Literal, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import griffe
 import typer.main
@@ -247,7 +247,7 @@ class ApiPage:
         cls = origin or annotation
         if cls is NoneType:
             return "None"
-        if not inspect.isclass(cls) or isinstance(cls, TypeVar) or cls.__name__ in ("Any", "object"):
+        if not inspect.isclass(cls) or cls in (Any, object, Callable):
             return ""
         if issubclass(cls, BaseModel | enum.Enum) and cls is not BaseModel and cls not in self._classes:
             if handle := self._handle_of(cls):

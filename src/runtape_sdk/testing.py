@@ -15,14 +15,14 @@ __all__ = ["StandIn", "call_reply", "text_reply"]
 
 
 def call_reply(tool: str, /, **arguments: Any) -> Json:
-    """An assistant message that calls a tool."""
+    """Make an assistant message that calls a tool."""
     function = {"name": tool, "arguments": json.dumps(arguments)}
     call = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
 def text_reply(text: str) -> Json:
-    """An assistant message that holds only text."""
+    """Make an assistant message that holds only text."""
     return {"role": "assistant", "content": text}
 
 

@@ -97,7 +97,7 @@ class CompareReport(Result[Compared], fields.Compared):
     blame_async = awaitable(blame)
 
     def replay(self, span_id: str) -> Replay:
-        """The recorded model call with this id or prefix, to sample or to resume."""
+        """Return the recorded model call with this id or prefix, to sample or to resume."""
         points = {decision.step.span_id: decision.point for decision in self._decisions}
         return Replay(points[span_id if span_id in points else only_match(span_id, list(points), "decision")])
 

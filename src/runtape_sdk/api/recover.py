@@ -38,7 +38,10 @@ class RecoveredRun(Recovered):
 
 
 def unfinished() -> list[Run]:
-    """The store's runs that have no end, and no process at work on them that can be seen from here. Oldest first."""
+    """List the store's runs that have no end, and no process at work on them that can be seen from here.
+
+    Oldest first.
+    """
     found = []
     for path in unfinished_files():
         with suppress(UnreadableFile):  # one bad file must not hide the others

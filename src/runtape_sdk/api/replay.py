@@ -141,7 +141,10 @@ class Replay:
         dry_run: bool = False,
         progress: Progress | None = None,
     ) -> Samples:
-        """Resend this model call `count` times, at its recorded settings. No tool runs."""
+        """Resend this model call `count` times, at its recorded settings. No tool runs.
+
+        `interventions` edit the request first. Each is a `Remove`, a `Replace`, an `AddRule` or a `SetOption`.
+        """
         require_count("count", count)
         point = self._point.decision
         chosen = point.chosen_check(check) if check is not None or point.has_default_check else None

@@ -46,7 +46,7 @@ Runs = OneRun | Iterable[OneRun]
 
 
 def load(reference: Source | None = None, *, tools: Tools | None = None, model: str | None = None) -> Run:
-    """The latest run, or the one with this id, prefix of an id, or path.
+    """Load the latest run, or the one with this id, prefix of an id, or path.
 
     The id of an OpenTelemetry trace of your own also works, if exactly one run began within it.
     """
@@ -188,7 +188,7 @@ def results(run: Run | LiveRun | Source | None = None, *, kind: str | None = Non
 
 
 def load_result(reference: ResultSummary | Source | None = None) -> KeptResult:
-    """The latest kept result, or the one with this id, prefix of an id, or path. Nothing is sent.
+    """Load the latest kept result, or the one with this id, prefix of an id, or path. Nothing is sent.
 
     The result has every field of the original, but not its methods. For `.fix()`, run `ablate` again: its samples are
     cached.

@@ -37,7 +37,7 @@ class Triage(Result[Triaged], fields.Triaged):
         self._points = points
 
     def replay(self, run_id: str) -> Replay:
-        """The step that was diagnosed in the run with this id or prefix, to ablate in full and then fix."""
+        """Return the step that was diagnosed in the run with this id or prefix, to ablate in full and then fix."""
         exact = run_id if run_id in self._points else only_match(run_id, list(self._points))
         return Replay(self._points[exact])
 

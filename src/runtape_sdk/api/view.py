@@ -61,7 +61,7 @@ class Subject(NamedTuple):
 
 
 def view(subject: Viewable = None) -> Page:
-    """A page of a run with its kept results, or of a result with its runs. By default, of the latest run.
+    """Make a page of a run with its kept results, or of a result with its runs. By default, of the latest run.
 
     It takes a result, a run, a step, a list of runs, or the id or path of one of those. Nothing is sent.
 

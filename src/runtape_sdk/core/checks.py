@@ -64,7 +64,9 @@ CheckLike = Check | str | re.Pattern[str] | Callable[[Reply], object]
 
 
 def called(tool: str, where: Callable[[dict[str, Any]], object] | None = None, /, **arguments: Any) -> Check:
-    """The reply calls `tool`. Each keyword is a value that the argument must have, or a function that tests it.
+    """Check that the reply calls `tool`.
+
+    Each keyword is a value that the argument must have, or a function that tests it.
 
     `where` is a test of all the arguments together.
     """
@@ -84,13 +86,13 @@ def called(tool: str, where: Callable[[dict[str, Any]], object] | None = None, /
 
 
 def never_called(tool: str) -> Check:
-    """The reply does not call `tool`."""
+    """Check that the reply does not call `tool`."""
     recipe = {"kind": "never_called", "tool": tool}
     return Check(f"does not call {tool}", lambda reply: all(call.name != tool for call in reply.calls), tool, recipe)
 
 
 def answered(where: Callable[[dict[str, Any]], object] | None = None, /, **fields: Any) -> Check:
-    """The reply is a JSON object with these fields. Each keyword is a value, or a function that tests it.
+    """Check that the reply is a JSON object with these fields. Each keyword is a value, or a function that tests it.
 
     An inner field is named by its path, as in `**{"customer.tier": "gold"}`. A list may come in any order. `where` is a
     test of the whole object.
@@ -117,7 +119,7 @@ def answered(where: Callable[[dict[str, Any]], object] | None = None, /, **field
 
 
 def says(pattern: str | re.Pattern[str] | None = None, *, quote: str | None = None) -> Check:
-    """The reply's text matches a regular expression. A pattern given as a string ignores case.
+    """Check that the reply's text matches a regular expression. A pattern given as a string ignores case.
 
     With `quote`, a span of the wrong answer, the reply states that span's numbers, dates, ids and names, in any words.
     That cannot see a negation, and it reads number words, months and units only in English. A quote is refused if it
@@ -171,7 +173,9 @@ class _Judged(Check):
 
 
 def judged(claim: str, *, model: object = None, base_url: str | None = None) -> Check:
-    """A model answers yes when asked whether `claim` is true of the reply. It sees nothing else of the conversation.
+    """Check that a model answers yes when asked whether `claim` is true of the reply.
+
+    It sees nothing else of the conversation.
 
     Its calls count as samples, on the budget and the bill. It must find the recorded reply bad before anything is
     rerun. A reply of which it says neither yes nor no counts for no verdict, and a judge that says yes to everything

@@ -139,7 +139,7 @@ def redact(rule: str | re.Pattern[str] | Rule) -> Callable[[], None]:
 
 
 def personal_data(*kinds: str) -> Rule:
-    """A rule for `redact` that hides each "card", "email", "phone" and "iban", or only the kinds that are named.
+    """Make a rule for `redact` that hides each "card", "email", "phone" and "iban", or only the kinds that are named.
 
     A value gets the same placeholder however it is spaced or capitalised.
 

@@ -125,7 +125,10 @@ class WireFormat(ABC):
 
     @abstractmethod
     def slots(self, request: Json) -> list[Slot]:
-        """Every place that holds content, in reading order. The request may lack any field, or earlier messages."""
+        """Return every place that holds content, in reading order.
+
+        The request may lack any field, or earlier messages.
+        """
 
     def exchanges(self, request: Json) -> list[Exchange]:
         """The tool calls in the request's history, with their results."""
@@ -139,7 +142,7 @@ class WireFormat(ABC):
         return {"type": "text", "text": text}
 
     def with_rule(self, request: Json, rule: str) -> Json:
-        """The request with a rule at the end of its system prompt."""
+        """Return the request with a rule at the end of its system prompt."""
         paths = [slot.path for slot in self.slots(request) if slot.role == "system" and slot.form == "text"]
         if not paths:
             raise CannotReplay(f"This request has no system prompt, and the format {self.name} cannot add one.")
@@ -150,7 +153,7 @@ class WireFormat(ABC):
         return is_sealed(request.get(self.history_field))
 
     def tidy(self, request: Json) -> Json:
-        """An edited request, with whatever the provider would refuse put right."""
+        """Return an edited request, with whatever the provider would refuse put right."""
         return request
 
     # Settings
@@ -180,7 +183,7 @@ class WireFormat(ABC):
         return request
 
     def model(self, request: Json) -> str:
-        """The model that a request names, or the empty string."""
+        """Return the model that a request names, or the empty string."""
         return str(self.settings(request, "model").get("model") or "")
 
     def for_resend(self, request: Json) -> Json:
@@ -203,15 +206,18 @@ class WireFormat(ABC):
     # Tools
 
     def tools(self, request: Json) -> list[tuple[JsonPath, Json]]:
-        """Each tool's definition, which has its `name` and `description`, with its path."""
+        """Return each tool's definition, which has its `name` and `description`, with its path."""
         return [(("tools", i), tool) for i, tool in objects(request.get("tools"))]
 
     @abstractmethod
     def hosted_tools(self, request: Json) -> list[str]:
-        """The tools that the provider itself would really run. A kind of tool that is not known counts as one."""
+        """Return the tools that the provider itself would really run.
+
+        A kind of tool that is not known counts as one.
+        """
 
     def tool_slots(self, request: Json) -> list[Slot]:
-        """The slots of the text in the tools' definitions and the response's schema, for `slots` to begin with."""
+        """Return the slots in the tools' definitions and the response's schema, for `slots` to begin with."""
         return [slot for slot in self._schema_slots(request) if slot.form == "text"]
 
     def enum_slots(self, request: Json) -> list[Slot]:
@@ -260,14 +266,14 @@ class WireFormat(ABC):
 
     @abstractmethod
     def response_for(self, reply: Reply, model: str) -> Json:
-        """A response that says what the reply says."""
+        """Return a response that says what the reply says."""
 
     def recognise(self, answer: Json) -> Json | None:
         """What a user's function answered, as a response of this format. None if it is in another."""
         return answer if self.replies(answer) else None
 
     def error(self, response: Json) -> Any:
-        """The error that a response holds though its status was good, as when a stream broke off."""
+        """Return the error that a response holds though its status was good, as when a stream broke off."""
         return response.get("error")
 
     def identity(self, response: Json) -> tuple[str, str]:
@@ -333,19 +339,19 @@ class WireFormat(ABC):
     # HTTP and streams
 
     def claims(self, route: str, body: Json) -> bool:
-        """Whether a POST to one of `routes` is a model call. An application's own API may have the same path."""
+        """Return whether a POST to one of `routes` is a model call. An application's own API may have the same path."""
         return self.history_field in body and bool(self.model(self.from_http(route, body)))
 
     def streams(self, request: Json) -> bool:
-        """Whether the provider answers the request with a stream."""
+        """Return whether the provider answers the request with a stream."""
         return bool(self.settings(request, "stream").get("stream"))
 
     def from_http(self, route: str, body: Json) -> Json:
-        """The request that is recorded: the body, with any setting that the URL's path holds put into it."""
+        """Return the request that is recorded: the body, with any setting that the URL's path holds put into it."""
         return body
 
     def to_http(self, request: Json) -> tuple[str, Json]:
-        """The route and the body by which a recorded request is sent again."""
+        """Return the route and the body by which a recorded request is sent again."""
         return self.path, request
 
     def assemble(self, events: Iterable[Json]) -> tuple[Json, bool]:
@@ -357,11 +363,11 @@ class WireFormat(ABC):
         return response, bool(response)
 
     def events(self, response: Json) -> Iterator[Json]:
-        """A stream's events that add up to the response."""
+        """Return a stream's events that add up to the response."""
         yield response
 
     def read_stream(self, body: bytes) -> Iterator[Json]:
-        """The events in a streamed body, as far as it goes."""
+        """Return the events in a streamed body, as far as it goes."""
         return sse_events(body)
 
     def write_stream(self, response: Json, request: Json, route: str) -> tuple[str, bytes]:
@@ -369,7 +375,7 @@ class WireFormat(ABC):
         return self.framed(self.events(response), route)
 
     def framed(self, events: Iterable[Json], route: str) -> tuple[str, bytes]:
-        """The content type and the body of a stream of these events."""
+        """Return the content type and the body of a stream of these events."""
         return SSE, sse_body(events)
 
     def fragment_in(self, event: Json) -> Fragment | None:

@@ -62,7 +62,7 @@ def provider_error(
     *,
     billed: bool = False,
 ) -> ProviderError:
-    """The error to raise for a failed request, with its message redacted.
+    """Make the error to raise for a failed request, with its message redacted.
 
     Without a `status`, as for an error in mid-stream, the one in the body counts. `billed` says that the provider was
     at work on an answer that never came whole.

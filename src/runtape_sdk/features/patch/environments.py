@@ -33,7 +33,7 @@ class Environment(Protocol):
         """Run a tool and return its result. An exception is the tool's error, and the replay goes on."""
 
     def snapshot(self) -> Any:
-        """The present state, in any form that later calls leave untouched."""
+        """Return the present state, in any form that later calls leave untouched."""
 
     def restore(self, snapshot: Any) -> None:
         """Go back to a snapshot. The same one may be restored many times."""

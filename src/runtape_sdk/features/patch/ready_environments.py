@@ -145,7 +145,7 @@ class FolderEnvironment(Toolbox):
                 (self.folder / name).chmod(entry.mode)
 
     def state(self) -> dict[str, str]:
-        """Each file's text, by its path within the folder."""
+        """Return each file's text, by its path within the folder."""
         return {name: _text(entry) for name, entry in sorted(self.snapshot().items()) if entry.kind != "folder"}
 
     def fingerprint(self) -> str:
@@ -215,7 +215,7 @@ class SQLiteEnvironment(Toolbox):
         self._restores += 1
 
     def state(self) -> dict[str, Any]:
-        """Each table's rows: by primary key if it has one, and else as a list."""
+        """Return each table's rows: by primary key if it has one, and else as a list."""
         tables: dict[str, Any] = {}
         for table in self._tables():
             if not table.startswith("sqlite_"):
@@ -299,7 +299,7 @@ class PythonEnvironment(Toolbox):
         _refill(self._state if isinstance(self._state, dict | list | set) else vars(self._state), contents)
 
     def state(self) -> Any:
-        """The state itself."""
+        """Return the state itself."""
         return self._state
 
     def fingerprint(self) -> str | None:

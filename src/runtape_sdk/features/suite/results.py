@@ -162,7 +162,7 @@ class SuiteResult(Frozen):
         return {key: value for key, value in given.items() if key != "verdict"} if isinstance(given, dict) else given
 
     def problems(self, task: str) -> list[str]:
-        """Why this task fails the gate. Against a baseline, a failure that the baseline has too is no problem."""
+        """Say why this task fails the gate. Against a baseline, a failure that the baseline has too is no problem."""
         if self.comparison:
             changes = () if self.comparison.updated else self.comparison.changes
             return [str(change) for change in changes if change.task == task and change.fails]
@@ -170,7 +170,7 @@ class SuiteResult(Frozen):
         return [f"{each.name}: failed ({each.failure_class})" for each in failed]
 
     def doubts(self, task: str) -> list[str]:
-        """What could not be told of this task."""
+        """Say what could not be told of this task."""
         found = []
         for each in (each for each in self.tasks if each.name == task):
             cells = each.sweep.cells.items() if each.sweep else ()
