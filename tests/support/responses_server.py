@@ -25,6 +25,9 @@ def check_items(items, bound=None):
         kind = item.get("type", "message")
         if kind == "reasoning":
             require(isinstance(item.get("summary"), list), "Missing required parameter: 'summary'.")
+            if "id" not in item:  # as Codex CLI sends it
+                require(item.get("encrypted_content"), "Missing required parameter: 'id'.")
+                continue
             is_followed = following.get("id") and following["id"] == bound.get(item["id"], following["id"])
             require(is_followed, "Item of type 'reasoning' was provided without its required following item.")
         elif kind == "function_call":

@@ -30,6 +30,7 @@ from runtape_sdk.store.folder import (
 )
 from runtape_sdk.store.held import held_file
 from runtape_sdk.store.importers import Supplied, read_file, read_split_traces
+from runtape_sdk.store.importers.transcripts.claude_code import subagent_files
 from runtape_sdk.store.index import RunIndex, ask_index
 from runtape_sdk.store.names import LINE_START
 from runtape_sdk.store.summaries import summarise_file
@@ -160,7 +161,9 @@ def read_paths(paths: Sequence[Path], supplied: Supplied) -> tuple[list[Run], li
 
 
 def _joined(runs: list[Run], supplied: Supplied | None) -> list[Run]:
-    """A trace that was met in several files becomes one run."""
+    """A trace that was met in several files becomes one run, and a subagent's file that its parent holds is none."""
+    held = {file for run in runs for file in subagent_files(run)}
+    runs = [run for run in runs if run.path not in held]
     split = {run_id for run_id, count in Counter(run.id for run in runs).items() if count > 1}
     paths = list(dict.fromkeys(run.path for run in runs if run.id in split and run.path))
     whole = {run.id: run for run in read_split_traces(paths, supplied) if run.id in split} if paths else {}

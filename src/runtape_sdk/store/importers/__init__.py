@@ -12,6 +12,7 @@ from runtape_sdk.store.importers.calls import Supplied
 from runtape_sdk.store.importers.events import is_event, read_events
 from runtape_sdk.store.importers.spans import holds_spans
 from runtape_sdk.store.importers.traces import read_traces
+from runtape_sdk.store.importers.transcripts import claude_code, codex, gemini_cli
 from runtape_sdk.store.native import is_native, read_native
 
 __all__ = ["Supplied", "read_file"]
@@ -55,6 +56,9 @@ _LAYOUTS = (
     _FileLayout("runtape-sdk run files", _has_native, _read_native, _NO_KNOWN_SPAN),
     _FileLayout("the runtape package's files", _has_events, _read_events),
     _FileLayout("OTLP JSON, OpenTelemetry span dumps", _has_spans, read_traces, _NO_KNOWN_SPAN),
+    _FileLayout("Claude Code transcripts", claude_code.recognises, claude_code.read, claude_code.WITHOUT_RUNS),
+    _FileLayout("Codex CLI rollouts", codex.recognises, codex.read, codex.WITHOUT_RUNS),
+    _FileLayout("Gemini CLI recordings", gemini_cli.recognises, gemini_cli.read, gemini_cli.WITHOUT_RUNS),
 )
 # Many formats hold something like a list of messages, so this comes after those that are refused by name.
 _MESSAGE_LOGS = _FileLayout(

@@ -5,13 +5,13 @@ of messages, so the work is in step with the log. All that goes in is redacted h
 """
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from runtape_sdk.core.conversation import CONVERSATION_ID, stored_id
-from runtape_sdk.core.data import Json, compact
+from runtape_sdk.core.data import Json, compact, shorten
 from runtape_sdk.core.redaction import placeholder_in
 from runtape_sdk.core.reply import ToolCall, Usage
 from runtape_sdk.core.run import Endpoint, Run, RunLabel, Step
@@ -38,6 +38,7 @@ TOOLS_FROM_CALLS = (
     "The log never held the tools' definitions, so reruns offer only the tools that were called, without "
     "descriptions. Import it with --tools for the real ones."
 )
+Inference = Callable[[Sequence[ToolCall]], list[Json]]
 _MOST_MARKS = 5  # every later step repeats them
 
 
@@ -87,10 +88,12 @@ class History:
         wire: The name of the wire format that the messages are in.
         supplied: What the user supplied. It replaces what the log says.
         infer_tools: For a layout that never holds the tools' definitions. Bare ones are made from the calls, and
-            the steps say so. Otherwise a step without them names them in `missing`.
+            the steps say so. Otherwise a step without them names them in `missing`. A function makes them its own way.
     """
 
-    def __init__(self, run_id: str, name: str, wire: str, supplied: Supplied, *, infer_tools: bool = False) -> None:
+    def __init__(
+        self, run_id: str, name: str, wire: str, supplied: Supplied, *, infer_tools: bool | Inference = False
+    ) -> None:
         self.id, self.name = run_id, name
         self.agent: Json = {}
         """Fields of the agent's own step, such as `given`, `result`, `error` and `finished`."""
@@ -392,12 +395,14 @@ class History:
         steps = [self._redact({"kind": "agent", "name": self.name, "given": {}} | self.agent)]
         steps[0] |= {"span_id": span_id, "parent_id": parent_id}
         calls = [use.call for exchange in self._exchanges for use in exchange.uses]
+        infer = self._infer_tools if callable(self._infer_tools) else providers.tools_implied_by
+        implied = infer(calls) if calls and self._infer_tools else []
         finished: dict[int, tuple[Json, Json]] = {}
         for exchange in self._exchanges:
             last = steps[0]
             if request := exchange.request:
                 if id(request.settings) not in finished:
-                    finished[id(request.settings)] = self._finished(request.settings, calls)
+                    finished[id(request.settings)] = self._finished(request.settings, calls, implied)
                 steps.append(last := self._model_step(exchange, request, *finished[id(request.settings)]))
                 last["parent_id"] = span_id
             for use in sorted(exchange.uses, key=lambda use: use.arrival or self._results + 1):
@@ -411,15 +416,23 @@ class History:
         steps[0].setdefault("ended_ns", max(step.get("ended_ns") or 0 for step in steps) or None)
         return steps
 
-    def _finished(self, settings: Json, calls: Sequence[ToolCall]) -> tuple[Json, Json]:
+    def _finished(self, settings: Json, calls: Sequence[ToolCall], implied: list[Json]) -> tuple[Json, Json]:
         """The settings as they are resent, and the fields that they give a step."""
         wire, notes, approximated = self._wire, [], []
         missing = [] if wire.model(settings) else [NO_MODEL]
         has_tools = "tools" in settings or wire.tools(settings)
         settings = without(settings, "tools") if settings.get("tools") == [] else settings
-        if calls and not has_tools and self._infer_tools:
-            settings = self._with_tools(settings, providers.tools_implied_by(calls))
+        if implied and not has_tools:
+            settings = self._with_tools(settings, implied)
             approximated.append(TOOLS_FROM_CALLS)
+        elif implied and settings.get("tools"):
+            known = {*wire.tool_schemas(settings), *(_tool_name(tool) for _, tool in wire.tools(settings))}
+            if absent := [tool for tool in implied if _tool_name(tool) not in known]:
+                settings = settings | {"tools": [*settings["tools"], *self._with_tools({}, absent)["tools"]]}
+                listed = shorten(", ".join(map(_tool_name, absent)), 200)
+                approximated.append(
+                    f"Reruns offer these tools without descriptions, as no definition is known: {listed}."
+                )
         elif calls and not has_tools and not (isinstance(wire, LoggedFormat) and wire.held_ids(settings)):
             missing.append(NO_TOOLS)
         if wire.name == ANTHROPIC and "max_tokens" not in settings:
@@ -448,6 +461,10 @@ class History:
         finished = bool(use.fields.keys() & {"result", "error", "ended_ns"})
         place = {"span_id": digest(f"{self.id}/{use.position}", 16), "kind": "tool"}
         return place | call | {"finished": finished} | use.fields
+
+
+def _tool_name(tool: Json) -> str:
+    return str(tool.get("name") or tool.get("type"))
 
 
 def _mark(marks: list[str], mark: str) -> None:

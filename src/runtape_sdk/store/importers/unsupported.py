@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import Document, lines_of
+from runtape_sdk.store.importers.transcripts.unread import UNREAD
 
 _FIRST_OBJECTS = 50
 _AS_MESSAGES = 'Convert it to a list of OpenAI chat messages, such as [{"role": "user", "content": "..."}]'
@@ -22,7 +23,10 @@ def _has(*keys: str) -> Callable[[Json], bool]:
     return lambda value: all(key in value for key in keys)
 
 
-_FORMATS = (_Unsupported("a ChatGPT data export", _has("mapping", "current_node"), _AS_MESSAGES),)
+_FORMATS = (
+    *map(_Unsupported._make, UNREAD),
+    _Unsupported("a ChatGPT data export", _has("mapping", "current_node"), _AS_MESSAGES),
+)
 
 
 def refusal(documents: list[Document]) -> str | None:

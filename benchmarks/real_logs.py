@@ -1,0 +1,142 @@
+"""Whether real logs load with the numbers of model and tool calls that they show themselves.
+
+python benchmarks/real_logs.py --data DIR [--list]
+
+DIR holds public logs, such as `replaydata/agents/` of ingo-eichhorst/Irrlicht at 344d00e3, whose folders are named for
+the agent that wrote them. The counters here share no code with the importers, and read other evidence where a log has
+some. The exit code is 1 if any file is misread, or refused without the name of its format.
+"""
+
+import argparse
+import json
+import logging
+import os
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import runtape_sdk as runtape
+
+OUTCOMES = ("right counts", "refused by name", "misread", "refused, no name")
+
+
+class Calls(NamedTuple):
+    model: int
+    tool: int
+
+
+def lines_in(path: Path) -> list[Any]:
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines() if line.strip()]
+
+
+def claude_code(path: Path) -> Calls:
+    """A call is a message id that a model answered with."""
+    said = [line["message"] for line in lines_in(path) if line["type"] == "assistant"]
+    said = [message for message in said if message["model"] != "<synthetic>"]
+    asked = {block["id"] for message in said for block in message["content"] if block["type"] == "tool_use"}
+    return Calls(len({message["id"] for message in said}), len(asked))
+
+
+def codex(path: Path) -> Calls:
+    """A call is a stretch of the model's own items, which any other item or the end of a turn ends."""
+    model = tool = 0
+    speaking = False
+    for line in lines_in(path):
+        item = line.get("payload", line)
+        kind = item.get("type", "")
+        if item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call"):
+            model, speaking = model + (not speaking), True
+            tool += "call_id" in item
+        elif kind in ("message", "task_complete", "turn_aborted") or kind.endswith("_output"):
+            speaking = False
+    return Calls(model, tool)
+
+
+def gemini_cli(path: Path) -> Calls:
+    """A message is written again, under the same id, when its tools have run."""
+    said = {line["id"]: line for line in lines_in(path) if line.get("type") == "gemini"}
+    return Calls(len(said), sum(len(message.get("toolCalls", ())) for message in said.values()))
+
+
+def chat(path: Path) -> Calls:
+    roles = Counter(line["role"] for line in lines_in(path))
+    return Calls(roles["assistant"], roles["tool"])
+
+
+class Source(NamedTuple):
+    name: str
+    """What a refusal must call the format."""
+    count: Callable[[Path], Calls] | None = None
+    """Without a counter, a file that loads is taken as misread."""
+    patterns: tuple[str, ...] = ("transcript.*", "agent-*.jsonl", "rollout-*.jsonl")
+
+
+# By the name of a folder on the file's path.
+SOURCES = {
+    "claudecode": Source("Claude Code", claude_code),
+    "codex": Source("Codex", codex),
+    "gemini-cli": Source("Gemini CLI", gemini_cli),
+    "hermes": Source("Hermes", chat),
+    "mistral-vibe": Source("Mistral Vibe", chat),
+    "aider": Source("Aider"),
+    "antigravity": Source("Antigravity"),
+    "copilot": Source("Copilot CLI"),
+    "kiro-cli": Source("Kiro CLI"),
+    "opencode": Source("OpenCode"),
+    "pi": Source("Pi coding agent"),
+}
+
+
+def judge(path: Path, source: Source, totals: Counter[str]) -> tuple[str, str]:
+    """The outcome for one file, and its reason."""
+    shown = source.count(path) if source.count else None
+    try:
+        steps = [step for run in runtape.runs(path) for step in run.steps]
+    except runtape.RuntapeError as error:
+        totals["refused with calls"] += bool(shown and shown.model)
+        named = source.name in str(error).replace(str(path), "").partition("Known formats")[0]
+        return OUTCOMES[1 if named else 3], str(error)
+    asked = [step for step in steps if step.kind == "model"]
+    loaded = Calls(len(asked), sum(step.kind == "tool" for step in steps))
+    totals.update({"model calls": loaded.model, "tool calls": loaded.tool})
+    totals["replayable"] += sum(not step.missing for step in asked)
+    is_right = loaded == shown and all(step.name for step in steps)
+    return OUTCOMES[0 if is_right else 2], f"the file shows {shown}, and {loaded} loaded"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True, help="the folder of real logs")
+    parser.add_argument("--list", action="store_true", help="also name each file that is refused by name")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    rows: dict[str, Counter[str]] = defaultdict(Counter)
+    size, started = 0, time.process_time()
+    for path in sorted(options.data.resolve().rglob("*")):
+        source = next((SOURCES[part] for part in path.parts[-2::-1] if part in SOURCES), None)
+        if source and path.suffix != ".golden" and path.is_file() and any(map(path.match, source.patterns)):
+            outcome, why = judge(path, source, rows[source.name])
+            rows[source.name].update(["files", outcome])
+            size += path.stat().st_size
+            if outcome in OUTCOMES[1 if options.list else 2 :]:
+                print(f"{outcome}: {path}: {why}")
+    if not rows:
+        parser.error(f"{options.data} has no logs in a folder named {', '.join(SOURCES)}")
+    rows["All"] = total = sum(rows.values(), Counter[str]())
+    columns = ("files", *OUTCOMES, "model calls", "replayable", "tool calls")
+    print(f"| Log | {' | '.join(column.capitalize() for column in columns)} |\n|---|{'---:|' * len(columns)}")
+    for name, row in rows.items():
+        print(f"| {name} | {' | '.join(f'{row[column]:,}' for column in columns)} |")
+    print(f"\nRefused, though a counter finds model calls in them: {total['refused with calls']} files.")
+    print(f"{size / 1e6:.1f} MB in {time.process_time() - started:.1f} s of CPU time, counters included.")
+    return int(bool(total[OUTCOMES[2]] or total[OUTCOMES[3]]))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as store:
+        os.environ["RUNTAPE_DIR"] = store
+        sys.exit(main())
