@@ -121,7 +121,7 @@ def test_past_a_limit_the_refusal_names_it(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("content", "reason"),
-    [(b"", "is empty"), (b"a,b\n1,2\n", "line 1"), (b'{"a": 1}', "Known formats"), (b"PK\x03\x04....", "zip archive")],
+    [(b"", "is empty"), (b"a b\n1 2\n", "line 1"), (b'{"a": 1}', "Known formats"), (b"PK\x03\x04....", "zip archive")],
 )
 def test_a_file_with_no_run_says_why(tmp_path, content, reason):
     (tmp_path / "file.json").write_bytes(content)

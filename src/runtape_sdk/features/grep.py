@@ -13,6 +13,7 @@ from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.matching import as_number
 from runtape_sdk.core.run import Run, Step
+from runtape_sdk.store.unsent import unsent_after
 from runtape_sdk.wire.formats import wire_of
 from runtape_sdk.wire.messages import MessagePool, shared_request
 from runtape_sdk.wire.serving import reasoning_in
@@ -149,6 +150,7 @@ def _passages(run: Run) -> Iterator[_Passage]:
                 if id(call) not in carried_out:
                     yield _Passage(step, "call", f"call of {call.name}", call.malformed or call.arguments)
         yield _Passage(step, "result", f"error of {step.name}", step.error)
+        yield from _unsent(step)
     while running:
         yield from _outcome(running.pop())
 
@@ -161,6 +163,17 @@ def _outcome(step: Step) -> Iterator[_Passage]:
         step, "result" if is_tool else "output", f"{'result' if is_tool else 'output'} of {step.name}", step.result
     )
     yield _Passage(step, "result", f"error of {step.name}", step.error)
+    yield from _unsent(step)
+
+
+def _unsent(step: Step) -> Iterator[_Passage]:
+    for message in unsent_after(step):
+        for part in message.parts:
+            if part.slot.form != "attachment":
+                repeats = part.slot.role if part.slot.role == "result" else None
+                yield _Passage(step, "context", f"{part.label}, after this step", part.value, repeats)
+        if not message.parts:
+            yield _Passage(step, "context", "message after this step", message.item)
 
 
 def _mention(passage: _Passage, wanted: _Wanted) -> Mention | None:

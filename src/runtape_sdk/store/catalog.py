@@ -38,7 +38,7 @@ from runtape_sdk.store.summaries import summarise_file
 Source = str | PathLike[str]
 Listed = TypeVar("Listed", Run, RunSummary)
 _LOG = logging.getLogger("runtape_sdk")
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".eval")
 _MOST_BULLETS = 8
 _MOST_COMPARED = 500  # for an id that is not there, the nearest are sought among the latest
 _TRACE_ID = re.compile("[0-9a-f]{32}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.documents import Document, lines_of, scan
-from runtape_sdk.store.importers import conversations, unsupported
+from runtape_sdk.store.importers import conversations, inspect_archives, inspect_logs, tau2, unsupported
 from runtape_sdk.store.importers.calls import Supplied
 from runtape_sdk.store.importers.events import is_event, read_events
 from runtape_sdk.store.importers.spans import holds_spans
@@ -59,21 +59,22 @@ _LAYOUTS = (
     _FileLayout("Claude Code transcripts", claude_code.recognises, claude_code.read, claude_code.WITHOUT_RUNS),
     _FileLayout("Codex CLI rollouts", codex.recognises, codex.read, codex.WITHOUT_RUNS),
     _FileLayout("Gemini CLI recordings", gemini_cli.recognises, gemini_cli.read, gemini_cli.WITHOUT_RUNS),
+    _FileLayout("Inspect AI logs", inspect_logs.recognises, inspect_logs.read, inspect_logs.WITHOUT_RUNS),
+    _FileLayout("tau2-bench results", tau2.recognises, tau2.read, tau2.WITHOUT_RUNS),
 )
 # Many formats hold something like a list of messages, so this comes after those that are refused by name.
 _MESSAGE_LOGS = _FileLayout(
     "the requests and message lists of OpenAI, Anthropic, Gemini, Bedrock Converse and Ollama",
     conversations.recognises,
     conversations.read,
-    "no message in it is a reply of the model",
+    "no message in it is a reply of the model. Log each response beside its request",
 )
 
 
 def read_file(path: Path, supplied: Supplied | None = None) -> list[Run]:
-    documents, damage = scan(path)
-    problems = list(map(str, damage))
+    documents, problems = _documents_in(path)
     layout = next((layout for layout in _LAYOUTS if layout.recognises(documents)), None)
-    if layout is None and (refusal := unsupported.refusal(documents)):
+    if layout is None and (refusal := unsupported.refusal(path, documents)):
         raise UnreadableFile(f"{path} {refusal}")
     if layout is None and _MESSAGE_LOGS.recognises(documents):
         layout = _MESSAGE_LOGS
@@ -86,6 +87,16 @@ def read_file(path: Path, supplied: Supplied | None = None) -> list[Run]:
     known = ", ".join(layout.name for layout in _LAYOUTS)
     what = "holds JSON, but no run" if documents else "is empty"
     raise UnreadableFile(f"{path} {what}. Known formats: {known}, and {_MESSAGE_LOGS.name}.")
+
+
+def _documents_in(path: Path) -> tuple[list[Document], list[str]]:
+    try:
+        documents, damage = scan(path)
+    except UnreadableFile:
+        if archived := inspect_archives.scan(path):
+            return archived
+        raise
+    return documents, list(map(str, damage))
 
 
 def read_split_traces(paths: Sequence[Path], supplied: Supplied | None = None) -> list[Run]:

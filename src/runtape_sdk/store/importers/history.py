@@ -39,6 +39,7 @@ TOOLS_FROM_CALLS = (
     "descriptions. Import it with --tools for the real ones."
 )
 Inference = Callable[[Sequence[ToolCall]], list[Json]]
+_SHARED_PROBLEMS = 20
 _MOST_MARKS = 5  # every later step repeats them
 
 
@@ -461,6 +462,15 @@ class History:
         finished = bool(use.fields.keys() & {"result", "error", "ended_ns"})
         place = {"span_id": digest(f"{self.id}/{use.position}", 16), "kind": "tool"}
         return place | call | {"finished": finished} | use.fields
+
+
+def runs_of_file(runs: Sequence[Run], problems: Sequence[str]) -> list[Run]:
+    """A file's runs with the file's problems before their own, or none if no run has a model or tool step."""
+    if not any(run.steps[1:] for run in runs):
+        return []
+    # Only the last run names them all. If each did, their number would grow with the square of the file.
+    shared = [problems[:_SHARED_PROBLEMS]] * (len(runs) - 1) + [problems]
+    return [run.model_copy(update={"problems": (*of, *run.problems)}) for run, of in zip(runs, shared, strict=True)]
 
 
 def _tool_name(tool: Json) -> str:

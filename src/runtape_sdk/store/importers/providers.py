@@ -54,7 +54,7 @@ def route_of(model: str) -> tuple[str, str, list[str]]:
     """For a name such as `openai/gpt-4o`: the wire format to resend in, the model's own name, and a step's notes."""
     provider, _, name = model.partition("/") if "/" in model else ("", "", model)
     wire = ANTHROPIC if provider == "anthropic" or (not provider and name.startswith("claude")) else CHAT
-    elsewhere = f"The call went to {provider}, at an address that is not on record. Pass base_url=."
+    elsewhere = f"The call went to {provider}. Pass base_url= for an endpoint that serves this model."
     return wire, name, [] if provider in ("", "openai", "anthropic") else [elsewhere]
 
 
@@ -119,6 +119,11 @@ def history_for(wire: str, chat: list[Json]) -> Json:
         else:
             messages.append(turn)
     return fields | {"messages": messages}
+
+
+def message_for(wire: str, message: Json) -> Json:
+    """One chat message in the form of Chat Completions or of Anthropic's API."""
+    return _anthropic_message(message) if wire == ANTHROPIC else message
 
 
 def _anthropic_message(message: Json) -> Json:
