@@ -33,6 +33,7 @@ FILES = sorted(path.name for path in SAMPLES.glob("*.json*") if not path.name.st
 SERVERS = {"openai.chat": ChatServer, "openai.responses": ResponsesServer, "anthropic.messages": AnthropicServer}
 # These tracers keep neither an item's own id nor the difference between an absent field and a null one.
 INEXACT = ("langfuse-responses", "openllmetry-responses", "langfuse-langchain", "openinference-langchain")
+INEXACT += ("langsmith-langchain", "mlflow-langchain")
 
 
 def api_of(name):

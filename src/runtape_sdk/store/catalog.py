@@ -29,8 +29,7 @@ from runtape_sdk.store.folder import (
     suite_files,
 )
 from runtape_sdk.store.held import held_file
-from runtape_sdk.store.importers import Supplied, read_file, read_split_traces
-from runtape_sdk.store.importers.transcripts.claude_code import subagent_files
+from runtape_sdk.store.importers import SpansWithoutCalls, Supplied, read_file, read_split_traces
 from runtape_sdk.store.index import RunIndex, ask_index
 from runtape_sdk.store.names import LINE_START
 from runtape_sdk.store.summaries import summarise_file
@@ -143,7 +142,9 @@ def read_runs(source: Source | None, supplied: Supplied | None = None, selection
     if source is not None and Path(source).expanduser().is_file():
         runs = read_file(Path(source).expanduser(), supplied)
     else:
-        runs = _joined(list(readable_runs(_files_for(source, selection), supplied)), supplied)
+        runs, refusals = _read_together(_files_for(source, selection), supplied)
+        for refusal in refusals:
+            _skip(refusal)
     for path, problems in {run.path: run.problems for run in runs if run.problems}.items():
         _LOG.warning("Not all of %s could be read:%s", path, bullets(list(problems)))
     return _in_order(filter(selection.matches, runs), selection)
@@ -151,23 +152,27 @@ def read_runs(source: Source | None, supplied: Supplied | None = None, selection
 
 def read_paths(paths: Sequence[Path], supplied: Supplied) -> tuple[list[Run], list[str]]:
     """The runs in these files and folders, and why each file that holds none does not."""
-    runs, refusals = [], []
-    for file in dict.fromkeys(file for path in paths for file in files_in(path)):
+    return _read_together(dict.fromkeys(file for path in paths for file in files_in(path)), supplied)
+
+
+def _read_together(files: Iterable[Path], supplied: Supplied | None) -> tuple[list[Run], list[str]]:
+    """A trace that is met in several files becomes one run, even if one of them holds only its root."""
+    runs: list[Run] = []
+    refused: list[UnreadableFile] = []
+    for file in files:
         try:
             runs += read_file(file, supplied)
         except UnreadableFile as error:
-            refusals.append(str(error))
-    return _joined(runs, supplied), refusals
-
-
-def _joined(runs: list[Run], supplied: Supplied | None) -> list[Run]:
-    """A trace that was met in several files becomes one run, and a subagent's file that its parent holds is none."""
-    held = {file for run in runs for file in subagent_files(run)}
-    runs = [run for run in runs if run.path not in held]
-    split = {run_id for run_id, count in Counter(run.id for run in runs).items() if count > 1}
-    paths = list(dict.fromkeys(run.path for run in runs if run.id in split and run.path))
+            refused.append(error)
+    counts = Counter(run.id for run in runs)
+    parts = [each for each in refused if isinstance(each, SpansWithoutCalls) and each.trace_ids & counts.keys()]
+    counts.update(trace_id for part in parts for trace_id in part.trace_ids if trace_id in counts)
+    split = {run_id for run_id, count in counts.items() if count > 1}
+    paths = [*dict.fromkeys(run.path for run in runs if run.id in split and run.path), *(part.path for part in parts)]
     whole = {run.id: run for run in read_split_traces(paths, supplied) if run.id in split} if paths else {}
-    return list({run.id if run.id in whole else id(run): whole.get(run.id, run) for run in runs}.values())
+    joined = {run.id if run.id in whole else id(run): whole.get(run.id, run) for run in runs}
+    used = set(map(id, parts))
+    return list(joined.values()), [str(each) for each in refused if id(each) not in used]
 
 
 def readable_runs(files: Iterable[Path], supplied: Supplied | None = None) -> Iterator[Run]:

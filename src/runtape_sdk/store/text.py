@@ -47,6 +47,11 @@ def decode(file: BinaryIO, errors: str = "runtape_sdk.mark") -> io.TextIOWrapper
     return io.TextIOWrapper(file, encoding, errors)
 
 
+def is_all_text(text: str) -> bool:
+    """Whether all the bytes that `decode` made this of were text."""
+    return _NOT_TEXT not in text
+
+
 def read_text(path: Path) -> str:
     """A file's text. One in another encoding is refused, with its line, since its letters cannot be told."""
     text = read_marked(path)

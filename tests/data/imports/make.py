@@ -223,6 +223,62 @@ def runtape(api):
         api(recorder.wrap, recorder.tool)
 
 
+def langsmith(api):
+    """The runs as the client would send them, one to a line. LangChain's come as one run with its `child_runs`."""
+    import langsmith
+    from langchain_core.tracers.langchain import LangChainTracer
+    from langsmith import wrappers
+
+    runs = {}
+
+    class Keeper(langsmith.Client):
+        def create_run(self, *_, **run):
+            self.update_run(run["id"], **run)
+
+        def update_run(self, run_id, **fields):
+            run = json.loads(langsmith.client._dumps_json(fields))
+            run.get("extra", {}).pop("runtime", None)  # it describes the machine
+            runs.setdefault(str(run_id), {}).update({key: value for key, value in run.items() if value is not None})
+
+    client = Keeper(api_url=os.environ["ANTHROPIC_BASE_URL"], api_key="none", auto_batch_tracing=False, info={})
+    with langsmith.tracing_context(enabled=True, client=client):
+        if api is langchain:
+            api([LangChainTracer(client=client)])
+        else:
+            wrap = wrappers.wrap_anthropic if api is claude else wrappers.wrap_openai
+            langsmith.traceable(name="nursery")(lambda: api(wrap, langsmith.traceable(run_type="tool")))()
+    listed = list(runs.values())
+    if api is langchain:
+        for run in listed[1:]:
+            runs[run["parent_run_id"]].setdefault("child_runs", []).append(run)
+        del listed[1:]
+    (HERE / f"langsmith-{api.__name__}.jsonl").write_text("".join(json.dumps(run) + "\n" for run in listed))
+
+
+def mlflow(api):
+    """The trace is taken from the exporter, so nothing is sent."""
+    os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", MLFLOW_ENABLE_ASYNC_TRACE_LOGGING="false")
+    os.environ.update(MLFLOW_TRACKING_URI=os.environ["ANTHROPIC_BASE_URL"])
+    del os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"]  # with it, MLflow would use that exporter in place of its own
+    import mlflow
+    from mlflow.tracing.export.mlflow_v3 import MlflowV3SpanExporter
+    from mlflow.tracing.trace_manager import InMemoryTraceManager
+
+    def export(_, spans):
+        for span in (span for span in spans if span.parent is None):
+            trace = json.loads(InMemoryTraceManager.get_instance().pop_trace(span.context.trace_id).trace.to_json())
+            kept = trace["info"]["trace_metadata"].items()  # the others describe the machine
+            trace["info"]["trace_metadata"] = {key: value for key, value in kept if key.startswith("mlflow.trace")}
+            (HERE / f"mlflow-{api.__name__}.json").write_text(json.dumps(trace) + "\n")
+
+    MlflowV3SpanExporter.export = export
+    mlflow.tracing.set_destination(mlflow.entities.MlflowExperimentLocation("1"))
+    getattr(mlflow, {claude: "anthropic", langchain: "langchain"}.get(api, "openai")).autolog()
+    if api is langchain:
+        return api()
+    return mlflow.trace(lambda: api(tool=mlflow.trace(span_type="TOOL")), name="nursery", span_type="AGENT")()
+
+
 def console(api):
     openinference(api, HERE / f"console-{api.__name__}.json")
 

@@ -10,12 +10,14 @@ from runtape_sdk.store.documents import Document, lines_of, scan
 from runtape_sdk.store.importers import conversations, inspect_archives, inspect_logs, tau2, unsupported
 from runtape_sdk.store.importers.calls import Supplied
 from runtape_sdk.store.importers.events import is_event, read_events
+from runtape_sdk.store.importers.services.tables import read_table
 from runtape_sdk.store.importers.spans import holds_spans
-from runtape_sdk.store.importers.traces import read_traces
+from runtape_sdk.store.importers.traces import SpansWithoutCalls, read_span_file, read_traces
 from runtape_sdk.store.importers.transcripts import claude_code, codex, gemini_cli
 from runtape_sdk.store.native import is_native, read_native
+from runtape_sdk.store.text import Damaged, read_available
 
-__all__ = ["Supplied", "read_file"]
+__all__ = ["SpansWithoutCalls", "Supplied", "read_file"]
 
 
 class _FileLayout(NamedTuple):
@@ -51,11 +53,15 @@ def _has_spans(documents: list[Document]) -> bool:
 
 
 _NO_KNOWN_SPAN = "none of its spans is a model call, a tool call or an agent"
+_SPAN_FILES = (
+    "OTLP JSON, OpenTelemetry span dumps, the downloads of Langfuse, LangSmith, Phoenix, MLflow, Braintrust, Logfire, "
+    "Jaeger and Tempo"
+)
 # The first that recognises a file reads it.
 _LAYOUTS = (
     _FileLayout("runtape-sdk run files", _has_native, _read_native, _NO_KNOWN_SPAN),
     _FileLayout("the runtape package's files", _has_events, _read_events),
-    _FileLayout("OTLP JSON, OpenTelemetry span dumps", _has_spans, read_traces, _NO_KNOWN_SPAN),
+    _FileLayout(_SPAN_FILES, _has_spans, read_span_file),
     _FileLayout("Claude Code transcripts", claude_code.recognises, claude_code.read, claude_code.WITHOUT_RUNS),
     _FileLayout("Codex CLI rollouts", codex.recognises, codex.read, codex.WITHOUT_RUNS),
     _FileLayout("Gemini CLI recordings", gemini_cli.recognises, gemini_cli.read, gemini_cli.WITHOUT_RUNS),
@@ -69,6 +75,14 @@ _MESSAGE_LOGS = _FileLayout(
     conversations.read,
     "no message in it is a reply of the model. Log each response beside its request",
 )
+
+
+def _scan(path: Path) -> tuple[list[Document], list[Damaged]]:
+    """The JSON values in a file, or else the rows of a tracing service's CSV."""
+    documents, damage = scan(path)
+    if documents and isinstance(documents[0].value, Damaged) and (rows := read_table(read_available(path)[0])):
+        return rows, [value for _, value in rows if isinstance(value, Damaged)]
+    return documents, damage
 
 
 def read_file(path: Path, supplied: Supplied | None = None) -> list[Run]:
@@ -91,7 +105,7 @@ def read_file(path: Path, supplied: Supplied | None = None) -> list[Run]:
 
 def _documents_in(path: Path) -> tuple[list[Document], list[str]]:
     try:
-        documents, damage = scan(path)
+        documents, damage = _scan(path)
     except UnreadableFile:
         if archived := inspect_archives.scan(path):
             return archived
@@ -103,7 +117,7 @@ def read_split_traces(paths: Sequence[Path], supplied: Supplied | None = None) -
     """The traces whose spans are spread over these files, as when a collector has begun a new file."""
     documents, problems = [], []
     for path in paths:
-        found, damage = scan(path)
+        found, damage = _scan(path)
         documents += [each for each in found if holds_spans(each.value) and not is_native(each.value)]
         problems += [f"{path.name}: {each}" for each in damage]
     return read_traces(documents, paths[0], problems, supplied or Supplied())

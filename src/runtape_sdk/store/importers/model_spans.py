@@ -1,24 +1,46 @@
 """The model call in a span. The request itself is taken where it is on record, and else a tracer's account of it."""
 
 import ipaddress
+import re
 from typing import Any
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.reply import Usage
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import parsed
-from runtape_sdk.store.importers import providers
+from runtape_sdk.store.documents import is_cut_json, parsed, parsed_object
+from runtape_sdk.store.importers import ai_sdk, langchain_dumps, providers
 from runtape_sdk.store.importers.calls import LoggedCall
-from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, as_message
-from runtape_sdk.store.importers.spans import ForeignSpan, first
+from runtape_sdk.store.importers.conventions import TRUNCATED, first
+from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, as_message, as_text
+from runtape_sdk.store.importers.own_formats import call_in_own_format
+from runtape_sdk.store.importers.services.fields import decoded
+from runtape_sdk.store.importers.spans import ForeignSpan
 from runtape_sdk.store.native import MISSING
-from runtape_sdk.wire.base import objects
+from runtape_sdk.wire.base import field_of, objects, tokens_in
 
 REQUEST_SETTINGS = "runtape.request.settings"
 """On the spans that we export: the fields of a request that the conventions have no place for."""
 
-_CUT = "the end of its messages, which the tracer cut (raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT)"
+_CUT_SHORT = "the end of {}, which the tracer cut (raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT)"
+_REPLY_CUT = "The reply on record may not be whole: the tracer cut it."
 _DROPPED = "attributes that the tracer dropped (raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT)"
+_CUT_BY_CLIENT = "the start of its content, which the anthropic client cut (raise its max_content_bytes)"
+_UNKNOWN_INPUT = "its messages (the input on record is in a form that is not known)"
+_ADK_REQUEST = "gcp.vertex.agent.llm_request"
+_ADK_LEAVES_OUT = "Google ADK leaves inline media and a response schema out of its spans."
+_INPUTS = ("gen_ai.input.messages", "langfuse.observation.input", "input.value", "gen_ai.prompt", _ADK_REQUEST)
+_OUTPUTS = (
+    *("langfuse.observation.output", "output.value", "gen_ai.output", "gen_ai.completion"),
+    "gcp.vertex.agent.llm_response",
+)
+_REPLIES = ("gen_ai.output.messages", *_OUTPUTS)
+_WRITTEN_AS_JSON = {
+    "gen_ai.system_instructions": "its system prompt",
+    "gen_ai.tool.definitions": "its tools' definitions",
+    "llm.invocation_parameters": "its settings",
+}
+# Flattened messages have no place for these.
+_REASONING = re.compile(r'thought_?[sS]ignature|"(?:reasoning_content|signature)"')
 _MODELS = (
     *(names.REQUEST_MODEL, "llm.request.model_name", "llm.model_name"),
     *("langfuse.observation.model.name", "gen_ai.response.model"),
@@ -51,23 +73,50 @@ def call_in(span: ForeignSpan) -> LoggedCall:
         provider=str(first(attributes, names.PROVIDER, "gen_ai.system", "llm.provider", "llm.system") or "")
     )
     call.provider = call.provider.lower()
-    if span.name == "openai.response" or attributes.get("openai.api.type") == "responses":
+    is_responses = attributes.get("openai.api.type") == "responses" or call.provider.endswith(".responses")
+    if is_responses or span.name == "openai.response":
         call.api = RESPONSES
     _read_settings(call, attributes)
-    _read_input(call, attributes, span)
     _read_output(call, attributes, span)
-    call.settings["model"] = call.settings.get("model") or first(attributes, *_MODELS)
     call.usage, call.response_id = _usage(attributes), first(attributes, "gen_ai.response.id")
-    _read_address(call, attributes)
-    call.missing += map(str, attributes.get(MISSING, ()))
+    model = call.settings.get("model") or first(attributes, *_MODELS)
+    stated = first(attributes, *_INPUTS) or _logfire_input(attributes)
+    flat = numbered(attributes, "llm.input_messages") or numbered(attributes, "gen_ai.prompt")
+    is_fuller = bool(flat) and _REASONING.search(as_text(stated)) is not None
+    answer = parsed(first(attributes, *_OUTPUTS))
+    if (is_fuller or not flat) and (own := call_in_own_format(call, parsed(stated), answer, model)):
+        call = own
+        call.notes += [_ADK_LEAVES_OUT] if _ADK_REQUEST in attributes else []
+    else:
+        _read_input(call, parsed(stated), bool(flat) and not is_fuller)
+        if not call.messages:
+            _read_scattered_input(call, parsed(stated), flat, span)
+        _read_address(call, attributes)
+    call.settings["model"] = call.settings.get("model") or model
+    call.missing += _cut_from(call, attributes, span)
+    call.notes += [_REPLY_CUT] if not call.response and any(is_cut_json(attributes.get(k)) for k in _REPLIES) else []
     return call.checked()
+
+
+def _cut_from(call: LoggedCall, attributes: Json, span: ForeignSpan) -> list[str]:
+    lacks = list(map(str, attributes.get(MISSING, ())))
+    lacks += [_CUT_BY_CLIENT] if decoded(attributes.get(TRUNCATED)) else []
+    if call.verbatim:
+        return lacks
+    cut = [what for key, what in _WRITTEN_AS_JSON.items() if is_cut_json(attributes.get(key))]
+    cut += [_WRITTEN_AS_JSON["gen_ai.tool.definitions"]] * any(
+        is_cut_json(tool.get("tool.json_schema")) for tool in numbered(attributes, "llm.tools")
+    )
+    return [*lacks, *(_CUT_SHORT.format(what) for what in cut), *([_DROPPED] if span.dropped else [])]
 
 
 def _read_settings(call: LoggedCall, attributes: Json) -> None:
     prefix = "gen_ai.request."
     call.settings = {key.removeprefix(prefix): value for key, value in attributes.items() if key.startswith(prefix)}
-    call.settings |= _object(attributes.get("llm.invocation_parameters")) | _object(attributes.get(REQUEST_SETTINGS))
-    stated = _object(attributes.get("langfuse.observation.model.parameters"))
+    call.settings |= parsed_object(attributes.get("llm.invocation_parameters")) | parsed_object(
+        attributes.get(REQUEST_SETTINGS)
+    )
+    stated = parsed_object(attributes.get("langfuse.observation.model.parameters"))
     call.settings |= {key: parsed(value) for key, value in stated.items() if _LANGFUSE_FILLS.get(key) != value}
     listed = [parsed(tool.get("tool.json_schema")) for tool in numbered(attributes, "llm.tools")]
     sources = (
@@ -78,35 +127,50 @@ def _read_settings(call: LoggedCall, attributes: Json) -> None:
     call.system = parsed(attributes.get("gen_ai.system_instructions"))
 
 
-def _read_input(call: LoggedCall, attributes: Json, span: ForeignSpan) -> None:
-    stated = first(attributes, "gen_ai.input.messages", "langfuse.observation.input", "input.value", "gen_ai.prompt")
-    given = parsed(stated)
-    if isinstance(given, dict) and "model" in given and _is_request(given):
-        call.settings, call.verbatim = {}, True
-        return call.take_request(given)
-    flat = numbered(attributes, "llm.input_messages") or numbered(attributes, "gen_ai.prompt")
-    if isinstance(given, dict) and (_is_request(given) or not flat):
-        call.take_request(given)
-    elif isinstance(given, list):
+def _read_input(call: LoggedCall, given: Any, prefers_flat: bool) -> None:
+    """Takes the messages from the one attribute that holds the whole input."""
+    given = langchain_dumps.one_prompt(given)
+    if isinstance(given, list):
         # Langfuse's LangChain handler lists the tools among the messages.
         tools = [m["content"] for _, m in objects(given) if _is_listed_tool(m)]
         call.tools = call.tools or tools
-        call.take_messages([m for m in given if not (isinstance(m, dict) and _is_listed_tool(m))])
-    elif isinstance(given, str) and given.lstrip().startswith(("{", "[")):
-        call.missing.append(_CUT)
-    if call.messages:
-        return None
+        call.take_messages([_plain(m) for m in given if not (isinstance(m, dict) and _is_listed_tool(m))])
+    if not isinstance(given, dict):
+        return
+    plain = given
+    if isinstance(listed := langchain_dumps.one_prompt(given.get("messages")), list):
+        plain = given | {"messages": list(map(_plain, listed))}
+    if "model" in given and _is_request(given) and plain == given:
+        call.settings, call.verbatim = {}, True
+        call.take_request(given)
+    elif _is_request(given) or not prefers_flat:
+        call.take_request(plain)
+
+
+def _plain(entry: Any) -> Any:
+    return ai_sdk.plain_message(langchain_dumps.plain_message(entry))
+
+
+def _read_scattered_input(call: LoggedCall, given: Any, flat: list[Json], span: ForeignSpan) -> None:
+    """Takes the messages from flattened attributes or from events, or else takes a bare prompt."""
+    prompt = first(given, "prompt", "prompts") if isinstance(given, dict) else given
+    prompt = prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt
+    if is_cut_json(given):
+        call.missing.append(_CUT_SHORT.format("its messages"))
     if flat:
         call.take_messages([_flat_message(entry) for entry in flat])
-        last = max(int(k.split(".")[2]) for k in attributes if k.startswith(("llm.input_messages.", "gen_ai.prompt.")))
-        call.missing += [_DROPPED] if span.dropped or last >= len(flat) else []
+        listed = (
+            key.split(".") for key in span.attributes if key.startswith(("llm.input_messages.", "gen_ai.prompt."))
+        )
+        call.missing += [_DROPPED] if any(key[2].isdecimal() and int(key[2]) >= len(flat) for key in listed) else []
     elif said := [_event_message(name, event) for name, event in span.events if name.endswith(".message")]:
         call.take_messages(said)
-    elif isinstance(given, str) and not call.missing:
-        call.messages = [{"role": "user", "content": given}]
-    elif span.dropped:
-        call.missing.append(_DROPPED)
-    return None
+    elif call.missing or not given or (isinstance(given, dict) and given.keys() <= {"model", "stream"}):
+        return
+    elif isinstance(prompt, str) and not prompt.lstrip().startswith(("{'", "[{'")):
+        call.messages = [{"role": "user", "content": prompt}]
+    else:
+        call.missing.append(_UNKNOWN_INPUT)
 
 
 def _is_request(given: Json) -> bool:
@@ -121,18 +185,19 @@ def _is_request(given: Json) -> bool:
 def _is_listed_tool(message: Json) -> bool:
     content = message.get("content")
     listed = message.get("role") == "tool" and "tool_call_id" not in message and isinstance(content, dict)
-    return listed and bool(_object(content).keys() & {"function", "input_schema", "parameters"})
+    return listed and bool(parsed_object(content).keys() & {"function", "input_schema", "parameters"})
 
 
 def _read_output(call: LoggedCall, attributes: Json, span: ForeignSpan) -> None:
-    stated = first(attributes, "langfuse.observation.output", "output.value", "gen_ai.output", "gen_ai.completion")
+    stated = first(attributes, *_OUTPUTS)
     output = parsed(stated)
     flat = numbered(attributes, "llm.output_messages") or numbered(attributes, "gen_ai.completion")
     choices = [event for name, event in span.events if name == "gen_ai.choice"]
-    reasons = attributes.get("gen_ai.response.finish_reasons")
+    reasons = parsed(attributes.get("gen_ai.response.finish_reasons"))
     finish = reasons[0] if isinstance(reasons, list) and reasons else None
     call.finish = finish or first(attributes, "llm.finish_reason", "gen_ai.completion.0.finish_reason")
-    call.finish = call.finish and str(call.finish)
+    call.finish = call.finish and str(call.finish).replace("tool-calls", "tool_call")
+    logfire = _logfire_output(attributes, call.provider)
     if providers.format_of_response(output):
         call.response = output
     elif isinstance(messages := parsed(attributes.get("gen_ai.output.messages")), list) and messages:
@@ -145,9 +210,47 @@ def _read_output(call: LoggedCall, attributes: Json, span: ForeignSpan) -> None:
     elif asked := [each for _, each in objects(output) if "tool.name" in each]:
         calls = [{"name": each["tool.name"], "arguments": each.get("tool.args")} for each in asked]
         call.take_output({"role": "assistant", "tool_calls": calls})
-    else:
-        said = as_message(output) or (isinstance(output, list) and any(map(as_message, output)))
-        call.take_output(output if said else stated)
+    elif generation := langchain_dumps.generation_in(output):
+        call.take_output(generation[0])
+        call.finish = call.finish or (generation[1] and str(generation[1]))
+    elif logfire:
+        call.take_output(logfire)
+    elif said := as_message(_plain(output)):
+        call.take_output(said)
+        call.finish = call.finish or field_of(said, "stop_reason", "") or None
+    elif isinstance(output, list) and any(map(as_message, output)):
+        call.take_output(list(map(_plain, output)))
+    elif output != {} or _ADK_REQUEST not in attributes:
+        call.take_output(stated if stated is None else as_text(stated))
+
+
+def _logfire_events(attributes: Json) -> list[Json]:
+    return [event for _, event in objects(parsed(attributes.get("events")))]
+
+
+def _logfire_input(attributes: Json) -> Any:
+    """The request, or else the list of events that its older instrumentation and Pydantic AI's write."""
+    said = [event for event in _logfire_events(attributes) if event.get("event.name") != "gen_ai.choice"]
+    messages = [{"tool_call_id": event.get("id")} | event for event in said]
+    return messages or attributes.get("request_data")
+
+
+def _logfire_output(attributes: Json, provider: str) -> Json | None:
+    data = parsed_object(attributes.get("response_data"))
+    choices = (
+        event.get("message") for event in _logfire_events(attributes) if event.get("event.name") == "gen_ai.choice"
+    )
+    message = data.get("message") or next(choices, None)
+    if not isinstance(message, dict):
+        text = data.get("combined_chunk_content") or data.get("text")
+        return {"role": "assistant", "content": text} if text else None
+    if provider != "anthropic" or not data:
+        return {"role": "assistant"} | message
+    # It writes the arguments of Anthropic's calls as `{"input": ...}`.
+    functions = [(call, field_of(call, "function", {})) for _, call in objects(message.get("tool_calls"))]
+    inputs = [(call, f, parsed_object(f.get("arguments"))) for call, f in functions]
+    calls = [call | {"function": f | {"arguments": given.get("input", given)}} for call, f, given in inputs]
+    return {"role": "assistant"} | message | {"tool_calls": calls}
 
 
 def numbered(attributes: Json, prefix: str) -> list[Json]:
@@ -169,20 +272,36 @@ def _flat_message(entry: Json) -> Json:
     if (
         isinstance(parts, list)
         and parts
-        and all(_object(p).get("type") in ("text", "image_url", "image", "tool_use", "tool_result") for p in parts)
+        and all(
+            parsed_object(p).get("type") in ("text", "image_url", "image", "tool_use", "tool_result") for p in parts
+        )
     ):
         message["content"] = parts
-    parts = []
-    for part in numbered(fields, "contents"):
-        if url := first(part, "message_content.image.image.url", "message_content.image.url"):
-            parts.append({"type": "image_url", "image_url": {"url": url}})
-        elif part.get("message_content.type", "text") == "text" and "message_content.text" in part:
-            parts.append({"type": "text", "text": part["message_content.text"]})
-    calls = [
-        {key.removeprefix("tool_call.").removeprefix("function."): value for key, value in each.items()}
-        for each in numbered(fields, "tool_calls")
-    ]
+    parts = list(filter(None, map(_flat_part, numbered(fields, "contents"))))
+    calls = list(map(_flat_call, numbered(fields, "tool_calls")))
+    if name := first(fields, "function_call_name", "function_call.name"):
+        arguments = first(fields, "function_call_arguments_json", "function_call.arguments")
+        message["function_call"] = {"name": name, "arguments": as_text(arguments or {})}
     return message | ({"content": parts} if parts else {}) | ({"tool_calls": calls} if calls else {})
+
+
+def _flat_part(entry: Json) -> Json | None:
+    """A part of no known kind keeps its fields, so that the step is marked."""
+    part = {key.removeprefix("message_content."): value for key, value in entry.items()}
+    kind = part.get("type", "text")
+    if url := first(part, "image.image.url", "image.url"):
+        return {"type": "image_url", "image_url": {"url": url}}
+    if kind == "text":
+        return {"type": "text", "text": part["text"]} if "text" in part else None
+    if kind == "reasoning" and "signature" in part:
+        return {"type": "thinking", "thinking": part.get("text", ""), "signature": part["signature"]}
+    return None if kind == "tool_use" else part  # a call is listed among the message's `tool_calls` too
+
+
+def _flat_call(entry: Json) -> Json:
+    call = {key.removeprefix("tool_call.").removeprefix("function."): value for key, value in entry.items()}
+    signature = call.pop("reasoning_signature", None)
+    return call | ({"extra_content": {"google": {"thought_signature": signature}}} if signature else {})
 
 
 def _event_message(name: str, event: Json) -> Json:
@@ -191,17 +310,18 @@ def _event_message(name: str, event: Json) -> Json:
 
 
 def _usage(attributes: Json) -> Usage | None:
-    details = _object(attributes.get("langfuse.observation.usage_details"))
+    details = parsed_object(attributes.get("langfuse.observation.usage_details"))
     counts = {
         name: first(attributes, *keys) or first(details, *_LANGFUSE_TOKENS.get(name, ()))
         for name, keys in _TOKENS.items()
     }
-    known = {name: int(count) for name, count in counts.items() if str(count).isdecimal()}
+    numbers = {name: decoded(count) for name, count in counts.items()}
+    known = {name: tokens_in(numbers, name) for name, count in numbers.items() if isinstance(count, int | float)}
     return Usage(**known) if known else None
 
 
 def _read_address(call: LoggedCall, attributes: Json) -> None:
-    if ours := _object(attributes.get(names.ENDPOINT)):
+    if ours := parsed_object(attributes.get(names.ENDPOINT)):
         # A call in another format comes back as Chat Completions, which its recorded address does not serve.
         if ours.get("format") in (CHAT, RESPONSES, ANTHROPIC):
             call.api, call.base_url = ours["format"], ours.get("base_url")
@@ -223,8 +343,3 @@ def _is_address(host: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-def _object(value: Any) -> Json:
-    value = parsed(value)
-    return value if isinstance(value, dict) else {}
