@@ -24,12 +24,16 @@ _WRITES = frozenset(tool.__name__ for tool in WRITES)
 
 
 def diff_figures(tasks: Iterable[list[ClinicCase]]) -> Counter[str]:
-    """Sets every failed run against every passing run of its task, and counts the confirmed steps."""
+    """Sets every failed run against every passing run of its task, and counts the confirmed steps.
+
+    The grader chooses by the same kind of splice that confirms a step, so `with_grader` holds almost by construction.
+    """
     counts: Counter[str] = Counter()
     for good, bad in ((g, b) for cases in tasks for b in cases if not b.passed for g in cases if g.passed):
         results = {
             "without_state": runtape.diff(good.run, bad.run),
             "with_environment": runtape.diff(good.run, bad.run, environment=bad.environment),
+            "with_grader": runtape.diff(good.run, bad.run, environment=bad.environment, grader=bad.grader),
         }
         named = {way: named_by(result.divergence, bad.run) for way, result in results.items()}
         named["writes_alone"] = writes_alone(_writes(good), _writes(bad), len(bad.made))

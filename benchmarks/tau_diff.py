@@ -1,6 +1,7 @@
 """Whether the step that a diff names is one where a single splice makes the failed run pass.
 
-Every failed run is set against every passing run of its task. Only `confirmed_with_grader` gives the diff the grader.
+Every failed run is set against every passing run of its task. Only `confirmed_with_grader` gives the diff the grader,
+which then chooses by the same kind of splice that confirms a step, so that figure holds almost by construction.
 """
 
 from collections import Counter
@@ -26,6 +27,7 @@ def diff_benchmark(data: Path, domain: str, runs_file: Path | None) -> dict[str,
         others = {
             "confirmed_by_state_key": diff(key="state", environment=DatabaseOnly(world.environment())),
             "confirmed_without_state": diff(),
+            "confirmed_with_grader": _graded_diff(good, bad),
         }
         found = result.divergence
         confirmed = confirms(named_by(found, bad.run), passes)
@@ -46,6 +48,17 @@ def diff_benchmark(data: Path, domain: str, runs_file: Path | None) -> dict[str,
     if not pairs:
         print(f"No task of {domain} has both a passing and a failed run.")
     return {"pairs": len(pairs), **{key: int(count) for key, count in counts.items()}}
+
+
+def _graded_diff(good: Case, bad: Case) -> Any:
+    """Whether a run finished and said its outputs lies in its conversation, so each run has its own grader."""
+    whole = bad.domain.environment()
+    return runtape.diff(
+        good.run,
+        bad.run,
+        environment=DatabaseOnly(whole),
+        grader=lambda run: (good if run.id == good.run.id else bad).grader(whole),
+    )
 
 
 def _writes(case: Case) -> list[Write]:

@@ -31,7 +31,7 @@ def test_an_altered_result_and_an_altered_reward_are_both_noticed(tmp_path):
 def test_a_diff_names_steps_that_one_splice_mends():
     found = figures("diff", "airline")
     assert found.items() >= {"pairs": 31, "same_state": 7, "same_state_blamed": 0}.items()
-    assert found["confirmed"] >= 18
+    assert found["confirmed"] >= 19
 
 
 @pytest.fixture

@@ -77,31 +77,32 @@ def test_reads_that_change_nothing_heal_and_keep_the_coverage(compare):
     assert len(result.pairs[0].healed) == 13
 
 
-def test_a_read_whose_value_reaches_a_write_is_named(compare):
+def test_a_read_whose_value_reaches_a_write_is_given_as_its_source(compare):
     stale = [LOOK, call("cached_total", order="A-1"), call("refund", order="A-1", amount=75)]
     pair = compare([LOOK, REFUND], stale).pairs[0]
-    assert (str(pair.divergence), str(pair.leads_to)) == ("cached_total: extra", "refund: amount higher")
-    assert any("75 in bad came from its call 2, cached_total" in source for source in pair.leads_to.fed_by)
-    assert "consumed" in [difference.field for difference in pair.leads_to.differences]
-    assert not pair.healed
+    assert (str(pair.source), str(pair.divergence)) == ("cached_total: extra", "refund: amount higher")
+    assert any("75 in bad came from its call 2, cached_total" in source for source in pair.divergence.fed_by)
+    assert "consumed" in [difference.field for difference in pair.divergence.differences]
+    assert (pair.healed, pair.decision) == ((), pair.divergence)
 
 
-def test_a_wrong_choice_is_named_where_it_is_first_made(compare):
+def test_a_wrong_choice_is_traced_to_where_it_is_first_made(compare):
     listing = call("list_orders")
     pair = compare([listing, LOOK, CANCEL], [listing, LOOK_B, call("cancel", order="B-2")]).pairs[0]
-    assert (str(pair.divergence), str(pair.leads_to)) == ("get_order: order differs", "cancel: order differs")
+    assert (str(pair.source), str(pair.divergence)) == ("get_order: order differs", "cancel: order differs")
+    assert pair.decision == pair.source
 
 
 def test_a_read_is_not_blamed_for_a_value_that_both_runs_saw(compare):
     listing = call("list_orders")
     result = compare([listing, LOOK, CANCEL], [listing, LOOK, LOOK_B, call("cancel", order="B-2")])
-    assert result.divergence.tool == "cancel"
+    assert (result.divergence.tool, result.pairs[0].source) == ("cancel", None)
 
 
-def test_a_read_that_fails_is_named_only_if_the_run_then_acts_otherwise(compare):
+def test_a_read_that_fails_is_a_source_only_if_the_run_then_acts_otherwise(compare):
     pair = compare([LOOK, REFUND], [LOOK, call("refund", order="A-1", amount=10)], get_order=["before"]).pairs[0]
-    assert [(d.field, d.good, d.bad) for d in pair.divergence.differences] == [("code", "ok", "error TimeoutError")]
-    assert pair.decision.tool == "refund"
+    assert [(d.field, d.good, d.bad) for d in pair.source.differences] == [("code", "ok", "error TimeoutError")]
+    assert pair.decision.tool == pair.divergence.tool == "refund"
     assert compare([LOOK, REFUND], [LOOK, REFUND], get_order=["before"]).verdict == "no_divergence"
 
 
@@ -126,11 +127,37 @@ def test_independent_writes_in_another_order_heal(compare):
 
 def test_unrelated_runs_are_not_forced_together(compare):
     others = [call("set_address", address="2 Oak St"), call("hold", order="B-2")]
-    for good, bad in ([LOOK], [POLICY]), ([POLICY, REFUND, CANCEL], [POLICY, *others]):
+    for good, bad in ([LOOK, REFUND], others), ([POLICY, REFUND, CANCEL], [POLICY, *others]):
         result = compare(good, bad)
         assert (result.verdict, result.divergence, result.pairs[0].divergence) == ("unaligned", None, None)
-    with pytest.raises(runtape.RuntapeError, match=r"names no step.*could not be aligned"):
+    with pytest.raises(runtape.RuntapeError, match=r"names no step.*too little in common"):
         result.ablate()
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "named"),
+    [
+        ([LOOK, REFUND], [POLICY], "refund: missing"),
+        ([POLICY], [LOOK, REFUND], "refund: extra"),
+        ([REFUND], [CANCEL], "cancel: in place of refund"),
+        ([LOOK, REFUND, CANCEL], [call("set_address", address="2 Oak St")], "set_address: in place of refund"),
+        ([LOOK], [POLICY], "None"),
+    ],
+)
+def test_short_runs_are_compared_though_they_share_no_call(compare, good, bad, named):
+    result = compare(good, bad)
+    assert (result.pairs[0].aligned, result.coverage, str(result.divergence)) == (True, 0, named)
+
+
+def test_a_wrong_write_is_set_against_the_right_one_wherever_that_is(compare):
+    pair = compare([REFUND, CANCEL], [call("cancel", order="B-2"), REFUND]).pairs[0]
+    assert (str(pair.divergence), pair.later) == ("cancel: order differs", ())
+
+
+def test_a_write_that_is_undone_around_the_fault_is_not_listed():
+    hold, release = call("hold", order="A-1"), call("release", order="A-1")
+    pair = runtape.diff(scripted(hold, REFUND, release), scripted(), environment=Shop()).pairs[0]
+    assert (str(pair.divergence), pair.later, len(pair.healed)) == ("refund: missing", (), 2)
 
 
 @pytest.mark.parametrize("state", [False, True])
@@ -192,7 +219,7 @@ def test_a_declaration_shows_what_no_argument_does():
     pair = runtape.diff(
         scripted(LOOK, receipt, consumes=consumes), scripted(LOOK, LOOK_B, receipt, consumes=consumes)
     ).pairs[0]
-    assert (str(pair.divergence), str(pair.leads_to)) == ("get_order: extra", "send_receipt: other results consumed")
+    assert (str(pair.source), str(pair.divergence)) == ("get_order: extra", "send_receipt: other results consumed")
     assert runtape.diff(scripted(LOOK, receipt), scripted(LOOK, LOOK_B, receipt)).verdict == "no_divergence"
 
 

@@ -62,7 +62,7 @@ def test_runs_are_paired_by_their_task():
 def test_what_was_fixed_beforehand_is_printed_and_the_prediction_is_marked():
     good, bad = scripted(*GOOD), scripted(*TWICE)
     result = runtape.diff(good, bad, coverage=0.7, predicted="cancel")
-    assert "key landmark, coverage at least 70%, predicted step: cancel" in repr(result)
+    assert "cancel, which did not hold" in repr(result) and "landmark" not in repr(result)
     assert (result.prediction_held, result.divergence.tool) == (False, "refund")
     for right in ("tool:refund", bad.steps[3], bad.steps[3].span_id[:8]):
         assert runtape.diff(good, bad, predicted=right).prediction_held is True
@@ -126,6 +126,9 @@ def test_a_missing_call_leads_to_the_sentence_that_kept_it_from_being_made():
         ({"coverage": float("nan")}, "from 0 to 1"),
         ({"predicted": "refnud"}, "They call: cancel, get_order, refund"),
         ({"environment": {}}, "lacks call"),
+        ({"grader": bool}, "needs an environment"),
+        ({"grader": "passed", "environment": Shop()}, "must be a function"),
+        ({"grader": lambda env: env.nothing, "environment": Shop()}, "raised AttributeError"),
         ({"bad": []}, "no bad run"),
         ({"good": 7}, "good takes a run"),
     ],
@@ -190,5 +193,13 @@ def test_recorded_text_stays_text(cli):
     assert not {"\x1b", "\u202e"} & set(printed)
 
 
-def test_the_first_version_of_the_json_can_still_be_read():
-    assert str(DiffData.model_validate_json((DATA / "diff-v1.json").read_text()).divergence) == "refund: amount higher"
+@pytest.mark.parametrize("name", ["diff-v1.json", "diff-v2.json"])
+def test_each_version_of_the_json_can_be_read(name):
+    assert str(DiffData.model_validate_json((DATA / name).read_text()).divergence) == "refund: amount higher"
+
+
+def test_a_kept_result_of_version_1_that_names_a_read_opens_whole():
+    result = runtape.load_result(DATA / "diff-v1-read.jsonl")
+    assert (str(result.divergence), str(result.pairs[0].leads_to)) == ("cached_total: extra", "refund: amount higher")
+    for shown in (repr(result), result._repr_html_()):
+        assert "It leads to" in shown and "no other write" not in shown

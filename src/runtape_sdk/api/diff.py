@@ -16,13 +16,14 @@ from runtape_sdk.core.checks import never_called
 from runtape_sdk.core.errors import BadOption, CannotReplay
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.executors.point import Point
+from runtape_sdk.features.diff.compare import USUAL_COVERAGE
 from runtape_sdk.features.diff.results import DiffData, Key, PairComparison
 from runtape_sdk.features.diff.run import diff_runs
 from runtape_sdk.features.patch.environments import Environment, EnvironmentDriver, Grader
 from runtape_sdk.report.diff import render_diff
 
 _NO_STEP = {
-    "unaligned": "the runs could not be aligned",
+    "unaligned": "the runs have too little in common",
     "drift": "the pairs part at different places. Diff one pair, and test its step",
     "no_divergence": "no difference persists. Search the whole run with runtape.replay(bad).patch(...)",
 }
@@ -54,10 +55,10 @@ class Diff(Result[DiffData], fields.DiffData):
         return Replay(Point(self._runs[self._pair.bad_run], step, named))
 
     def patch(self, environment: Environment, grader: Grader, **options: Any) -> PatchReport:
-        """Search for a patch at the named step alone, with the good run to take from. Options are `Replay.patch`'s."""
+        """Search for a patch at the named step and its source, with the good run at hand, as `Replay.patch` does."""
         pair = self._pair
         bad = self._runs[pair.bad_run]
-        places = [found.span_id or "end" for found in (pair.divergence, pair.leads_to) if found]
+        places = [found.span_id or "end" for found in (pair.source, pair.divergence, pair.leads_to) if found]
         confined: dict[str, Any] = {"good": [self._runs[pair.good_run]], "only": places}
         return Replay(Point(bad, self.step or bad.steps[0])).patch(environment, grader, **confined | options)
 
@@ -88,19 +89,33 @@ def diff(
     bad: Runs,
     *,
     key: Key = "landmark",
-    coverage: float = 0.5,
+    coverage: float = USUAL_COVERAGE,
     predicted: str | Step | None = None,
     environment: Environment | None = None,
+    grader: Grader | None = None,
 ) -> Diff:
-    """Find the first step at which failed runs part from passing ones and stay apart. No model is called.
+    """Find the write at which failed runs differ from passing ones. No model is called.
 
-    Each side is a run, a run's id, a path, or a list of those. `key` says what pairs two calls: the tool, or the
-    state. Runs that share less than `coverage` are unaligned. `predicted` is the step that you expect, as a tool's
-    name, a span id or a Step. With an `environment` the calls are replayed in it, for their states, and it is put back.
+    Args:
+        good: The runs that passed: a run, a run's id, a file, a folder, or a list of those.
+        bad: The runs that failed. Each run of the longer list gets one partner from the other list: a run with the
+            same task if there is one, and otherwise the next in order.
+        key: What pairs two calls. `"landmark"` pairs calls of the same tool, equal arguments first. `"state"` pairs
+            calls that start from or lead to the same state, whatever their tools. It needs an environment, or runs
+            that were recorded with `state=`.
+        coverage: The share of calls that two runs must have in common to be compared. At 0.5 or less, runs are also
+            compared if they have the same task, work on the same ids, or are too short to tell.
+        predicted: The step that you expect, as a tool's name, a span id or a Step. The result says whether it is the
+            named write or that write's source.
+        environment: Tools over a state, as for `Replay.patch`, in the state that the runs began in. The recorded calls
+            really run in it, many times, and it is put back afterwards.
+        grader: A function that is true when a run passed, as for `Replay.patch`. It needs an environment. The bad run
+            is replayed with one write changed at a time, up to 100 times a pair, and the first change that passes is
+            named.
     """
     if not isinstance(predicted, str | Step | None):
         raise BadOption(f"predicted is a tool's name, a span id or a Step, not {predicted!r:.80}.")
     goods, bads = runs_in(good, "good"), runs_in(bad, "bad")
     expected = predicted.span_id if isinstance(predicted, Step) else predicted
     world = None if environment is None else EnvironmentDriver(environment)
-    return keep(Diff(diff_runs(goods, bads, key, coverage, expected, world), [*goods, *bads]), *goods, *bads)
+    return keep(Diff(diff_runs(goods, bads, key, coverage, expected, world, grader), [*goods, *bads]), *goods, *bads)

@@ -8,7 +8,7 @@ import typer
 
 from runtape_sdk.api.diff import diff
 from runtape_sdk.api.store import load, runs, selected_runs
-from runtape_sdk.cli.options import AsJson, From, SelectionFlags, ToolsFile, flag, with_shared_flags
+from runtape_sdk.cli.options import AsJson, From, SelectionFlags, ToolsFile, flag, import_object, with_shared_flags
 from runtape_sdk.cli.output import Exit, show, show_json
 from runtape_sdk.cli.patch import environment_from
 from runtape_sdk.core.errors import BadOption
@@ -49,14 +49,18 @@ def diff_command(
             "--environment", "Really run the calls in this environment, to learn the state after each.", "MODULE:NAME"
         ),
     ] = None,
+    grader: Annotated[
+        str | None,
+        flag("--grader", "Your function that is true when a run passed. It chooses the step.", "MODULE:FUNCTION"),
+    ] = None,
     source: From = None,
     tools: ToolsFile = None,
     everything: Annotated[bool, flag("--all", "List every pair and every difference.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Find the first step at which failed runs part from passing ones. No model is called.
+    """Find the write at which failed runs differ from passing ones. No model is called.
 
-    Exits with 3 when the runs cannot be aligned.
+    Exits with 3 when the runs have too little in common to be compared.
     """
     selection = which.selection
     if selection.passed is not None:
@@ -65,12 +69,13 @@ def diff_command(
     goods, bads = (_side(text, within, tools, selection) for text in (good, bad))
     chosen: Any = key
     world = environment_from(environment) if environment else None
-    result = diff(goods, bads, key=chosen, coverage=coverage, predicted=predicted, environment=world)
+    judge = import_object(grader) if grader else None
+    result = diff(goods, bads, key=chosen, coverage=coverage, predicted=predicted, environment=world, grader=judge)
     if as_json:
         show_json(result.data)
     else:
         outside = source is not None or any(map(is_path, bad.split(",")))
-        commands = _next_commands(result.data.named_pair, bads, outside, tools, environment)
+        commands = _next_commands(result.data.named_pair, bads, outside, tools, environment, grader)
         show(render_diff(result.data, commands, everything), result.result_id)
     if result.data.verdict == "unaligned":
         raise typer.Exit(Exit.COULD_NOT_TELL)
@@ -95,13 +100,18 @@ def _side(text: str, within: list[Run] | None, tools: Path | None, selection: Se
 
 
 def _next_commands(
-    pair: PairComparison | None, bads: list[Run], outside: bool, tools: Path | None, environment: str | None
+    pair: PairComparison | None,
+    bads: list[Run],
+    outside: bool,
+    tools: Path | None,
+    environment: str | None,
+    grader: str | None,
 ) -> tuple[str, ...]:
     if pair is None or pair.divergence is None or (decision := pair.decision) is None:
         return ()
     bad = next(run for run in bads if run.id == pair.bad_run)
     where = (["--from", str(bad.path)] if outside else []) + (["--tools", str(tools)] if tools else [])
-    world = ["--environment", environment or "MODULE:NAME", "--grader", "MODULE:NAME"]
+    world = ["--environment", environment or "MODULE:NAME", "--grader", grader or "MODULE:NAME"]
     commands = [["patch", pair.divergence.span_id or bad.id, *world]]
     if decision.model_span_id:
         target = [decision.bad.span_id] if decision.bad else [decision.model_span_id, "--never-called", decision.tool]

@@ -134,8 +134,8 @@ COMMAND_TOOLS = (
     Tool(
         "diff",
         "Compare good and bad runs",
-        "Find the first step at which failed runs part from passing ones and stay apart. That is a lead, which "
-        "`patch` or `ablate` can then test.",
+        "Find the write at which failed runs differ from passing ones, and the read that is its likely source. With "
+        "`environment` and `grader`, replays choose among the writes. `patch` or `ablate` can then test the step.",
         "none.",
         "it keeps the result. With `environment`, that environment's tools really run, and it is then restored.",
         "changes",

@@ -12,7 +12,12 @@ from runtape_sdk.features.diff.run import FEWEST_PAIRS
 from runtape_sdk.report.terminal import counted, facts, safe, unbroken
 
 _MOST_LINES = 6
-_STATE_FROM = {"environment": "state from the environment", "hook": "state from the state= hook", None: "no state"}
+_STATE_FROM = {"environment": "from the environment", "hook": "from the state= hook", None: "not known"}
+PAIRED_BY = {
+    "landmark": "the tool that is called, and then its arguments",
+    "state": "the state before or after each call",
+}
+FIELDS = {"code": "outcome", "state": "state after", "consumed": "results used"}
 _SINGULAR = {
     "retries": "retry",
     "thoughts": "thought",
@@ -25,28 +30,34 @@ _SINGULAR = {
 
 def render_diff(data: DiffData, next_steps: tuple[str, ...] = (), everything: bool = False) -> RenderableType:
     pair = data.named_pair or data.pairs[0]
-    fixed = f"key {data.key}, coverage at least {data.threshold:.0%}, predicted step: {data.predicted or 'none'}"
-    aligned = f"{sum(pair.aligned for pair in data.pairs)} of {counted(len(data.pairs), 'pair')} aligned"
-    held = {True: "held", False: "did not hold", None: None}[data.prediction_held]
+    held = {True: ", which held", False: ", which did not hold", None: ""}[data.prediction_held]
     parts: list[RenderableType] = [
         safe(f"{data.verdict}: {headline(data)}", "bold"),
         facts(
-            ("fixed first", fixed),
-            ("compared", f"{aligned}, coverage {data.coverage:.0%}, {_STATE_FROM[data.state_from]}"),
-            ("prediction", held),
+            ("compared", compared(data)),
+            ("paired by", PAIRED_BY[data.key]),
+            ("state", _STATE_FROM[data.state_from]),
+            ("predicted", data.predicted and data.predicted + held),
+            ("evidence", evidence(data)),
         ),
     ]
     if len(data.pairs) > 1:
         parts += _section("Pairs", _lines([_pair_line(p, data) for p in data.pairs], everything, 2 * _MOST_LINES))
     if data.divergence:
-        title = f"First divergence that persists (good {pair.good_run[:8]}, bad {pair.bad_run[:8]})"
+        title = f"The step that differs (good {pair.good_run[:8]}, bad {pair.bad_run[:8]})"
         parts += _section(title, facts(*_divergence_rows(data.divergence)))
+        if pair.source:
+            parts += _section(f"Its likely source is a read ({pair.source})", facts(*_divergence_rows(pair.source)))
         if pair.leads_to:
             parts += _section(f"It leads to {pair.leads_to}", facts(*_divergence_rows(pair.leads_to)))
-        later = [f"{found.bad or found.good}: {found.direction}" for found in pair.later]
-        parts += _section("Writes that differ after it", _lines(later, everything))
+        later = [
+            f"{'bad' if found.bad else 'good'} {found.bad or found.good}: {found.direction}" for found in pair.later
+        ]
+        parts += _section("Other writes that differ", _lines(later, everything))
     if data.divergence or len(data.pairs) == 1:
-        parts += _section("Healed, and not to blame", _lines([healed_line(h) for h in pair.healed], everything))
+        parts += _section(
+            "Differences with no lasting effect", _lines([healed_line(h) for h in pair.healed], everything)
+        )
         if pair.ignored:
             kinds = ", ".join(counted(n, _SINGULAR.get(kind, kind), kind) for kind, n in pair.ignored.items())
             parts += ["", safe(f"Ignored {counted(sum(pair.ignored.values()), 'cosmetic difference')}: {kinds}.")]
@@ -58,6 +69,39 @@ def render_diff(data: DiffData, next_steps: tuple[str, ...] = (), everything: bo
     return Group(*parts)
 
 
+def compared(data: DiffData) -> str:
+    pairs, unlike = len(data.pairs), sum(not pair.aligned for pair in data.pairs)
+    runs = "a good run and a bad one" if pairs == 1 else f"{pairs:,} pairs of a good run and a bad one"
+    text = f"{runs}, with {data.coverage:.0%} of their calls in common"
+    if unlike:
+        which = "that is" if pairs == 1 else f"{counted(unlike, 'pair')} {'has' if unlike == 1 else 'have'}"
+        return f"{text}; {which} less than the {data.threshold:.0%} that a comparison needs"
+    return text
+
+
+def evidence(data: DiffData) -> str | None:
+    """Why this step is named, and how far that can be trusted."""
+    pair = data.named_pair
+    if pair is None or data.version == 1:
+        return None
+    changed = "with this one call changed to match the good run, the bad run"
+    if pair.splice == "passes":
+        return f"{changed} passes the grader"
+    if pair.splice == "same_state":
+        return f"{changed} ends in the good run's state"
+    if pair.splice == "still_fails":
+        return (
+            "no single change that was tried makes the bad run pass the grader, so this step is a guess: "
+            "several calls may be wrong, or the fault may be in what the agent said"
+        )
+    if pair.later:
+        return (
+            f"{len(pair.later) + 1:,} writes differ, and naming this one is a guess: "
+            "a grader and an environment can choose among them"
+        )
+    return "no other write differs and persists"
+
+
 def headline(data: DiffData) -> str:
     if data.verdict == "unaligned":
         return "the runs have too little in common to compare, so no step is named"
@@ -66,7 +110,7 @@ def headline(data: DiffData) -> str:
         return "no difference in the tool calls persists" + (", and the runs end in the same state" if same else "")
     share = f"{len(data.recurrences[0].pairs)} of {counted(len(data.pairs), 'pair')}"
     if data.divergence is None:
-        return f"the pairs part at different places, and the most common is in only {share}"
+        return f"the pairs differ at different steps, and the most common is in only {share}"
     return _summary(data.divergence) + (f", in {share}" if len(data.pairs) > 1 else "")
 
 
@@ -76,7 +120,7 @@ def _summary(found: Divergence) -> str:
     if found.kind == "missing":
         return f"the bad run lacks a call of {found.tool}"
     if found.kind == "changed":
-        return f"the runs part at {found.tool} ({found.direction})"
+        return f"the runs differ at {found.tool} ({found.direction})"
     return f"the bad run calls {found.tool} {found.direction}"
 
 
@@ -90,8 +134,9 @@ def advice(data: DiffData, how: str = ":") -> str:
         return "The fault may be in what the agent said. Ablate its reply, with a check such as says(PATTERN)."
     if data.verdict == "drift":
         return "No one step accounts for these failures. Diff or patch them one at a time."
-    caution = f" To tell it from chance takes {FEWEST_PAIRS} or more pairs of runs." if data.verdict == "lead" else ""
-    return f"This shows where the runs part, and not why.{caution} Test it{how}"
+    by_chance = data.verdict == "lead" and not (data.named_pair and data.named_pair.splice == "passes")
+    caution = f" It takes {FEWEST_PAIRS} or more pairs of runs to see whether it recurs." if by_chance else ""
+    return f"This shows where the runs differ, and not why.{caution} Test it{how}"
 
 
 def _section(title: str, body: RenderableType | None) -> list[RenderableType]:
@@ -106,7 +151,7 @@ def _lines(lines: list[str], everything: bool, most: int = _MOST_LINES) -> Rende
 
 def _pair_line(pair: PairComparison, data: DiffData) -> str:
     found = pair.divergence
-    what = "unaligned" if not pair.aligned else "nothing persists" if found is None else "aligned"
+    what = "too unlike to compare" if not pair.aligned else "nothing persists" if found is None else "comparable"
     if found and data.verdict != "unaligned":
         what = str(found)
     return f"good {pair.good_run[:8]}  bad {pair.bad_run[:8]}  {pair.coverage:>4.0%}  {what}"
@@ -121,9 +166,9 @@ def _divergence_rows(found: Divergence) -> Iterator[tuple[str, object]]:
     yield "bad", _verbatim(found.bad)
     for difference in found.differences:
         if difference.field != "action" or difference.argument:
-            yield difference.argument or difference.field, _both(difference)
+            yield difference.argument or FIELDS[difference.field], _both(difference)
     for source in found.fed_by:
-        yield "source", source
+        yield "came from", source
 
 
 def _verbatim(call: ComparedCall | None) -> str:
@@ -134,6 +179,8 @@ def _verbatim(call: ComparedCall | None) -> str:
 
 
 def _both(difference: Difference) -> str:
+    if difference.field == "state":
+        return "differs between the runs"
     if difference.field == "consumed":
         good, bad = (", ".join(calls) or "no earlier result" for calls in (difference.good, difference.bad))
     else:

@@ -8,27 +8,28 @@ equally good alignments, the one that pairs earliest is taken.
 """
 
 from collections import Counter
+from collections.abc import Set
 from dataclasses import dataclass
 
 from runtape_sdk.features.diff.calls import UNKNOWN, Action, Trajectory
-from runtape_sdk.features.diff.flows import differ_only_in_stamps, leaves_no_trace
+from runtape_sdk.features.diff.flows import differ_only_in_stamps, taken_back
 from runtape_sdk.features.diff.results import Key
-from runtape_sdk.features.patch.environments import EnvironmentDriver
 
 
 class _Weight:
     """The score of a pair, in whole numbers so that ties are exact.
 
-    They were set by hand, to give this order of preference, with the 31 tau-bench airline pairs of docs/diff.md in
-    view. Nothing was fitted, and no data was held out.
+    They were set by hand, to give this order of preference, with 31 tau-bench airline pairs and seed 0 of
+    benchmarks/clinic.py in view. Nothing was fitted.
     """
 
     WRITE = 1000  # a factor: a pair of writes outweighs any likely number of reads
     SAME_ACTION = 100
     SAME_TOOL = 20
     SHARED_VALUES = 20  # times the share of their arguments' values that are equal
-    SAME_STATE = 8  # this and the next only break ties
+    SAME_STATE = 8  # this and the next two only break ties
     SAME_CODE = 4
+    BOTH_LAST = 2
 
 
 @dataclass(eq=False)
@@ -51,9 +52,12 @@ class Row:
         return any(action.writes for action in self.actions)
 
 
-def align(good: list[Action], bad: list[Action], key: Key) -> list[Row]:
-    """The rows of the best alignment. Of two equal refunds, the second is the extra one."""
-    score = _Scorer(good, bad, key)
+def align(good: list[Action], bad: list[Action], key: Key, undone: Set[Action] = frozenset()) -> list[Row]:
+    """The rows of the best alignment. Of two equal refunds, the second is the extra one.
+
+    `undone` holds the writes that are known to leave no trace. Such a write pairs only with its like.
+    """
+    score = _Scorer(good, bad, key, undone)
     best = [[0] * (len(bad) + 1) for _ in range(len(good) + 1)]
     for i in reversed(range(len(good))):
         here, below = best[i], best[i + 1]
@@ -82,8 +86,9 @@ def align(good: list[Action], bad: list[Action], key: Key) -> list[Row]:
 
 
 class _Scorer:
-    def __init__(self, good: list[Action], bad: list[Action], key: Key) -> None:
+    def __init__(self, good: list[Action], bad: list[Action], key: Key, undone: Set[Action]) -> None:
         self._by_state = key == "state"
+        self._undone = {*undone, *taken_back(unmatched_writes(good, bad)), *taken_back(unmatched_writes(bad, good))}
         self._spoken_for = _with_a_match(good, bad) | _with_a_match(bad, good)
 
     def __call__(self, good: Action, bad: Action) -> int:
@@ -97,11 +102,23 @@ class _Scorer:
             return 0
         elif good in self._spoken_for or bad in self._spoken_for:
             return 0  # it has moved, and pairing it here would pass off a change of order as a change of arguments
+        elif good in self._undone or bad in self._undone or (good.code.failed and bad.writes):
+            return 0  # a false start would take the place of the write that counts
         else:
             one, other = good.values, bad.values
             score = _Weight.SAME_TOOL + _Weight.SHARED_VALUES * len(one & other) // max(1, len(one | other))
         score += _Weight.SAME_STATE * same_effect + _Weight.SAME_CODE * (good.code == bad.code)
+        score += _Weight.BOTH_LAST * (good not in self._undone and bad not in self._undone)
+        if score < _Weight.SAME_ACTION and good.writes and bad.code.failed:
+            return score * _Weight.WRITE // 2  # a failed try stands for the write only if no other call does
         return score * (_Weight.WRITE if good.writes or bad.writes else 1)
+
+
+def unmatched_writes(actions: list[Action], others: list[Action]) -> list[Action]:
+    """The writes that a run makes more often than the other run does."""
+    writes = [action for action in actions if action.writes]
+    matched = _with_a_match(writes, [action for action in others if action.writes])
+    return [action for action in writes if action not in matched]
 
 
 def _with_a_match(actions: list[Action], others: list[Action]) -> set[Action]:
@@ -149,13 +166,11 @@ def differs(row: Row) -> bool:
 class Persistence:
     """Sorts the rows that differ. `lasting` holds the writes that persist, in order; `healed` says why others heal."""
 
-    def __init__(
-        self, rows: list[Row], good: Trajectory, bad: Trajectory, environment: EnvironmentDriver | None
-    ) -> None:
+    def __init__(self, rows: list[Row], good: Trajectory, bad: Trajectory, undone: Set[Action]) -> None:
         self.lasting: list[Row] = []
         self.healed: dict[Row, str] = {}
         self.comparable = good.start is not None and good.start == bad.start
-        self._good, self._bad, self._environment = good, bad, environment
+        self._good, self._bad, self._undone = good, bad, undone
         met = self._states_meet(rows)
         last_met = max((position for position, same in enumerate(met) if same), default=0)
         doubtful: list[Row] = []
@@ -199,10 +214,7 @@ class Persistence:
             if differ_only_in_stamps(row.good, row.bad):
                 return "the states differ, but the results only in fresh ids or times"
             return None
-        sides = [(row.good, self._good), (row.bad, self._bad)]
-        # A replay is paid for only up to the first write that lasts.
-        environment = None if self.lasting else self._environment
-        if all(leaves_no_trace(action, run, environment) for action, run in sides if action and action.writes):
+        if all(action in self._undone for action in row.actions if action.writes):
             return "a later call undoes or overwrites it"
         return None
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from runtape_sdk.analysis.calls import (
     ResultCode,
     code_of,
+    is_id,
     last_name,
     leaves,
     name_words,
@@ -135,6 +136,8 @@ class Action:
     deciding: Json
     key: str
     """Equal for calls that do the same."""
+    free_text: Sequence[str] = ()
+    """The names of the arguments that a model could reword."""
     shape: str = ""
     """The key, with each id that the run itself created replaced by where it came from."""
     before: str | None = None
@@ -143,6 +146,8 @@ class Action:
     """Whether it had an effect."""
     guessed: bool = False
     """Whether only its name says so."""
+    transient: bool = False
+    """Whether it failed on record and works in the environment, as after a timeout. A replay leaves it out."""
     cosmetic: Literal["retries", "thoughts"] | None = None
     flows: dict[str, FirstResult] = field(default_factory=dict)
     """For each value in its arguments that came from a result, that result."""
@@ -157,6 +162,11 @@ class Action:
     def values(self) -> set[tuple[str, str]]:
         """The name and the token of each value in the arguments that decide."""
         return {(name, token(value)) for name, value in named_scalars(self.deciding)}
+
+    @cached_property
+    def ids(self) -> set[str]:
+        """The token of each id in the arguments that decide."""
+        return {token(value) for name, value in named_scalars(self.deciding) if is_id(value, name)}
 
     @property
     def sources(self) -> "list[Action]":
@@ -200,7 +210,8 @@ def read_trajectory(run: Run) -> Trajectory:
     actions = []
     for number, (step, asked_by, call, result, code) in enumerate(_calls(run), 1):
         deciding = deciding_arguments(call, setting.schemas)
-        actions.append(Action(number, step, asked_by, call, result, code, deciding, call.name + canonical(deciding)))
+        key, free_text = call.name + canonical(deciding), CallPattern(call, setting.schemas).ignored
+        actions.append(Action(number, step, asked_by, call, result, code, deciding, key, free_text))
     return Trajectory(run, setting, actions)
 
 

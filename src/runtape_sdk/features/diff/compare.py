@@ -1,18 +1,33 @@
-"""Compares one good run with one bad run, and describes the first difference that persists."""
+"""Compares one good run with one bad run, and describes the write that it names."""
 
 from collections import Counter
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
+from runtape_sdk.analysis.calls import parsed
 from runtape_sdk.analysis.flows import shown_in, token
 from runtape_sdk.core.data import path_text, shorten
 from runtape_sdk.core.matching import as_number
 from runtape_sdk.core.run import Step
-from runtape_sdk.features.diff.align import Persistence, Row, align, codes_differ, declared_sources_differ, differs
+from runtape_sdk.features.diff.align import (
+    Persistence,
+    Row,
+    align,
+    codes_differ,
+    declared_sources_differ,
+    differs,
+    unmatched_writes,
+)
 from runtape_sdk.features.diff.calls import Action, FirstResult, Trajectory, canonical, texts
-from runtape_sdk.features.diff.results import Difference, Divergence, Healed, Key, Kind, PairComparison
+from runtape_sdk.features.diff.candidates import Candidate, Splicer, ranked, to_test, without
+from runtape_sdk.features.diff.flows import end_of, traceless
+from runtape_sdk.features.diff.grading import SpliceGrader
+from runtape_sdk.features.diff.results import Difference, Divergence, Healed, Key, Kind, PairComparison, Splice
 from runtape_sdk.features.patch.environments import EnvironmentDriver
+
+USUAL_COVERAGE = 0.5
+_SHORT_RUN = 3
 
 
 def own_values(action: Action, other: Action | None) -> set[str]:
@@ -47,18 +62,19 @@ class Upstream:
         rows = (self._row_of[action] for action in actions if action in self._row_of)
         return {found for found in rows if not found.writes and not found.twin and differs(found)}
 
-    def chain(self, write: Row) -> list[Row]:
-        """The reads that lead to a write, the earliest first, and then the write."""
-        chain = [write]
-        while causes := self._causes(chain[0]):
-            chain.insert(0, min(causes, key=self._position.__getitem__))
-        return chain
+    def source(self, write: Candidate) -> Row | None:
+        """The earliest of the reads that lead to a write."""
+        found, causes = None, self._causes(write.calls, write.row)
+        while causes:
+            found = min(causes, key=self._position.__getitem__)
+            causes = self._causes(found, found)
+        return found
 
-    def _causes(self, row: Row) -> list[Row]:
-        earlier = self._rows[: self._position[row]]
+    def _causes(self, row: Row, place: Row) -> list[Row]:
+        earlier = self._rows[: self._position[place]]
         causes = []
         # A call that only one run makes was decided on, whatever was then read to fill in its arguments.
-        if row.good and row.bad and differs(row):
+        if row.good and row.bad and row.good.tool == row.bad.tool and differs(row):
             causes += [read for read in self.feeding_reads(row) if read.bad and read in earlier]
             causes += [read for read in earlier if not read.writes and _same_choice(read, row.good, row.bad)]
         same_action = row.good and row.bad and row.good.does_the_same_as(row.bad)
@@ -92,22 +108,24 @@ def _other_answer(earlier: list[Row]) -> list[Row]:
 
 
 class Describer:
-    """Puts a row of an alignment into words and verbatim values."""
+    """Puts a candidate into words and verbatim values."""
 
     def __init__(self, rows: list[Row], bad: Trajectory, upstream: Upstream, comparable: bool) -> None:
         self._rows, self._bad, self._upstream, self._comparable = rows, bad, upstream, comparable
 
-    def __call__(self, row: Row, instead: Row | None = None) -> Divergence:
-        """`instead` is the other run's unpaired write at the same place, if it has one."""
-        partner = instead or row.twin or row
-        good, bad = row.good or partner.good, row.bad or partner.bad
-        kind: Kind = "moved" if row.twin else "replaced" if instead else "changed"
-        kind = "missing" if bad is None else "extra" if good is None else kind
-        earlier = self._rows[: self._rows.index(row)]
+    def __call__(self, candidate: Candidate) -> Divergence:
+        row = candidate.calls
+        good, bad = row.good, row.bad
+        kind: Kind = "missing" if bad is None else "extra" if good is None else "changed"
+        if good and bad and candidate.good_row is not candidate.bad_row:
+            kind = "moved" if candidate.moved else "changed" if good.tool == bad.tool else "replaced"
+        earlier = self._rows[: self._rows.index(candidate.good_row or candidate.row)]
         landmark = good or row.actions[0]
         alike = sum(1 for r in earlier if r.good and r.good.tool == landmark.tool and (r.good.writes or r.paired))
         address, asked_by = (bad, bad.asked_by) if bad else self._place_after(earlier)
         differences = self._differences(good, bad)
+        if kind == "changed" and not differences:  # the same call, which has its effect only in another place
+            kind = "moved"
         return Divergence(
             kind=kind,
             tool=(bad or landmark).tool,
@@ -121,7 +139,7 @@ class Describer:
             fed_by=tuple(
                 f"{shorten(value, 60)} in {side} came from its call {origin.action.number}, {origin.action.call}"
                 + (f", at {path_text(origin.path)}" if origin.path else "")
-                for side, value, origin in self._upstream.feeders(Row(good, bad))
+                for side, value, origin in self._upstream.feeders(row)
             ),
         )
 
@@ -193,41 +211,88 @@ def _way(good: Any, bad: Any) -> str:
 
 
 def compare(
-    good: Trajectory, bad: Trajectory, key: Key, threshold: float, environment: EnvironmentDriver | None
+    good: Trajectory,
+    bad: Trajectory,
+    key: Key,
+    threshold: float,
+    environment: EnvironmentDriver | None,
+    grader: SpliceGrader | None,
 ) -> PairComparison:
-    rows = align(good.counted, bad.counted, key)
-    persistence = Persistence(rows, good, bad, environment)
+    undone = traceless(unmatched_writes(good.counted, bad.counted), good, environment)
+    undone |= traceless(unmatched_writes(bad.counted, good.counted), bad, environment)
+    rows = align(good.counted, bad.counted, key, undone)
+    persistence = Persistence(rows, good, bad, undone)
     upstream = Upstream(rows, good, bad)
     lasting = persistence.lasting
-    chain = upstream.chain(lasting[0]) if lasting else []
-    blamed = {*lasting, *chain, *(read for row in lasting for read in upstream.feeding_reads(row))}
+    blamed = {*lasting, *(read for row in lasting for read in upstream.feeding_reads(row))}
     coverage = _coverage(rows, blamed)
     pair = PairComparison(
         good_run=good.run.id,
         bad_run=bad.run.id,
         coverage=coverage,
-        aligned=coverage >= threshold,
+        # A caller who asks for more than the usual share is held to the number.
+        aligned=coverage >= threshold or (threshold <= USUAL_COVERAGE and _may_share_a_task(good, bad)),
         same_final_state=good.end == bad.end if persistence.comparable else None,
     )
     if not pair.aligned:
         return pair
 
-    describe = Describer(rows, bad, upstream, persistence.comparable)
-    writes = [describe(*group) for group in _with_replacements(lasting, rows)]
-    found = [describe(chain[0]), *writes] if len(chain) > 1 else writes
-    return pair.model_copy(
-        update={
-            "divergence": found[0] if found else None,
-            "leads_to": writes[0] if len(chain) > 1 else None,
-            "later": tuple(writes[1:]),
-            "healed": tuple(
-                _healed(row, why)
-                for row, why in persistence.healed.items()
-                if row not in blamed and (row.bad or not row.twin)
-            ),
-            "ignored": _ignored(rows, good, bad),
+    found: dict[str, Any] = {"ignored": _ignored(rows, good, bad)}
+    grader = grader if grader and grader.tells_apart(good, bad) else None
+    if candidates := ranked(lasting, rows):
+        describe = Describer(rows, bad, upstream, persistence.comparable)
+        chosen, splice = _choose(candidates, rows, good, bad, environment, grader)
+        source = upstream.source(chosen)
+        blamed |= {row for row in (*chosen, source) if row}
+        found |= {
+            "divergence": describe(chosen),
+            "source": describe(Candidate.of(source)) if source else None,
+            "splice": splice,
+            "later": tuple(map(describe, without(chosen, candidates))),
         }
+    healed = (
+        _healed(row, why) for row, why in persistence.healed.items() if row not in blamed and (row.bad or not row.twin)
     )
+    return pair.model_copy(update=found | {"healed": tuple(healed)})
+
+
+def _choose(
+    candidates: list[Candidate],
+    rows: list[Row],
+    good: Trajectory,
+    bad: Trajectory,
+    environment: EnvironmentDriver | None,
+    grader: SpliceGrader | None,
+) -> tuple[Candidate, Splice | None]:
+    """Tests splices against the grader or, without one, against the good run's final state."""
+    if environment is None or (grader is None and (len(candidates) == 1 or good.end == bad.end)):
+        return candidates[0], None
+    tested, spliced = to_test(candidates, rows), Splicer(rows, good, bad)
+    if grader:
+        at = grader.first_to_pass(bad, [spliced(candidate) for candidate in tested])
+        return (candidates[0], "still_fails") if at is None else (tested[at], "passes")
+    writers = {action.tool for action in (*good.actions, *bad.actions) if action.before != action.after}
+    for candidate in tested:
+        if end_of((each for each in spliced(candidate) if each.call.name in writers), environment) == good.end:
+            return candidate, "same_state"
+    return candidates[0], None
+
+
+def _may_share_a_task(good: Trajectory, bad: Trajectory) -> bool:
+    """Whether runs with few calls in common are worth comparing all the same.
+
+    They are if they were given one task, if one passes an id that the other was shown or passes too, or if one is too
+    short to show what it was about.
+    """
+    if good.setting.task and good.setting.task == bad.setting.task:
+        return True
+    for one, other in ((good, bad), (bad, good)):
+        if len(one.counted) <= _SHORT_RUN and not any(action.writes and action.ids for action in one.counted):
+            return True
+        met = [other.setting.task, *([action.deciding, parsed(action.result)] for action in other.actions)]
+        if {token(each.value) for each in shown_in(met)} & {id_ for action in one.counted for id_ in action.ids}:
+            return True
+    return False
 
 
 def _coverage(rows: list[Row], blamed: set[Row]) -> float:
@@ -245,22 +310,6 @@ def _coverage(rows: list[Row], blamed: set[Row]) -> float:
     both_go_on = any(row.good for row in tail) and any(row.bad for row in tail)
     unpaired = len({row.actions[0].key for row in inner + tail * both_go_on})  # a loop counts once
     return paired / (paired + unpaired) if unpaired else 1.0
-
-
-def _with_replacements(lasting: list[Row], rows: list[Row]) -> list[list[Row]]:
-    """Between two paired writes, a missing write and an extra one are one event: this in place of that."""
-    stretch, stretches = 0, {}
-    for row in rows:
-        stretch += row.paired and row.writes
-        stretches[row] = stretch
-    groups: list[list[Row]] = []
-    for row in lasting:
-        lone = (g for g in groups if len(g) == 1 and not g[0].paired and stretches[g[0]] == stretches[row])
-        if not row.paired and (group := next((g for g in lone if bool(g[0].good) != bool(row.good)), None)):
-            group.append(row)
-        else:
-            groups.append([row])
-    return groups
 
 
 def _healed(row: Row, why: str) -> Healed:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from runtape_sdk.analysis.calls import (
     ResultCode,
@@ -25,7 +26,22 @@ from runtape_sdk.features.patch.environments import EnvironmentDriver
 
 _HANDLE_NAME = re.compile(r"token|cursor|session|handle")
 _TIME_NAME = re.compile(r"at|time|timestamp|ts|ms|latency|elapsed|duration")
+_UNDOING_VERB = re.compile(r"cancel|void|delete|remove|undo|revert|discard|drop|withdraw|revoke")
 _SHORTEST = 2
+_MOST_REMOVALS = 30
+"""How many of a run's writes are tested by a replay without them."""
+
+
+class SplicedCall(NamedTuple):
+    """A call to replay, and the recorded call that it is or that it stands in for."""
+
+    call: ReplayCall
+    recorded: Action | None
+
+
+def unspliced(trajectory: Trajectory) -> list[SplicedCall]:
+    made = (action for action in trajectory.actions if not action.transient)
+    return [SplicedCall(ReplayCall(action.tool, action.call.arguments), action) for action in made]
 
 
 def trace_flows(trajectory: Trajectory) -> None:
@@ -100,6 +116,7 @@ def replay_states(trajectory: Trajectory, environment: EnvironmentDriver) -> lis
             failed = _call(environment, action).failed
             if action.code.failed and not failed:
                 environment.restore(snapshot)  # a passing fault, such as a timeout: the record is what happened
+                action.transient = True
             action.before = state
             state = action.after = _hash(environment)
             if failed != action.code.failed and action.code is not UNKNOWN and not is_thought(action.tool):
@@ -114,20 +131,53 @@ def replay_states(trajectory: Trajectory, environment: EnvironmentDriver) -> lis
     ]
 
 
-def leaves_no_trace(action: Action, trajectory: Trajectory, environment: EnvironmentDriver | None) -> bool:
-    """Whether later calls of its own run undo or overwrite a write."""
-    if action.before == action.after:
-        return False
-    earlier = {other.before for other in trajectory.actions[: action.number]}
-    if any(other.after in earlier for other in trajectory.actions[action.number :]):
-        return True
-    if environment is None:
-        return False
+def traceless(writes: Sequence[Action], trajectory: Trajectory, environment: EnvironmentDriver | None) -> set[Action]:
+    """Those of a run's writes that its later calls undo or overwrite.
+
+    With an environment, the run is replayed without each. What was found to leave no trace stays left out, so that
+    the second half of a pair such as lock and unlock is found too.
+    """
+    changes = [each for each in unspliced(trajectory) if each.recorded and each.recorded.before != each.recorded.after]
+    found: set[Action] = set()
+    for number, action in enumerate(write for write in writes if write.before != write.after):
+        rest = [each for each in changes if each.recorded is not action]
+        if environment is not None and number < _MOST_REMOVALS and end_of(rest, environment) == trajectory.end:
+            changes = rest
+            found.add(action)
+        earlier = {other.before for other in trajectory.actions[: action.number]}
+        if any(other.after in earlier for other in trajectory.actions[action.number - 1 :]):
+            found.add(action)
+    return found
+
+
+def taken_back(writes: Sequence[Action]) -> set[Action]:
+    """The writes that seem to come in pairs of doing and undoing. This goes by the tools' names, so it proves nothing.
+
+    Either the second cancels an id that the first created, or it repeats the first with "un" before the verb.
+    """
+    found: set[Action] = set()
+    for at, later in enumerate(writes):
+        words = name_words(later.tool)
+        passed = later.flows.items() if any(map(_UNDOING_VERB.fullmatch, words)) else ()
+        made = [origin.action for text, origin in passed if is_id(text, last_name(origin.path))]
+        opposite = tuple(word.removeprefix("un") for word in words)
+        if opposite != words:
+            made += [each for each in writes[:at] if name_words(each.tool) == opposite and each.values == later.values]
+        if first := next((each for each in reversed(made) if each in writes and each not in found), None):
+            found |= {first, later}
+    return found
+
+
+def end_of(calls: Iterable[SplicedCall], environment: EnvironmentDriver) -> str:
+    """A hash of the state that these calls lead to. The environment is left as it was."""
     with environment.borrowed():
-        for other in trajectory.actions:
-            if other is not action and other.before != other.after:
-                _call(environment, other)
-        return _hash(environment) == trajectory.end
+        for call, recorded in calls:
+            blocked = (
+                recorded and recorded.step.failure is Failure.BLOCKED and recorded.call.arguments == call.arguments
+            )
+            if not blocked:
+                environment.perform(call)
+        return _hash(environment)
 
 
 def _call(environment: EnvironmentDriver, action: Action) -> ResultCode:

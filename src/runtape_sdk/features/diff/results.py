@@ -12,6 +12,7 @@ Verdict = Literal["branch", "drift", "lead", "unaligned", "no_divergence"]
 StateSource = Literal["environment", "hook"]
 Kind = Literal["extra", "missing", "replaced", "changed", "moved"]
 """What the bad run does, set against the good one."""
+Splice = Literal["passes", "still_fails", "same_state"]
 
 
 class ComparedCall(Frozen):
@@ -41,6 +42,8 @@ class Difference(Frozen):
 
 
 class Divergence(Frozen):
+    """One place where the bad run differs from the good one, with both calls and the values that differ."""
+
     kind: Kind
     tool: str
     """The bad run's tool. For a missing call, the good run's."""
@@ -76,21 +79,43 @@ class PairComparison(Frozen):
     good_run: str
     bad_run: str
     coverage: float
+    """The share of the calls that have a counterpart in the other run. Harmless calls, repeats of one call, and what
+    one run does after the other has stopped are left out of the count."""
     aligned: bool
+    """Whether the runs have enough in common to be compared."""
     divergence: Divergence | None = None
-    """The first that persists."""
+    """The write that is named, of those that differ and persist."""
+    source: Divergence | None = None
+    """An earlier read that differs too, and that is the likely source of the write's difference. That is so when:
+
+    - it gave the write a value that the other run never saw, and that the user did not give;
+    - the runs already chose differently there, as when one looked up and cancelled order A, and the other order B;
+    - it came out differently, such as with an error, just before the runs acted differently;
+    - the write declares with `consumes=` that it uses this read.
+    """
+    splice: Splice | None = None
+    """What a replay of the bad run showed with that one call changed to match the good run.
+
+    - `passes`: the grader passes it.
+    - `still_fails`: the grader fails it, and every other single change that was tried.
+    - `same_state`: no grader chose, and it ends in the good run's final state.
+    - `None`: no replay singled the write out. If `later` lists others, the choice among them is a guess.
+    """
     leads_to: Divergence | None = None
-    """When that is a read: the write that it changed."""
+    """Set only in results of version 1, where `divergence` could be a read: the write that it changed."""
     later: tuple[Divergence, ...] = ()
-    """Writes that differ after it. They may follow from it, or be faults of their own."""
+    """The other writes that differ and persist, the likeliest first. Each may be harmless, or a fault of its own."""
     healed: tuple[Healed, ...] = ()
+    """The differences that do not persist, each with the reason."""
     ignored: dict[str, int] = Field(default_factory=dict)
     """How many cosmetic differences of each kind were passed over."""
     same_final_state: bool | None = None
 
     @property
     def decision(self) -> Divergence | None:
-        """Where the model first chose differently. If the same read got another answer, that is at the write."""
+        """Where the model first chose differently. That is the write, unless the runs already read different things."""
+        if self.source and self.source.kind == "changed" and self.source.differences[0].field == "action":
+            return self.source
         chosen = self.divergence and any(difference.field == "action" for difference in self.divergence.differences)
         return self.divergence if chosen else self.leads_to or self.divergence
 
@@ -106,11 +131,18 @@ class Recurrence(Frozen):
 
 
 class DiffData(Frozen):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     verdict: Verdict
+    """
+    - `lead`: a step is named, from too few pairs to tell whether it recurs.
+    - `branch`: the same step differs in the same way in at least two thirds of three or more pairs.
+    - `drift`: three or more pairs differ at different steps. `recurrences` has the tally.
+    - `no_divergence`: no difference in the writes persists.
+    - `unaligned`: more than half of the pairs have too little in common to be compared.
+    """
     key: Key
     threshold: float
-    """The least coverage at which a pair counts as aligned."""
+    """The `coverage` that was asked for."""
     predicted: str | None = None
     prediction_held: bool | None = None
     """None without a prediction, and when the runs could not be aligned."""

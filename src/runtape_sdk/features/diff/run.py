@@ -10,6 +10,7 @@ from runtape_sdk.core.run import Run
 from runtape_sdk.features.diff.calls import UNKNOWN, Action, Trajectory, mismatches, read_trajectory
 from runtape_sdk.features.diff.compare import compare
 from runtape_sdk.features.diff.flows import recorded_start, replay_states, take_recorded_states, trace_flows
+from runtape_sdk.features.diff.grading import SpliceGrader
 from runtape_sdk.features.diff.results import (
     DiffData,
     Divergence,
@@ -19,7 +20,7 @@ from runtape_sdk.features.diff.results import (
     StateSource,
     Verdict,
 )
-from runtape_sdk.features.patch.environments import EnvironmentDriver
+from runtape_sdk.features.patch.environments import EnvironmentDriver, Grader, GraderCaller
 
 FEWEST_PAIRS = 3
 Pair = tuple[Trajectory, Trajectory]
@@ -91,11 +92,19 @@ def diff_runs(
     threshold: float,
     predicted: str | None,
     environment: EnvironmentDriver | None,
+    grader: Grader | None,
 ) -> DiffData:
     if key not in get_args(Key):
         raise BadOption(f'key is "landmark" or "state", not {key!r}.')
     if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
         raise BadOption(f"coverage is a share from 0 to 1, such as 0.5, not {threshold!r}.")
+    if grader is not None and environment is None:
+        raise BadOption(
+            "A grader judges replays of the runs, so it needs an environment (--environment) to replay them in."
+        )
+    grading = (
+        SpliceGrader(environment, GraderCaller(grader, environment)) if environment and grader is not None else None
+    )
     trajectories, state_from, warnings = read_trajectories([*good, *bad], environment)
     if key == "state" and state_from is None:
         raise BadOption(
@@ -105,11 +114,13 @@ def diff_runs(
     if predicted is not None:
         _check_prediction(predicted, trajectories)
     pairs = _pair_up(trajectories[: len(good)], trajectories[len(good) :])
-    compared = tuple(compare(*pair, key, threshold, environment) for pair in pairs)
+    compared = tuple(compare(*pair, key, threshold, environment, grading) for pair in pairs)
+    warnings += grading.warnings if grading else ()
     recurrences = _recurrences(compared)
     verdict = _verdict(compared, recurrences)
-    agreeing = [compared[i].divergence for i in recurrences[0].pairs] if verdict in ("branch", "lead") else []
-    held = any(found and _is_predicted(predicted, found) for found in agreeing) if predicted else None
+    agreeing = [compared[i] for i in recurrences[0].pairs] if verdict in ("branch", "lead") else []
+    steps = [found for pair in agreeing for found in (pair.divergence, pair.source) if found]
+    held = any(_is_predicted(predicted, found) for found in steps) if predicted else None
     return DiffData(
         verdict=verdict,
         key=key,
@@ -118,7 +129,7 @@ def diff_runs(
         prediction_held=None if verdict == "unaligned" else held,
         state_from=state_from,
         coverage=sum(pair.coverage for pair in compared) / len(compared),
-        divergence=agreeing[0] if agreeing else None,
+        divergence=agreeing[0].divergence if agreeing else None,
         recurrences=() if verdict == "unaligned" else recurrences,
         pairs=compared,
         warnings=tuple(dict.fromkeys([*warnings, *_unlike_settings(pairs), *_doubts(pairs, compared)])),

@@ -48,7 +48,7 @@ class AlignedRow(NamedTuple):
     good: Action | None
     bad: Action | None
     state: str
-    """first, later or healed. Empty where the runs agree."""
+    """first, source, later or healed. Empty where the runs agree."""
     remark: str
     arguments: set[str]
     """Those that differ."""
@@ -123,9 +123,10 @@ def aligned_rows(pair: PairComparison, key: Key, good: Run | None, bad: Run | No
 
     for healed in pair.healed:
         note(healed.good, healed.bad, "healed", healed.why, set())
-    for found in filter(None, (*pair.later, pair.leads_to, pair.divergence)):
+    for found in filter(None, (*pair.later, pair.leads_to, pair.source, pair.divergence)):
         arguments = {difference.argument for difference in found.differences if difference.argument}
-        note(found.good, found.bad, "first" if found is pair.divergence else "later", found.direction, arguments)
+        state = "first" if found is pair.divergence else "source" if found is pair.source else "later"
+        note(found.good, found.bad, state, found.direction, arguments)
 
     runs, rows = read_trajectories([good, bad], None).trajectories, []
     for row in align(runs[0].counted, runs[1].counted, key):
