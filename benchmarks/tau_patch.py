@@ -39,10 +39,12 @@ def patch_benchmark(data: Path, domain: str, runs_file: Path | None = None) -> d
 
     patched = {case: report for case, report in strict.items() if report.patch}
     every = [*strict.values(), *oracle, *(r for r in helped if r.good_runs)]
+    delete_all = sum(report.patch.deletes_every_action for report in patched.values())
+    print(f"Strict recovers {len(patched)} of {len(failures)} failed runs, {delete_all} only by deleting every action.")
     return {
         "failures": len(failures),
         "strict": len(patched),
-        "delete_all": sum(report.patch.deletes_every_action for report in patched.values()),
+        "delete_all": delete_all,
         "with_good_runs": sum(report.verdict == "patched" for report in helped),
         "oracle": sum(report.verdict == "patched" for report in oracle),
         "retry": round(sum(retried)),

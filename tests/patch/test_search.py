@@ -31,7 +31,8 @@ def test_the_answer_says_which_step_what_changed_and_how_the_state_differs(log):
 def test_a_patch_that_only_deletes_every_action_is_marked(mend):
     report = mend([FIND, LEND, FINE], [])
     assert report.patch.deletes_every_action
-    assert "only deletes every action" in repr(report)
+    assert "only deletes every action" in repr(report).splitlines()[0]
+    assert runtape.results(kind="patch")[-1].headline.startswith("it only deletes every action")
 
 
 def test_a_run_that_passes_is_not_searched(mend):

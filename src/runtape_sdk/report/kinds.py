@@ -53,6 +53,8 @@ def _fixes(data: Grades) -> tuple[str, str]:
 
 def _patch(data: Findings) -> tuple[str, str]:
     edits = "; ".join(map(str, data.patch.edits)) if data.patch else None
+    if data.patch and data.patch.deletes_every_action:
+        edits = f"it only deletes every action: {edits}"
     return data.verdict, edits or f"{counted(data.work.tried, 'patch', 'patches')} tried"
 
 

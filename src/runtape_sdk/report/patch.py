@@ -56,6 +56,8 @@ def render_retries(retries: Retries) -> RenderableType:
 def meaning(found: Findings) -> str:
     if found.dry_run:
         return "this is a dry run, so no tool was run"
+    if found.patch and found.patch.deletes_every_action:
+        return "the patch only deletes every action"
     if found.patch:
         edits = len(found.patch.edits)
         each = ", and needs each" if found.patch.minimal and edits > 1 else ""
@@ -80,7 +82,7 @@ def _patch_rows(patch: Patch) -> Iterator[Row]:
         yield "With it", f"passed {patch.gain.patched}"
         yield "Without it", f"passed {patch.gain.unpatched}"
     if patch.deletes_every_action:
-        yield "Caution", "this only deletes every action: the grader passes a run that does nothing"
+        yield "Caution", "the grader passes a run that does nothing, so this does not show what the agent should do"
     if not patch.minimal:
         yield "Caution", "the budget ran out before it was shown that every edit is needed"
 

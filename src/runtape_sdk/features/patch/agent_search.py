@@ -84,7 +84,10 @@ class AgentSearch:
         return LiveTrial(self._live, self._turns.run, turn.next, {turn.step.span_id: response}) if response else None
 
     def _confirmed(self, edit: Edit, patched: LiveTrial) -> Patch | None:
-        """Only fresh pairs count. The shares of alpha that the confirmations get sum to alpha."""
+        """Only fresh pairs count. The shares of alpha that the confirmations get sum to alpha.
+
+        This shares its test and its blocks with `ablate`, but not `confirm_round`, whose arms are masks of one request.
+        """
         session, turn = self._session, self._turns.at(edit.at)
         assert turn
         self._confirmations += 1
