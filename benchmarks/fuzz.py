@@ -3,18 +3,24 @@
 
 python benchmarks/fuzz.py streams|files|pieces [--seconds 120] [--found DIR]
 
-Once a failure is mended, its file belongs in tests/data/fuzzed/, where the tests run it.
+A failure is printed as a line that starts with the path of its file. Once it is mended,
+the file belongs in tests/data/fuzzed/, where the tests run it.
 """
 
 import argparse
+import csv
 import hashlib
+import io
 import json
 import logging
 import random
 import sys
 import tempfile
 import traceback
+import zipfile
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +34,9 @@ with atheris.instrument_imports(include=["runtape_sdk"]):
     from tests.fuzzing.targets import TARGETS
 
 ODD_VALUES = [None, True, -1, 0, 1.5, 2**70, float("inf"), "", "x", "{", "\ud800", [], [None], [[]], [{}], {}, {"a": 1}]
+# For each key in the seeds, the fields that were seen beside it. A reader's branches open only to such words.
+BESIDE: dict[str, list[tuple[str, str]]] = defaultdict(list)
+LONGEST_GRAFT = 2000
 PROSE = '# Title\n\nDr. Reed paid 3.50. "Done!" <!-- Hide. -->\n- one\n2. two\n\n'
 PROSE += "```\ncode\n```\n| a | b |\n订单已发货。<p>Hi</p>"
 
@@ -43,25 +52,63 @@ def seeds(target: str) -> Iterator[bytes]:
         yield from (path.read_bytes() for path in (PROJECT / "tests/data/streams").iterdir())
     elif target == "files":
         data = PROJECT / "tests/data"
-        yield from (
-            path.read_bytes()
-            for path in [*data.glob("run-*.jsonl"), *data.glob("imports/*.json*"), *data.glob("requests/*")]
-        )
+        for path in sorted([*data.glob("run-*.jsonl"), *data.glob("imports/**/*.*"), *data.glob("requests/*")]):
+            if path.suffix in (".json", ".jsonl", ".csv", ".eval"):
+                yield from forms_of(path.read_bytes())
     else:
         nested = {"body": PROSE, "items": [1, None, {"inner": json.dumps({"note": PROSE})}]}
         yield from (text.encode() for text in (PROSE, json.dumps(nested), json.dumps([nested], indent=1)))
 
 
+def forms_of(sample: bytes) -> Iterator[bytes]:
+    """The sample with each JSON value on one line, and an Inspect AI log as an archive too."""
+    values, rest = [], sample.decode(errors="replace").strip()
+    try:
+        while rest:
+            value, end = json.JSONDecoder().raw_decode(rest)
+            values.append(value)
+            rest = rest[end:].lstrip()
+    except ValueError:
+        yield sample
+        return
+    yield "\n".join(map(json.dumps, values)).encode()
+    if isinstance(log := values[0], dict) and {"eval", "samples"} <= log.keys():
+        entries = {f"samples/{number}.json": each for number, each in enumerate(log.pop("samples"))}
+        yield zipped({name: json.dumps(each).encode() for name, each in ({"header.json": log} | entries).items()})
+
+
+def zipped(entries: dict[str, bytes]) -> bytes:
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(zipfile.ZipInfo(name), content)
+    return packed.getvalue()
+
+
+def learn_fields(value: Any) -> None:
+    if isinstance(value, str) and value[:1] in ("{", "["):
+        with suppress(ValueError):
+            learn_fields(json.loads(value))
+    elif isinstance(value, dict):
+        fields = [(key, text) for key, item in value.items() if len(text := json.dumps(item)) < LONGEST_GRAFT]
+        for key in value:
+            BESIDE[key] += fields
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        learn_fields(item)
+
+
 def changed(value: Any, chance: random.Random) -> Any:
-    """The value with one part swapped, dropped or doubled. JSON inside a string counts as parts too."""
+    """The value with one part swapped, dropped, doubled or taken from a seed. JSON in a string has parts too."""
     if isinstance(value, str) and value[:1] in ("{", "[") and chance.random() < 0.9:
         return json.dumps(changed(json.loads(value), chance))
     if not isinstance(value, dict | list) or not value or chance.random() < 0.05:
         return chance.choice(ODD_VALUES)
     keys = list(value) if isinstance(value, dict) else range(len(value))
     (key,) = chance.choices(keys, [len(str(value[key])) ** 0.5 + 1 for key in keys])
-    if chance.random() < 0.04:
+    if chance.random() < 0.06:
         del value[key]
+    elif isinstance(value, dict) and BESIDE.get(key) and chance.random() < 0.15:
+        name, text = chance.choice(BESIDE[key])
+        value[name] = json.loads(text)
     elif isinstance(value, list) and chance.random() < 0.04:
         value.append(value[key])
     else:
@@ -69,16 +116,34 @@ def changed(value: Any, chance: random.Random) -> Any:
     return value
 
 
+def changed_lines(data: bytes, chance: random.Random) -> bytes:
+    lines = data.split(b"\n")
+    at, roll = chance.randrange(len(lines)), chance.random()
+    if len(lines) > 1 and roll < 0.1:
+        line = lines[at] if roll < 0.03 else lines.pop(at)
+        if roll < 0.07:  # doubled or moved, and else dropped
+            lines.insert(chance.randrange(len(lines) + 1), line)
+    elif lines[at][:1] in (b"{", b"["):
+        lines[at] = json.dumps(changed(json.loads(lines[at]), chance)).encode()
+    else:
+        csv.writer(row := io.StringIO(), lineterminator="").writerow(
+            changed(next(csv.reader([lines[at].decode()])), chance)
+        )
+        lines[at] = row.getvalue().encode()
+    return b"\n".join(lines)
+
+
 def mutate(data: bytes, most: int, seed: int) -> bytes:
-    """Changing bytes rarely leaves valid JSON, so most changes are made to one line's value."""
-    chance, lines = random.Random(seed), data.split(b"\n")
-    at = chance.randrange(len(lines))
-    try:
-        if chance.random() < 0.75:
-            lines[at] = json.dumps(changed(json.loads(lines[at]), chance)).encode()
-            return b"\n".join(lines)[:most]
-    except (ValueError, RecursionError):
-        pass
+    """Changing bytes rarely leaves valid JSON, so most changes are made to a line, its value or an archive's entry."""
+    chance = random.Random(seed)
+    with suppress(Exception):  # whatever cannot be taken apart has its bytes changed
+        if chance.random() < 0.85:
+            if not data.startswith(b"PK"):
+                return changed_lines(data, chance)[:most]
+            archive = zipfile.ZipFile(io.BytesIO(data))
+            entries = {name: archive.read(name) for name in archive.namelist()}
+            name = chance.choice(list(entries))
+            return zipped(entries | {name: changed_lines(entries[name], chance)})[:most]
     return atheris.Mutate(data, most)
 
 
@@ -107,7 +172,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as corpus:
         for number, seed in enumerate(seeds(args.target)):
             Path(corpus, str(number)).write_bytes(seed)
-        flags = [f"-max_total_time={args.seconds}", "-timeout=30", f"-artifact_prefix={args.found}/"]
+            learn_fields(seed.decode(errors="replace").splitlines())
+        BESIDE.update({key: list(dict.fromkeys(fields)) for key, fields in BESIDE.items()})
+        flags = [f"-max_total_time={args.seconds}", "-timeout=30", "-max_len=65536", f"-artifact_prefix={args.found}/"]
         atheris.Setup([sys.argv[0], corpus, *flags], attempt, custom_mutator=mutate)
         atheris.Fuzz()
 

@@ -37,13 +37,21 @@ def _named_payloads(lines):
 
 
 def files(data):
-    """A file loads or is refused in words. So does each model call in it."""
-    with tempfile.TemporaryDirectory() as folder, suppress(runtape.RuntapeError):
+    """A file loads or is refused in words. Each of its steps can be read, and a replay of it starts or is refused."""
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "log"
         path.write_bytes(data)
-        for run in runtape.runs(path):
+        try:
+            runs = runtape.runs(path)
+        except runtape.RuntapeError:
+            return
+        assert runs
+        for run in runs:
             str(run)
+            json.dumps(run.metadata)
             for step in run.steps:
+                json.dumps([step.arguments, step.result])
+                assert step.kind != "model" or step.missing or not step.finished or isinstance(step.arguments, dict)
                 with suppress(runtape.RuntapeError):
                     point = runtape.replay(step)
                     assert all(isinstance(piece.text, str) for piece in point.pieces)

@@ -110,6 +110,7 @@ _FORMATS = (
     ),
     _Unsupported("a Helicone export", _is_or_lists(_has("request_body", "response_body"), "data"), _AS_RECORDS),
     _Unsupported("a Weave export", _is_or_lists(_has("op_name", "trace_id"), "calls"), _AS_RECORDS),
+    _Unsupported("a Google ADK evaluation set", _has("eval_set_id", "eval_cases"), "Import the trace of a run instead"),
     _Unsupported("a promptfoo result", _has("evalId", "results"), _AS_RECORDS),
     _Unsupported("Zipkin's spans", lambda v: "traceId" in v and v.keys() & {"localEndpoint", "tags"}, _AS_OTLP),
     _Unsupported("OTLP logs or metrics", lambda value: value.keys() & {"resourceLogs", "resourceMetrics"}, _AS_OTLP),
