@@ -116,6 +116,14 @@ def test_errors_and_interruptions_are_no_model_calls(tmp_path, log):
     assert (refused.error, agent.error) == ("The user said no.", "The quota is used up.")
 
 
+def test_a_reply_that_was_only_thinking_is_tried_again_with_the_same_request(tmp_path, log):
+    log.said("m1", {"type": "thinking", "thinking": "", "signature": "c2lnbmVk"})
+    log.said("m2", text("Ten."))
+    first, second = of_kind(load(tmp_path, log.lines), "model")
+    assert (second.arguments, second.missing) == (first.arguments, ())
+    assert first.result["content"][0]["signature"] == "c2lnbmVk"
+
+
 def test_a_call_without_a_result_is_unfinished_and_blocks_only_its_own_branch(tmp_path, log):
     log.said("m1", use("a", command="wc peas"))
     log.user("Well?")

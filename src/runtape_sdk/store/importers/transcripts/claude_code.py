@@ -274,8 +274,10 @@ class _ClaudeAgent:
         if effort := field_of(own[0].value, "effort", ""):
             history.configure({"output_config": {"effort": effort}})
         kept = self._sendable(said)
+        # A reply that broke off while the model was thinking is in no later request.
+        is_sent_back = any(block["type"] not in ("thinking", "redacted_thinking") for block in kept)
         history.reply(
-            [{"role": "assistant", "content": kept}] if kept else [],
+            [{"role": "assistant", "content": kept}] if is_sent_back else [],
             model=field_of(response, "model", ""),
             response=response,
             started_ns=self._asked_ns,
