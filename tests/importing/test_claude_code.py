@@ -152,6 +152,7 @@ def test_attachments_reach_the_model_and_bookkeeping_does_not(tmp_path, log):
     assert "North bed.\nSouth bed." in seen(second)[-2][0] and seen(second)[-1] == ["Bulbs too."]
     assert ["Attachments" in differs(step) for step in (first, second)] == [False, True]
     assert (run.problems, run.metadata) == ((), {"session_id": "s1", "title": "Seeds"})
+    assert run.steps[0].arguments == {"prompt": "Count the seeds."}
 
 
 def test_a_snapshot_gives_the_system_prompt_and_tools_and_only_the_rest_are_inferred(tmp_path, log):

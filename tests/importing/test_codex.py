@@ -125,6 +125,11 @@ def test_a_fork_is_a_run_of_its_own_with_the_history_that_it_copied(tmp_path):
     assert "the start of the conversation" in continued.steps[1].missing[0]
 
 
+def test_a_stray_line_above_the_header_is_reported_and_blocks_nothing(tmp_path):
+    run = load(tmp_path, ["# my session", *OPENING, ASK, SIXTY])
+    assert (len(run.problems), run.steps[1].missing) == (1, ())
+
+
 def test_what_cannot_be_read_marks_only_the_later_calls(tmp_path):
     limit = turn(truncation_policy={"mode": "bytes", "limit": 5})
     odd = [output("a", "a long list of peas"), wrapped("weather"), item("scent", of="roses")]

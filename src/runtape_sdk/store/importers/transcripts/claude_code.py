@@ -33,6 +33,7 @@ WITHOUT_RUNS = "it is a Claude Code transcript in which no model replied"
 _AGENT = "claude-code"
 _FILES = "subagent_files"
 _SAFE_NAME = re.compile(r"[\w-]{1,100}")
+_COMMAND = re.compile(r"<(command-|local-command-|bash-)")
 _BLOCKS = (
     *("text", "image", "document", "search_result", "thinking", "redacted_thinking", "tool_use", "tool_result"),
     *("tool_reference", "container_upload"),
@@ -234,6 +235,8 @@ class _ClaudeAgent:
         elif kind in ("user", "assistant"):
             content = line.message["content"]
             self._add(kind, self._sendable(line.blocks) if isinstance(content, list) else content.strip() and content)
+            if kind == "user" and not value.get("isMeta") and not _COMMAND.match(words := text_of(content)):
+                history.agent.setdefault("given", {"prompt": words})  # a listing would show the last attachment
         elif kind == "attachment":
             blocks, is_exact = attached(value)
             history.configure(prompt_settings(value))
@@ -260,7 +263,7 @@ class _ClaudeAgent:
                 self._history.approximate(HOSTED_TOOLS)
             elif block["type"] not in _BLOCKS:
                 self._history.approximate(UNKNOWN_PART.format(kind=block["type"]))
-        return [block for block in blocks if block["type"] != "text" or field_of(block, "text", "").strip()]
+        return [block for block in blocks if block["type"] != "text" or block["text"].strip()]
 
     def _reply(self, lines: list[TreeLine]) -> None:
         history = self._history
@@ -327,11 +330,11 @@ class _ClaudeAgent:
         head, tail = str(self._preserved.get("headUuid")), str(self._preserved.get("tailUuid"))
         self._preserved = {}
         if head not in self._lengths or tail not in self._marks:
-            return self._history.lack("the messages that a compaction kept, which the file does not hold")
+            self._history.lack("the messages that a compaction kept, which the file does not hold")
+            return
         now, then = self._history.bookmark(), self._marks[tail]
         self._replace([*now.messages[: now.length], *then.messages[self._lengths[head] : then.length]])
         self._marks[tail] = self._history.bookmark()
-        return None
 
     def _replace(self, messages: list[Json]) -> None:
         """Replaces the history with an edit of itself, which lacks what it lacked."""

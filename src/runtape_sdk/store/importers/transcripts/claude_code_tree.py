@@ -177,8 +177,9 @@ def is_boundary(line: TreeLine) -> bool:
 def _check(content: object) -> None:
     if not isinstance(content, str | list):
         raise TypeError("the content is neither text nor a list")
-    if isinstance(content, list) and not all(isinstance(block["type"], str) for block in content):
-        raise TypeError("a block has no type")
+    for block in content if isinstance(content, list) else ():
+        if not isinstance(block["text" if block["type"] == "text" else "type"], str):
+            raise TypeError("a block has no type, or a text block no text")
 
 
 def _parents_first(lines: dict[str, TreeLine]) -> Iterator[TreeLine]:

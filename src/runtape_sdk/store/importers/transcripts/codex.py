@@ -90,9 +90,9 @@ def _sessions(lines: list[Document]) -> Iterator[tuple[Json, list[Document]]]:
             own.append(line)
             continue
         if str(found.get("id")) not in lineage:
-            if header:
+            if header or own:
                 yield header, own
-            header, own, lineage = found, [] if header else own, set()
+            header, own, lineage = found, [], set()
         lineage |= {str(found.get(key)) for key in ("id", "forked_from_id", "parent_thread_id") if found.get(key)}
     yield header, own
 
