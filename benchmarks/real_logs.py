@@ -14,6 +14,7 @@ import os
 import sys
 import tempfile
 import time
+import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -67,6 +68,25 @@ def chat(path: Path) -> Calls:
     return Calls(roles["assistant"], roles["tool"])
 
 
+def inspect_ai(path: Path) -> Calls:
+    """A call is an event, whether the agent's or a scorer's."""
+    if path.suffix == ".eval":
+        with zipfile.ZipFile(path) as archive:
+            samples = [json.loads(archive.read(name)) for name in archive.namelist() if name.startswith("samples/")]
+    else:
+        samples = json.loads(path.read_bytes()).get("samples") or []
+    events = (sample.get("transcript", sample).get("events", ()) for sample in samples)
+    kinds = Counter(event["event"] for each in events for event in each)
+    return Calls(kinds["model"], kinds["tool"])
+
+
+def tau2(path: Path) -> Calls:
+    """A call is a message of the agent's that cost something, which its greeting does not."""
+    simulations = json.loads(path.read_bytes())["simulations"]
+    said = [message for each in simulations for message in each["messages"] if message["role"] == "assistant"]
+    return Calls(sum(bool(each["cost"]) for each in said), sum(len(each["tool_calls"] or ()) for each in said))
+
+
 class Source(NamedTuple):
     name: str
     """What a refusal must call the format."""
@@ -82,6 +102,8 @@ SOURCES = {
     "gemini-cli": Source("Gemini CLI", gemini_cli),
     "hermes": Source("Hermes", chat),
     "mistral-vibe": Source("Mistral Vibe", chat),
+    "inspect": Source("Inspect AI", inspect_ai, ("*.json", "*.eval")),
+    "tau2": Source("tau2-bench", tau2, ("*trials.json",)),
     "aider": Source("Aider"),
     "antigravity": Source("Antigravity"),
     "copilot": Source("Copilot CLI"),

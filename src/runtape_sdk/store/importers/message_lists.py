@@ -19,7 +19,7 @@ _CONTENT_FIELDS = {"content", "parts", "tool_calls", "function_call", "refusal"}
 _READ_FIELDS = {*_CONTENT_FIELDS, "role", "name", "tool_call_id"}
 # What a response or a logger says about a message. No model ever read these.
 _ABOUT_A_MESSAGE = re.compile(
-    r"id|type|status|phase|model|usage|cost|index|annotations|provider_specific_fields|(response_|usage_)?metadata"
+    r"_.*|id|type|status|phase|model|usage|cost|index|annotations|provider_specific_fields|(response_|usage_)?metadata"
     r"|.*(_id|_at|_reason|_tokens|_ms|time|timestamp)|ts|created|stop_sequence|weight"
 )
 _LIKE_REASONING = re.compile("reason|think|thought|signature|encrypted", re.IGNORECASE)
