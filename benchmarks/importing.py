@@ -142,7 +142,8 @@ def main() -> int:
             measure(make, 2)  # loads the modules
             (few, _, small), (many, size, large) = measure(make, short), measure(make, long)
             print(
-                f"| {name} | {few:.2f} s | {many:.2f} s | {size / 1e6:.1f} MB | {many / few:.1f} | {large / small:.1f} |"
+                f"| {name} | {few:.2f} s | {many:.2f} s | {size / 1e6:.1f} MB "
+                f"| {many / few:.1f} | {large / small:.1f} |"
             )
             worst = max(worst, many / few, large / small)
     return int(worst > options.times**1.4)
