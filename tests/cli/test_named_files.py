@@ -1,5 +1,6 @@
 """A file that a user names is read as it was meant, or refused with the cause."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -53,6 +54,35 @@ def test_a_mistyped_gateway_is_explained(monkeypatch, setting, problem):
     monkeypatch.setenv("RUNTAPE_GATEWAYS", setting)
     with pytest.raises(runtape.BadOption, match=problem):
         gateways()
+
+
+SCHEMA = {"type": "object", "properties": {"amount": {"type": "number"}}}
+
+
+def load_with_tools(text):
+    messages = [{"role": "user", "content": "Refund it."}, {"role": "assistant", "content": "Done."}]
+    Path("log.json").write_text(json.dumps(messages))
+    Path("tools.json").write_text(text)
+    return runtape.load("log.json", tools="tools.json", model="stand-in")
+
+
+def test_the_tools_that_an_mcp_server_lists_keep_their_schemas():
+    run = load_with_tools(json.dumps({"tools": [{"name": "refund", "inputSchema": SCHEMA}]}))
+    assert run.steps[-1].arguments["tools"][0]["function"] == {"name": "refund", "parameters": SCHEMA}
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("", "it is empty"),
+        (json.dumps([{"name": "close"}, {"name": "refund", "paramters": SCHEMA}]), "Item 2 is .*paramters"),
+        (json.dumps(SCHEMA), "Item 1 is"),
+        (json.dumps([{"type": "function", "function": {"nmae": "refund"}}]), "Item 1 is .*nmae"),
+    ],
+)
+def test_tools_that_would_be_sent_incomplete_are_refused(text, problem):
+    with pytest.raises(runtape.BadOption, match=problem):
+        load_with_tools(text)
 
 
 def test_an_empty_baseline_is_called_empty():

@@ -32,6 +32,7 @@ from runtape_sdk.wire.formats import wire_format
 Tools = Sequence[Json] | str | PathLike[str]
 
 NO_MODEL = "the model's name (pass model=, or --model)"
+_TOOLS_WANTED = "The tools must be a list of tool definitions, each with a `name` and its schema in `parameters`"
 NO_TOOLS = "the tools' definitions (pass tools=, or --tools)"
 NO_MESSAGES = "its messages (turn on content capture in the tracer)"
 NO_MAX_TOKENS = f"The record has no max_tokens, which this API needs, so reruns ask for {providers.USUAL_MAX_TOKENS}."
@@ -77,17 +78,28 @@ class Supplied:
         found: Any = tools
         if isinstance(tools, str | PathLike):
             values = read_json(Path(tools), lambda why: BadOption(f"Cannot read the tools in {tools}: {why}."))
+            if not values:
+                raise BadOption(f"Cannot read the tools in {tools}: it is empty. If there are none, write [] in it.")
             found = values[0] if len(values) == 1 else values
             found = found.get("tools", [found]) if isinstance(found, dict) else found
         if found is None:
             return cls(model)
-        if not isinstance(found, list | tuple) or not all(map(_is_tool, found)):
-            raise BadOption("The tools must be a list of tool definitions, as they are sent to the model.")
+        if not isinstance(found, list | tuple):
+            raise BadOption(f"{_TOOLS_WANTED}, not {found!r:.80}.")
+        for number, tool in enumerate(found, 1):
+            if not _is_tool(tool):
+                raise BadOption(f"{_TOOLS_WANTED}. Item {number} is {tool!r:.120}.")
         return cls(model, list(found))
 
 
 def _is_tool(value: Any) -> bool:
-    return isinstance(value, dict) and bool({"type", "name"} & value.keys())
+    """False also for a function whose schema lies under a key that is not read, since it would be sent without one."""
+    if not isinstance(value, dict) or not {"type", "name"} & value.keys():
+        return False
+    if (function := providers.function_of(value)) is None:
+        return value.get("type") not in ("function", "object")  # any other type is the provider's own tool
+    given = value["function"] if isinstance(value.get("function"), dict) else value
+    return "parameters" in function or not any(isinstance(it, dict) and "properties" in it for it in given.values())
 
 
 def digest(text: str, length: int) -> str:

@@ -63,7 +63,7 @@ def function_of(tool: Json) -> Json | None:
     function = tool["function"] if isinstance(tool.get("function"), dict) else tool
     if "name" not in function or ((tool.get("type") or "function") != "function" and "input_schema" not in tool):
         return None
-    schema = parsed(function.get("parameters") or function.get("input_schema"))
+    schema = parsed(function.get("parameters") or function.get("input_schema") or function.get("inputSchema"))
     described = {key: function.get(key) for key in ("name", "description", "strict")} | {"parameters": schema}
     return {key: value for key, value in described.items() if value is not None}
 
