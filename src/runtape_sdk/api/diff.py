@@ -96,6 +96,9 @@ def diff(
 ) -> Diff:
     """Find the write at which failed runs differ from passing ones. No model is called.
 
+    The result warns when the task, the model, the prompt, the tools or the first state differ within a pair. Time and
+    memory grow with the product of the two runs' lengths.
+
     Args:
         good: The runs that passed: a run, a run's id, a file, a folder, or a list of those.
         bad: The runs that failed. Each run of the longer list gets one partner from the other list: a run with the

@@ -64,7 +64,8 @@ class Upstream:
 
     def source(self, write: Candidate) -> Row | None:
         """The earliest of the reads that lead to a write."""
-        found, causes = None, self._causes(write.calls, write.row)
+        found: Row | None = None
+        causes = self._causes(write.calls, write.row)
         while causes:
             found = min(causes, key=self._position.__getitem__)
             causes = self._causes(found, found)
@@ -289,7 +290,7 @@ def _may_share_a_task(good: Trajectory, bad: Trajectory) -> bool:
     for one, other in ((good, bad), (bad, good)):
         if len(one.counted) <= _SHORT_RUN and not any(action.writes and action.ids for action in one.counted):
             return True
-        met = [other.setting.task, *([action.deciding, parsed(action.result)] for action in other.actions)]
+        met: list[Any] = [other.setting.task, *([action.deciding, parsed(action.result)] for action in other.actions)]
         if {token(each.value) for each in shown_in(met)} & {id_ for action in one.counted for id_ in action.ids}:
             return True
     return False
