@@ -130,6 +130,11 @@ def test_a_stray_line_above_the_header_is_reported_and_blocks_nothing(tmp_path):
     assert (len(run.problems), run.steps[1].missing) == (1, ())
 
 
+def test_an_item_without_a_type_is_a_damaged_line(tmp_path):
+    run = load(tmp_path, [*OPENING, ASK, item({}, role="assistant"), "cut off", SIXTY])
+    assert "what line 5 held, which is damaged" in run.steps[1].missing
+
+
 def test_what_cannot_be_read_marks_only_the_later_calls(tmp_path):
     limit = turn(truncation_policy={"mode": "bytes", "limit": 5})
     odd = [output("a", "a long list of peas"), wrapped("weather"), item("scent", of="roses")]

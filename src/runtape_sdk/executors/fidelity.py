@@ -181,7 +181,7 @@ class FidelityWatch:
         if self._approximated:
             found["approximated"] = (
                 f"The reruns are not the very request that was sent. {self._approximated} A result holds for the "
-                "request as it was rebuilt, and `sample` shows whether the recorded call still comes."
+                "request as it was rebuilt, and a replay's `sample()` shows whether the recorded call still comes."
             )
         if self._is_stuck:
             found["copies"] = (

@@ -30,6 +30,7 @@ from runtape_sdk.store.folder import (
 )
 from runtape_sdk.store.held import held_file
 from runtape_sdk.store.importers import SpansWithoutCalls, Supplied, read_file, read_split_traces
+from runtape_sdk.store.importers.transcripts.claude_code import subagent_files
 from runtape_sdk.store.index import RunIndex, ask_index
 from runtape_sdk.store.names import LINE_START
 from runtape_sdk.store.summaries import summarise_file
@@ -164,6 +165,8 @@ def _read_together(files: Iterable[Path], supplied: Supplied | None) -> tuple[li
             runs += read_file(file, supplied)
         except UnreadableFile as error:
             refused.append(error)
+    held = {file for run in runs for file in subagent_files(run)}  # those are steps of their parent's run
+    runs = [run for run in runs if run.path not in held]
     counts = Counter(run.id for run in runs)
     parts = [each for each in refused if isinstance(each, SpansWithoutCalls) and each.trace_ids & counts.keys()]
     counts.update(trace_id for part in parts for trace_id in part.trace_ids if trace_id in counts)

@@ -33,7 +33,7 @@ WITHOUT_RUNS = "it is a Claude Code transcript in which no model replied"
 _AGENT = "claude-code"
 _FILES = "subagent_files"
 _SAFE_NAME = re.compile(r"[\w-]{1,100}")
-_COMMAND = re.compile(r"<(command-|local-command-|bash-)")
+_NO_PROMPT = re.compile(r"<(command-name|local-command-|bash-|task-notification)")
 _BLOCKS = (
     *("text", "image", "document", "search_result", "thinking", "redacted_thinking", "tool_use", "tool_result"),
     *("tool_reference", "container_upload"),
@@ -235,7 +235,7 @@ class _ClaudeAgent:
         elif kind in ("user", "assistant"):
             content = line.message["content"]
             self._add(kind, self._sendable(line.blocks) if isinstance(content, list) else content.strip() and content)
-            if kind == "user" and not value.get("isMeta") and not _COMMAND.match(words := text_of(content)):
+            if kind == "user" and not value.get("isMeta") and not _NO_PROMPT.match(words := text_of(content)):
                 history.agent.setdefault("given", {"prompt": words})  # a listing would show the last attachment
         elif kind == "attachment":
             blocks, is_exact = attached(value)

@@ -143,9 +143,9 @@ class _CodexSession:
         self._context_from: Bookmark | None = None
         self._take_header(header)
         for number, line in lines:
-            if not isinstance(line, dict):
-                self._end_call()
             with problems.reading(number, line, self.history):
+                if not isinstance(line, dict):  # the call that it follows did not depend on it
+                    self._end_call()
                 self._read(number, line)
         with problems.reading(lines[-1].line if lines else 1, {}, self.history):
             self._end_call(is_last=True)
@@ -235,6 +235,8 @@ class _CodexSession:
 
     def _item(self, item: Json, at_ns: int | None, *, is_bare: bool) -> None:
         kind, call = item["type"], self._call
+        if not isinstance(kind, str):
+            raise TypeError("the item has no type")
         if item.get("role") == "assistant" or kind == "reasoning" or kind.endswith("_call"):
             if call is None or call.is_counted or (call.results and not (call.is_batch and kind in _ANSWERS)):
                 self._end_call()
