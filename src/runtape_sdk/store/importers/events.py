@@ -23,7 +23,10 @@ from runtape_sdk.store.importers.calls import (
 )
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES
 from runtape_sdk.store.native import MALFORMED
+from runtape_sdk.store.packing import GrowingRequest
 from runtape_sdk.store.text import Damaged
+from runtape_sdk.wire.base import without_nulls
+from runtape_sdk.wire.formats import wire_format
 
 _VERSION = 1
 _TYPES = ("run_start", "llm_request", "llm_response", "tool_call", "tool_result", "run_end")
@@ -66,6 +69,8 @@ class _EventLog:
         self.opened: dict[int, Json] = {}
         """The fields of each step, by the number of the event that began it."""
         self.calls: dict[int, LoggedCall] = {}
+        self.bases: dict[int, int] = {}
+        """For each request of which only the new messages are written, the number of the one that it adds to."""
         # The system prompt and the tools are written only when they differ from those of the request before.
         self.standing: Json = {}
         self.damage: list[int] = []
@@ -103,7 +108,7 @@ class _EventLog:
                 "error": self.root.get("error", "error") if failed else None,
             }
         elif kind == "llm_request":
-            self.calls[number] = self._call(payload)
+            self.calls[number] = self._call(number, payload)
             self.opened[number] = {"started_ns": now, "finished": False}
         elif kind == "tool_call":
             described = {"name": str(payload["name"]), "given": payload.get("arguments")}
@@ -126,24 +131,52 @@ class _EventLog:
     def _lost(self) -> str:
         return f"the request on line {self.damage[-1]}, which is damaged" if self.damage else "an earlier request"
 
-    def _call(self, payload: Json) -> LoggedCall:
+    def _call(self, number: int, payload: Json) -> LoggedCall:
         self.standing |= {key: payload[key] for key in ("system", "tools") if key in payload}
         api = _APIS.get(str(payload.get("api")))
         call = LoggedCall(api=api, provider=str(payload.get("provider") or "").lower(), verbatim=api is not None)
         call.base_url = payload.get("endpoint") and str(payload["endpoint"])
         messages = payload.get("messages")
+        base = self.calls.get(payload["base"]) if "base" in payload and payload["base"] != number else None
+        adds = base is not None and payload["base"] < number and bool(base.messages or payload["base"] in self.bases)
         if "base" in payload:
-            base = self.calls.get(payload["base"])
-            call.missing += base.missing if base else [self._lost()]
-            messages = [*base.messages, *payload["messages_append"]] if base and base.messages else None
+            call.missing += dict.fromkeys(base.missing) if base else [self._lost()]
+            messages = [*payload["messages_append"]] if adds else None
         if self.unexplained and not {"system", "tools"} <= payload.keys():
             call.missing.append(self.unexplained)
         request = {**(payload.get("params") or {}), **self.standing, "model": payload.get("model")}
         call.take_request(request | {"messages": messages})
-        return call.checked()
+        call.checked()
+        self.bases.pop(number, None)
+        self.bases |= {number: payload["base"]} if adds else {}
+        return call
+
+    def _join_histories(self) -> bool:
+        """Gives each request the messages of its base. Returns whether they are shared, which keeps the work linear.
+
+        They are copied where a request must be rebuilt, or points at history that the provider holds.
+        """
+        calls = self.calls.values()
+        shared = all(call.verbatim and not wire_format(call.wire).held_ids(call.request()[0]) for call in calls)
+        for number in sorted(self.bases):
+            call, base = self.calls[number], self.calls[self.bases[number]]
+            if shared and call.messages:
+                call.follows = base
+            else:
+                call.follows, call.messages = base.follows, [*(base.messages or ()), *(call.messages or ())]
+        return shared
+
+    def _growing(self, call: LoggedCall, earlier: dict[int, GrowingRequest]) -> GrowingRequest:
+        request, field = self.redact(without_nulls(call.request()[0])), providers.HISTORY[call.wire]
+        before = earlier[id(call.follows)] if call.follows else GrowingRequest({}, field, [], 0)
+        messages = before.messages if before.count == len(before.messages) else before.messages[: before.count]
+        messages += request[field]
+        earlier[id(call)] = GrowingRequest(request | {field: []}, field, messages, len(messages))
+        return earlier[id(call)]
 
     def steps(self, supplied: Supplied, problems: list[str]) -> list[Step]:
         calls, run_id = list(self.calls.values()), self.id
+        is_shared, requests = self._join_histories(), dict[int, GrowingRequest]()
         follow_responses(calls)
         complete(calls, supplied)
         name = str(self.about.get("name") or self.path.stem)
@@ -153,6 +186,8 @@ class _EventLog:
             fields = self.redact(opened)
             try:
                 fields |= model_fields(self.calls[number], self.redact) if number in self.calls else {}
+                if is_shared and fields.get("kind") == "model" and "given" in fields:
+                    fields["given"] = self._growing(self.calls[number], requests)
                 fields.setdefault("redacted", number not in self.calls and bool(placeholder_in(fields)))
                 steps.append(Step(span_id=digest(f"{run_id}/{number}", 16), parent_id=root.span_id, **fields))
             except MALFORMED as error:
