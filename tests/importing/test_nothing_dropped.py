@@ -54,6 +54,26 @@ def test_signatures_and_reasoning_go_back_and_survive_an_edit(tmp_path):
     assert edited["messages"][1] == asked | {"tool_calls": [call(2, **SIGNATURE)]}
 
 
+def test_a_frameworks_messages_keep_their_calls_and_reasoning(tmp_path):
+    asked = said("assistant", [{"type": "tool-call", "toolCallId": "c1", "toolName": "read", "input": {}}])
+    result = said("tool", [{"type": "tool-result", "toolCallId": "c1", "output": {"type": "text", "value": "Ferns."}}])
+    thought = {
+        "type": "ai",
+        "data": {"type": "ai", "content": "Two.", "additional_kwargs": {"reasoning_content": "Hm."}},
+    }
+    run = load(
+        tmp_path, [said("user", "Go."), asked, result, thought, said("user", "Sure?"), said("assistant", "Yes.")]
+    )
+    assert (run.steps[2].name, run.steps[2].result, run.problems) == ("read", "Ferns.", ())
+    assert models(run)[-1].arguments["messages"][3] == said("assistant", "Two.", reasoning_content="Hm.")
+
+
+def test_the_warning_names_the_problems_of_every_record(tmp_path, caplog):
+    log = [said("user", "Hello."), said("assistant", "Yes?")]
+    runtape.runs(save(tmp_path, [[*log, said(role, "Search.")] for role in ("planner", "critic")]))
+    assert "'planner'" in caplog.text and "'critic'" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("odd", "named"),
     [

@@ -146,7 +146,10 @@ def read_runs(source: Source | None, supplied: Supplied | None = None, selection
         runs, refusals = _read_together(_files_for(source, selection), supplied)
         for refusal in refusals:
             _skip(refusal)
-    for path, problems in {run.path: run.problems for run in runs if run.problems}.items():
+    by_file: dict[Path | None, dict[str, None]] = {}
+    for run in filter(lambda run: run.problems, runs):
+        by_file.setdefault(run.path, {}).update(dict.fromkeys(run.problems))
+    for path, problems in by_file.items():
         _LOG.warning("Not all of %s could be read:%s", path, bullets(list(problems)))
     return _in_order(filter(selection.matches, runs), selection)
 

@@ -69,8 +69,8 @@ def read(documents: list[Document], path: Path, problems: list[str], supplied: S
             roles |= log.unknown_roles
         except MALFORMED as error:
             problems.append(f"{place} holds damaged messages ({type(error).__name__}: {error})")
-    if not any(run.steps[1:] for run in runs):
-        problems += [_only_unknown_roles(list(roles))] if roles else [each for run in runs for each in run.problems]
+    if roles and not any(run.steps[1:] for run in runs):
+        problems.append(_only_unknown_roles(list(roles)))
     return runs_of_file(runs, problems)
 
 

@@ -464,9 +464,10 @@ class History:
         return place | call | {"finished": finished} | use.fields
 
 
-def runs_of_file(runs: Sequence[Run], problems: Sequence[str]) -> list[Run]:
+def runs_of_file(runs: Sequence[Run], problems: list[str]) -> list[Run]:
     """A file's runs with the file's problems before their own, or none if no run has a model or tool step."""
     if not any(run.steps[1:] for run in runs):
+        problems += [problem for run in runs for problem in run.problems]
         return []
     # Only the last run names them all. If each did, their number would grow with the square of the file.
     shared = [problems[:_SHARED_PROBLEMS]] * (len(runs) - 1) + [problems]

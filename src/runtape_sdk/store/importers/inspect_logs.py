@@ -192,7 +192,7 @@ class _Sample:
 
         identity = [self.about.get(key) for key in ("run_id", "task_id", "created")]
         identity = [*(identity if any(identity) else self.messages), sample.get("id"), sample.get("epoch")]
-        epoch = "" if sample.get("epoch", 1) == 1 else f", epoch {sample['epoch']}"
+        epoch = "" if sample.get("epoch", 1) in (1, "1") else f", epoch {sample['epoch']}"
         name = f"{self.about.get('task') or 'sample'} {sample.get('id')}{epoch}"
         self.has_calls = has_calls = any(event.get("event") == "model" for _, event in objects(self.events))
         model = str(self.about.get("model") or next((m["model"] for m in self.messages if m.get("model")), ""))
@@ -283,7 +283,7 @@ class _Sample:
 
     def _model(self, event: Json, scope: _Scope) -> None:
         given, missing = event.get("input") or [], []
-        if ranges := event.get("input_refs"):
+        if ranges := [(int(start), int(stop)) for start, stop in event.get("input_refs") or ()]:
             given = [message for start, stop in ranges for message in self.pool[start:stop]]
             if len(given) != sum(stop - start for start, stop in ranges):
                 missing.append("messages that its input names and the log does not hold")

@@ -8,11 +8,12 @@ from typing import Any
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import parsed
+from runtape_sdk.store.importers import ai_sdk, langchain_dumps
 from runtape_sdk.store.importers.calls import digest
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, WANTED_BACK, as_chat, as_message
 from runtape_sdk.store.importers.history import History
 from runtape_sdk.store.text import Damaged
-from runtape_sdk.wire.base import objects
+from runtape_sdk.wire.base import objects, without
 
 _ROLES = (None, "system", "developer", "user", "assistant", "tool", "function", "ipython")
 _CONTENT_FIELDS = {"content", "parts", "tool_calls", "function_call", "refusal"}
@@ -41,7 +42,7 @@ class Roleless(Damaged):
 
 
 class MessageList:
-    """`messages` are as they were logged. `problems` and the marks say what could not be understood."""
+    """A list's `messages`. `problems` and the marks say what could not be understood."""
 
     def __init__(self, name: str, entries: list[Any]) -> None:
         self.name = name
@@ -56,6 +57,7 @@ class MessageList:
             else:
                 self._pass_over(number, entry)
         self.run_id = digest(json.dumps([name, self.messages], sort_keys=True), 32)
+        self.messages = list(map(_without_framework, self.messages))
 
     @property
     def problems(self) -> list[str]:
@@ -107,6 +109,15 @@ class MessageList:
             marks.append(
                 (History.approximate, "The log has lines that are no messages. They may have changed the history.")
             )
+
+
+def _without_framework(message: Json) -> Json:
+    """Takes calls, reasoning and signatures out of the places where LangChain and the Vercel AI SDK keep them."""
+    if message.get("additional_kwargs"):
+        plain = langchain_dumps.plain_message(message)
+        return message if plain is message else without(message, "additional_kwargs") | plain
+    converted: Json = ai_sdk.plain_message(message)
+    return converted
 
 
 def _faults(message: Json, wire: str) -> Iterator[tuple[str, Callable[[History, str], None], str]]:

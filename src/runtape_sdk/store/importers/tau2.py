@@ -10,7 +10,7 @@ from runtape_sdk.core.run import Run, RunLabel
 from runtape_sdk.store.documents import Document, lines_of
 from runtape_sdk.store.importers import providers
 from runtape_sdk.store.importers.calls import Supplied, digest
-from runtape_sdk.store.importers.dialects import CHAT, as_chat
+from runtape_sdk.store.importers.dialects import CHAT, as_chat, as_message
 from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, PART_OF_SYSTEM_PROMPT, History, runs_of_file
 from runtape_sdk.store.importers.times import as_datetime, iso_time
 from runtape_sdk.store.native import MALFORMED
@@ -91,13 +91,13 @@ class _Simulation:
             history.configure({"system": system})
 
     def run(self, path: Path) -> Run:
-        simulation, messages = self.simulation, self.simulation["messages"]
+        simulation, messages = self.simulation, list(map(as_message, self.simulation["messages"]))
         # A scripted message, such as the greeting, has no usage. In results without any, only the greeting is known.
         has_usage = any(
             message.get("role") == "assistant" and _is_generated(message) for _, message in objects(messages)
         )
         for place, message in enumerate(messages):
-            if not isinstance(message, dict) or message.get("role") not in _ROLES:
+            if message is None or message.get("role") not in _ROLES:
                 self.problems.append(f"message {place + 1} of {self.history.name} is not one of tau2-bench's")
                 self.history.lack(f"message {place + 1}, which is damaged")
                 continue
@@ -111,7 +111,8 @@ class _Simulation:
         metadata |= {"domain": field_of(self.info, "environment_info", {}).get("domain_name")}
         metadata |= {"user_tool_calls": self.users_calls} if self.users_calls else {}
         labels = []
-        if isinstance(reward, int | float):
+        if reward is not None:
+            reward = float(reward)
             labels = [RunLabel(passed=reward >= 1 - 1e-6, note=f"reward {reward:g}", time=as_datetime(ended or 0))]
         return self.history.run(path, self.problems, metadata, labels=labels)
 
