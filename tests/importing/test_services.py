@@ -1,5 +1,6 @@
 """What users download from tracing services. `test_tracers.py` reads the files that LangSmith and MLflow wrote."""
 
+import csv
 import json
 
 import pytest
@@ -180,6 +181,18 @@ def test_a_row_of_a_table_that_breaks_off_is_named_and_the_rest_load(tmp_path):
     lines = lines_in("services/langfuse-export.csv")
     run = runtape.load(save(tmp_path, [*lines[:3], lines[3][:60], *lines[4:]], "export.csv"))
     assert len(run.steps) == 5 and run.problems[0].startswith("line 4 has 4 cells")
+
+
+def test_a_table_loads_below_a_title_and_with_semicolons_and_numbers_as_text(tmp_path):
+    table = csv.reader(line.replace(": 0.5", ': ""0.5""') for line in lines_in("services/langfuse-export.csv"))
+    with (tmp_path / "export.csv").open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file, delimiter=";").writerows([["Observations"], [], *table])
+    assert runtape.load(tmp_path / "export.csv").steps == runtape.load(SERVICES / "langfuse-export.csv").steps
+
+
+def test_a_list_in_a_table_that_cannot_be_read_is_named(tmp_path):
+    lines = [line.replace("'tool.json_schema': ", "") for line in lines_in("services/phoenix-dataframe.csv")]
+    assert "the column attributes.llm.tools" in models(runtape.load(save(tmp_path, lines, "spans.csv")))[0].missing[0]
 
 
 def test_another_logs_events_are_not_taken_for_spans(tmp_path):

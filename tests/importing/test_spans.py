@@ -82,6 +82,16 @@ def test_response_ids_settle_it_unless_a_server_repeats_them(tmp_path):
     assert count("ChatOpenAI", id="r1") == 2
 
 
+def test_a_clients_span_that_began_a_trace_of_its_own_joins_the_frameworks(tmp_path):
+    def runs(name):
+        client = span(4, None, name, 120, 880, llm())
+        client["context"]["trace_id"] = "0x" + "cd" * 16
+        return runtape.runs(save(tmp_path, [span(2, None, "app", 0, 999, {}), FRAMEWORK, client]))
+
+    assert [[step.span_id for step in models(run)] for run in runs("ChatCompletion")] == [[f"{4:016x}"]]
+    assert len(runs("ChatOpenAI")) == 2
+
+
 def test_parallel_samples_that_two_tracers_saw_are_one_step_each(tmp_path):
     outer = [span(10 + n, 2, "ChatOpenAI", 100 + n, 300 + 30 * n, llm()) for n in range(20)]
     inner = [span(50 + n, 1, "ChatCompletion", 130 + n, 299 + 30 * n, llm()) for n in range(20)]

@@ -49,10 +49,11 @@ _MODELS = (
 _LANGFUSE_FILLS = {
     "temperature": 1,
     "top_p": 1,
-    "max_tokens": "Infinity",
+    "max_tokens": float("inf"),
     "frequency_penalty": 0,
     "presence_penalty": 0,
 }
+_NUMERIC = (*_LANGFUSE_FILLS, "top_k", "seed", "max_completion_tokens", "max_output_tokens")
 _TOKENS = {
     "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
     "output_tokens": ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
@@ -117,7 +118,9 @@ def _read_settings(call: LoggedCall, attributes: Json) -> None:
         attributes.get(REQUEST_SETTINGS)
     )
     stated = parsed_object(attributes.get("langfuse.observation.model.parameters"))
+    stated = _with_numbers(stated)
     call.settings |= {key: parsed(value) for key, value in stated.items() if _LANGFUSE_FILLS.get(key) != value}
+    call.settings = _with_numbers(call.settings)
     listed = [parsed(tool.get("tool.json_schema")) for tool in numbered(attributes, "llm.tools")]
     sources = (
         *(parsed(attributes.get("gen_ai.tool.definitions")), listed),
@@ -125,6 +128,11 @@ def _read_settings(call: LoggedCall, attributes: Json) -> None:
     )
     call.tools = next(filter(None, ([tool for _, tool in objects(source)] for source in sources)), [])
     call.system = parsed(attributes.get("gen_ai.system_instructions"))
+
+
+def _with_numbers(settings: Json) -> Json:
+    """Some services store every value as text."""
+    return {key: decoded(value) if key in _NUMERIC else value for key, value in settings.items()}
 
 
 def _read_input(call: LoggedCall, given: Any, prefers_flat: bool) -> None:

@@ -5,8 +5,9 @@ tracers wrote them at the same time and they agree. So a retry stays two calls, 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -55,19 +56,24 @@ class Sighting:
         )
         tokens = (call.usage.input_tokens, call.usage.output_tokens) if call.usage and call.usage.tokens else None
         is_providers = call_id and not call_id.startswith(_LANGCHAINS_OWN_IDS)
-        return cls(span, "model", names, call_id if is_providers else None, given, _squeezed(iter(said)), tokens)
+        return cls(span, "model", names, call_id if is_providers else None, given, _squeezed(said), tokens)
 
     @classmethod
     def of_tool(cls, span: ForeignSpan, fields: Json) -> "Sighting":
-        result = None if fields["result"] is None else _squeezed(iter([as_text(fields["result"])]))
+        result = None if fields["result"] is None else _squeezed([as_text(fields["result"])])
         return cls(span, "tool", frozenset([fields["name"]]), fields["call_id"], fields["given"] or None, result)
 
-    @property
+    @cached_property
+    def tracer(self) -> str:
+        """Tells apart the code that wrote the span. Parallel samples may be numbered in their names."""
+        return f"{self.span.scope} {_NOT_LETTERS.sub('', self.span.name)}"
+
+    @cached_property
     def interval(self) -> tuple[int, int]:
         return self.span.started_ns, max(self.span.ended_ns or 0, self.span.started_ns)
 
 
-def _squeezed(texts: Iterator[str]) -> str | None:
+def _squeezed(texts: Iterable[str]) -> str | None:
     """Layers space the same JSON differently."""
     return "".join("".join(text.split()) for text in texts) or None
 
@@ -101,18 +107,18 @@ def _is_same_nested_tool(outer: Sighting, inner: Sighting) -> bool:
     return outer.names == inner.names and all(as_text(outer.given[key]) == as_text(inner.given[key]) for key in shared)
 
 
-def pair_unnested(sightings: Sequence[Sighting]) -> list[Sighting]:
+def pair_unnested(sightings: Iterable[Sighting]) -> list[Sighting]:
     """One sighting for each call, with the rest of the call's in its `others`. They must come in order of starting."""
     calls = []
     waiting: dict[tuple[Any, ...], dict[frozenset[str], dict[Sighting, None]]] = {}
     for sighting in sightings:
-        tracer = _tracer(sighting.span)
         candidates = [
             earlier
             for clue in _clues(sighting)
             for tracers, queue in islice(reversed(waiting.get(clue, {}).items()), _MOST_TRACERS)
-            if tracer not in tracers or clue[1] == "id"
+            if sighting.tracer not in tracers or clue[1] == "id"
             for earlier in islice(reversed(queue), _MOST_AT_ONCE)
+            if earlier.interval[1] >= sighting.span.started_ns or earlier.result is None
         ]
         fitting = [earlier for earlier in dict.fromkeys(candidates) if _is_same(earlier, sighting)]
         if call := min(fitting, key=lambda earlier: _distance(earlier, sighting), default=None):
@@ -136,13 +142,8 @@ def _clues(sighting: Sighting) -> list[tuple[Any, ...]]:
     return [(sighting.kind, name, fact) for name, fact in facts.items() if fact is not None]
 
 
-def _tracer(span: ForeignSpan) -> str:
-    """Tells apart the code that wrote a span. Parallel samples may be numbered in their names."""
-    return f"{span.scope} {_NOT_LETTERS.sub('', span.name)}"
-
-
 def _tracers(call: Sighting) -> frozenset[str]:
-    return frozenset(_tracer(each.span) for each in (call, *call.others))
+    return frozenset(each.tracer for each in (call, *call.others))
 
 
 def _distance(one: Sighting, other: Sighting) -> int:
@@ -153,7 +154,7 @@ def _is_same(earlier: Sighting, later: Sighting) -> bool:
     if any(_differ(each.call_id, later.call_id) for each in (earlier, *earlier.others)):
         return False
     one, other = earlier.span, later.span
-    by_one_tracer = _tracer(other) in _tracers(earlier) or (
+    by_one_tracer = later.tracer in _tracers(earlier) or (
         bool(one.scope) and one.scope == other.scope and one.attributes.keys() == other.attributes.keys()
     )
     if _agree(earlier.call_id, later.call_id):

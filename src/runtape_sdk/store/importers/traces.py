@@ -1,6 +1,7 @@
 """Runs from other tracers' spans: one run to a trace."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from runtape_sdk.core.conversation import CONVERSATION_ID, conversation_in, stored_id
@@ -47,11 +48,12 @@ def read_traces(documents: Sequence[Document], path: Path, problems: list[str], 
     grouped: dict[str, dict[str, ForeignSpan]] = {}
     for span in sorted(read_spans(documents, problems), key=lambda span: span.started_ns):
         grouped.setdefault(span.trace_id, {})[span.id] = span
-    traces = [_ForeignTrace(spans, problems) for spans in grouped.values()]
+    traces = _joined_by_call([_ForeignTrace(spans) for spans in grouped.values()])
     # A chain of responses can cross traces, since without a parent span each call is a trace of its own.
     follow_responses([call for trace in traces for call in trace.calls.values()])
     redact = Redactor()
     built = [(trace, trace.steps(supplied, redact)) for trace in traces if trace.kinds]
+    problems += [problem for trace in traces for problem in trace.problems]
     about: Json = {"path": path, "problems": tuple(problems)}
     return [
         Run(id=trace.id, name=steps[0].name, steps=tuple(steps), metadata=redact(metadata_of(trace.top)), **about)
@@ -87,20 +89,19 @@ def _parents_first(spans: dict[str, ForeignSpan]) -> dict[str, str | None]:
 
 
 class _ForeignTrace:
-    def __init__(self, spans: dict[str, ForeignSpan], problems: list[str]) -> None:
-        self.spans, self.problems = spans, problems
+    def __init__(self, spans: dict[str, ForeignSpan]) -> None:
+        self.spans, self.problems = spans, list[str]()
         self.parents = _parents_first(spans)
         self.kinds: dict[str, StepKind] = {}
         self.calls: dict[str, LoggedCall] = {}
         self.tools: dict[str, Json] = {}
         self.placed_at: dict[str, str] = {}
         """For a span that another tracer saw too, the span whose place in the tree its step takes."""
-        sightings = {span.id: seen for span in spans.values() if (seen := self._read(span))}
-        if not any(
-            span.scope.startswith(names.SCOPE) for span in spans.values()
-        ):  # our exports have one span to a call
-            self._merge_nested(sightings)
-            self._merge_unnested([each for each in sightings.values() if each.span.id in self.kinds])
+        self.sightings = {span.id: seen for span in spans.values() if (seen := self._read(span))}
+        self.is_ours = any(span.scope.startswith(names.SCOPE) for span in spans.values())
+        if not self.is_ours:  # an export of ours has one span for each call
+            self._merge_nested(self.sightings)
+            self._merge_unnested([each for each in self.sightings.values() if each.span.id in self.kinds])
         tops = [span for span in spans.values() if span.parent_id not in spans] or list(spans.values())
         outermost = [span for span in tops if span.parent_id is None] or tops
         self.top = next((span for span in outermost if self.kinds.get(span.id) == "agent"), outermost[0])
@@ -124,6 +125,10 @@ class _ForeignTrace:
         except MALFORMED as error:
             self.calls[span.id] = LoggedCall(missing=[self._damaged(span, error)])
             return Sighting.of_model(span, self.calls[span.id])
+
+    @property
+    def is_one_call(self) -> bool:
+        return list(self.kinds.values()) == ["model"] and self.top.id in self.kinds and not self.is_ours
 
     def _damaged(self, span: ForeignSpan, error: Exception) -> str:
         self.problems.append(damaged_span(span.line, error))
@@ -273,3 +278,24 @@ class _ForeignTrace:
             "ended_ns": span.ended_ns,
             "attributes": redact(descriptive(span)),
         }
+
+
+def _joined_by_call(traces: list[_ForeignTrace]) -> list[_ForeignTrace]:
+    """Moves a client's span into the framework's trace, if it began a trace of its own for a call that is there too.
+
+    That happens where the framework's tracer does not make its spans current, and the application has none.
+    """
+    by_id = {trace.id: trace for trace in traces}
+    alone = {trace.id for trace in traces if trace.is_one_call}
+    calls = [trace.sightings[span_id] for trace in traces for span_id in trace.calls] if alone else []
+    moved: dict[str, list[ForeignSpan]] = {}
+    for call in pair_unnested(replace(each, others=[]) for each in sorted(calls, key=lambda each: each.interval[0])):
+        home, *others = sorted((each.span for each in (call, *call.others)), key=lambda span: span.trace_id in alone)
+        for span in others:
+            if span.trace_id in alone and span.id not in by_id[home.trace_id].spans:
+                moved.setdefault(home.trace_id, []).append(replace(span, trace_id=home.trace_id, parent_id=home.id))
+                del by_id[span.trace_id]
+    for trace_id, spans in moved.items():
+        joined = sorted([*by_id[trace_id].spans.values(), *spans], key=lambda span: span.started_ns)
+        by_id[trace_id] = _ForeignTrace({span.id: span for span in joined})
+    return list(by_id.values())

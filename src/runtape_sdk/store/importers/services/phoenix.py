@@ -7,9 +7,11 @@ from typing import Any
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import parsed_repr
 from runtape_sdk.store.importers.services.fields import KIND, moment
+from runtape_sdk.store.native import MISSING
 from runtape_sdk.wire.base import field_of
 
 _SPAN_ID, _COLUMN = "context.span_id", "attributes."
+_LISTS = ("llm.input_messages", "llm.tools")
 # Phoenix nests attributes by the dots in their names. What is under one of these names is a value, and no more names.
 _VALUES = (
     *("metadata", "value", "invocation_parameters", "json_schema", "parameters", "arguments", "result", "content"),
@@ -39,6 +41,8 @@ def as_span(row: Json) -> Json:
     # In a CSV file, a list or an object is written as Python prints it.
     nested = {key: value if key.endswith(".value") else parsed_repr(value) for key, value in nested.items()}
     attributes = dict(_flattened(nested | field_of(row, "attributes", {}), ""))
+    if unread := [key for key in _LISTS if isinstance(nested.get(key), str)]:
+        attributes[MISSING] = [f"what the column {_COLUMN}{key} held, which is damaged" for key in unread]
     if row.get("span_kind") not in (None, "UNKNOWN"):
         attributes.setdefault(KIND, row["span_kind"])
     return row | {

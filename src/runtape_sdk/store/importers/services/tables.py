@@ -2,14 +2,17 @@
 
 import csv
 import io
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice
 
+from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import MAX_LINE_LENGTH, Document
 from runtape_sdk.store.importers.services import service_of
 from runtape_sdk.store.text import Damaged, is_all_text
 
 _DELIMITERS = ",;\t"
-_MOST_TITLE_ROWS = 10
+_MOST_ROWS_ABOVE = 12
 
 
 def read_table(text: str) -> list[Document] | None:
@@ -22,22 +25,32 @@ def read_table(text: str) -> list[Document] | None:
 
 
 def _rows(text: str, delimiter: str) -> list[Document]:
+    """The header is the row under which a service's reader first knows a later one."""
+    lines = _lines(text, delimiter)
+    head = list(islice(lines, _MOST_ROWS_ABOVE))
+    for at, (_, cells) in enumerate(head):
+        header = list(map(str.strip, cells))
+        if any(service_of(_named(header, below)) for _, below in head[at + 1 :]):
+            return [Document(line, _row(header, below, line)) for line, below in chain(head[at + 1 :], lines)]
+    return []
+
+
+def _lines(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row that is not blank, with the line on which it starts."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    filled = (cells for cells in reader if any(map(str.strip, cells)))
-    documents: list[Document] = []
-    header: list[str] = []
-    with suppress(csv.Error):
-        for number, cells in enumerate(filled):
-            row = {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
-            line = reader.line_num - sum(cell.count("\n") for cell in cells)
-            if not documents and not service_of(row):
-                if number > _MOST_TITLE_ROWS:
-                    break
-                header = list(map(str.strip, cells))
-            elif not all(map(is_all_text, cells)):
-                documents.append(Document(line, Damaged(line, "is not UTF-8 or UTF-16 text (save the file as UTF-8)")))
-            elif any(cells[len(header) :]) or len(cells) <= max(i for i, name in enumerate(header) if name):
-                documents.append(Document(line, Damaged(line, f"has {len(cells)} cells for {len(header)} columns")))
-            else:
-                documents.append(Document(line, row))
-    return documents
+    with suppress(csv.Error):  # only a cell past the limit raises it
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield reader.line_num - sum(cell.count("\n") for cell in cells), cells
+
+
+def _named(header: list[str], cells: list[str]) -> Json:
+    return {name: cell for name, cell in zip(header, cells, strict=False) if name and cell}
+
+
+def _row(header: list[str], cells: list[str], line: int) -> Json | Damaged:
+    if not all(map(is_all_text, cells)):
+        return Damaged(line, "is not UTF-8 or UTF-16 text (save the file as UTF-8)")
+    if any(cells[len(header) :]) or any(header[len(cells) :]):
+        return Damaged(line, f"has {len(cells)} cells for {len(header)} columns")
+    return _named(header, cells)
