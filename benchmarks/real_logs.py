@@ -16,7 +16,7 @@ import tempfile
 import time
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,6 +87,43 @@ def tau2(path: Path) -> Calls:
     return Calls(sum(bool(each["cost"]) for each in said), sum(len(each["tool_calls"] or ()) for each in said))
 
 
+def objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from objects_in(item)
+
+
+def attribute_values(value: Any, key: str) -> list[Any]:
+    """Every value of an attribute, in OTLP's form or in Jaeger's."""
+    found = [each["value"] for each in objects_in(value) if each.get("key") == key]
+    return [next(iter(each.values())) if isinstance(each, dict) else each for each in found]
+
+
+def agent_prism(path: Path) -> Calls:
+    """In Langfuse, a call is an observation with a model. In OTLP, each instrumentation sees a call once at most."""
+    log = json.loads(path.read_bytes())
+    if isinstance(log, dict):
+        rows = log["observations"]
+        return Calls(sum(bool(row["model"]) for row in rows), sum(row["type"] == "TOOL" for row in rows))
+    kinds: dict[str, Counter[str]] = defaultdict(Counter)
+    for scope in (each for each in objects_in(log) if "spans" in each):
+        kinds[scope["scope"]["name"]].update(attribute_values(scope, "openinference.span.kind"))
+    return Calls(*(max(each[kind] for each in kinds.values()) for kind in ("LLM", "TOOL")))
+
+
+def agentevals(path: Path) -> Calls:
+    """A model call is an HTTP request to the provider, and a tool call is an id."""
+    log = json.loads(path.read_bytes())
+    requests = [url for url in attribute_values(log, "http.url") if url.endswith("/chat/completions")]
+    return Calls(len(requests), len(set(attribute_values(log, "gen_ai.tool.call.id"))))
+
+
+def any_agent(path: Path) -> Calls:
+    operations = Counter(span["name"].split()[0] for span in json.loads(path.read_bytes())["spans"])
+    return Calls(operations["call_llm"], operations["execute_tool"])
+
+
 class Source(NamedTuple):
     name: str
     """What a refusal must call the format."""
@@ -104,6 +141,9 @@ SOURCES = {
     "mistral-vibe": Source("Mistral Vibe", chat),
     "inspect": Source("Inspect AI", inspect_ai, ("*.json", "*.eval")),
     "tau2": Source("tau2-bench", tau2, ("*trials.json",)),
+    "prism": Source("Langfuse and OTLP", agent_prism, ("*.json",)),  # evilmartians/agent-prism, packages/*/src/data/
+    "agentevals": Source("Google ADK", agentevals, ("*.json",)),  # agentevals-dev/agentevals, samples/
+    "traces": Source("any-agent", any_agent, ("*_trace.json",)),  # mozilla-ai/any-agent, tests/assets/
     "aider": Source("Aider"),
     "antigravity": Source("Antigravity"),
     "copilot": Source("Copilot CLI"),

@@ -18,6 +18,7 @@ _CHAT_ONLY = f"It lacks the system prompt and the tools that the model was given
 _AS_RECORDS = 'Save each call as a line of JSON, {"request": ..., "response": ...}'
 _AS_OTLP = "Export the spans as OTLP JSON, for example with the OpenTelemetry Collector's file exporter"
 _AS_JSON = "Save the rows as JSON lines, each with its list under `messages`"
+_CSV = f"A tracing service's table is read under the column names that the service wrote. {_AS_JSON}"
 _CLOSED = f"It does not show what the model was sent. {_CONVERT}"
 
 
@@ -132,7 +133,7 @@ _OTHER_TEXTS = (
     ("a stream of server-sent events", rb"\s*(event|data): ", f"It holds no request. {_AS_RECORDS}"),
     ("a web page", rb"(?i)\s*<(!doctype|html)", "Download the data itself, and not the page that shows it"),
     ("YAML", rb"(---\s*)?(- )?\w+:[^\n]*\n\s*(- )?\w+:\s", "Convert it to JSON"),
-    ("a CSV table", rb"(\"?\w[\w .-]{0,60}\"?[,;\t])+\"?\w[\w .-]{0,60}\"?\r?\n[^\n]*[,;\t]", _AS_JSON),
+    ("a CSV table", rb"(\"?\w[\w .-]{0,60}\"?[,;\t])+\"?\w[\w .-]{0,60}\"?\r?\n[^\n]*[,;\t]", _CSV),
 )
 
 
