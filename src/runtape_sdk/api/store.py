@@ -75,8 +75,9 @@ def runs(
         passed: Only runs whose latest label has this verdict.
         since: Only runs that started at or after this time, day or age, such as "2h". A time with no zone is local.
         until: Only runs that started up to this time or age, or up to the end of this day.
-        tools: Tool definitions, or a JSON file of them, for a log that lacks them.
-        model: The model's name, for a log that lacks it.
+        tools: Tool definitions in OpenAI's or Anthropic's form, or a JSON file of them, for a log that lacks them.
+        model: The model's name, for a log that lacks it. In a message log, a transcript or tau2-bench results, `tools`
+            and `model` replace what the log says. Elsewhere they fill in only what is absent.
     """
     found = read_runs(source, Supplied.of(model, tools), Selection.of(conversation, where, passed, since, until))
     if source is not None:

@@ -1,4 +1,8 @@
-"""Runs from logs of messages: a bare list, one to a line, a request, or records that each hold a list."""
+"""Runs from logs of messages: a bare list, one to a line, a request, or records that each hold a list.
+
+A log is read as Gemini, Converse or Ollama only if it shows something that no other format has, which that format's
+`from_log` decides. Any other is read as Chat Completions, Responses or Anthropic messages.
+"""
 
 from collections.abc import Sequence
 from itertools import groupby
