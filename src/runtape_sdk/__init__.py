@@ -22,6 +22,9 @@ internal, and so are the constructors of results. A third party's integration ma
 
 ## Conventions
 
+A *sample* is one model reply. A *piece* is a part of a request that can be removed. A *replay* runs the agent's code
+against the recording of a run, which is its *tape*.
+
 These arguments mean the same wherever they appear, unless an entry says otherwise:
 
 - `runs`, `good`, `bad`: A run, its id or a prefix of that, a file, a folder, or a list of those.
@@ -52,7 +55,7 @@ A result prints as a report, and its methods offer the next step. Its fields com
 - `stopped`: Why the work ended early, or None if it did not.
 - `notes`, `warnings`: Remarks for the reader. The warnings are those notes that put the whole result in doubt.
 
-A call that waits for a model has an awaitable twin, with the same arguments and `_async` after its name. The plain form
+A call that waits for a model has an async form, with the same arguments and `_async` after its name. The plain form
 also works inside a running event loop.
 """
 

@@ -227,7 +227,7 @@ class Replay:
             agent: The agent's function, sync or async. A bound method, a partial or a lambda around it also works.
             live: With `False`, the whole run comes from the tape.
             args: Arguments for the agent, by name, that override or supply the recorded ones.
-            results: Other results for tool calls, by tool name or span id. An exception is raised.
+            results: Other results for tool calls, by tool name or span id. A result that is an exception is raised.
             prompt: Another system prompt for every live request.
             model: Another model's name, a function from request to reply, or a LangChain model.
             interventions: Objects from `runtape_sdk.interventions`, or their JSON.
@@ -237,6 +237,8 @@ class Replay:
                 hook runs every time. Name a tool here also to resume from a step inside it.
             strict: Whether a taped request must equal the recorded one. By default this holds only with `live=False`.
             stop_at_requests: Stop at any network request of the agent's own code, instead of sending and listing it.
+                Even without it, a write through the `openai` or `anthropic` client, such as an upload, stops the
+                replay. With `live=False`, so do those clients' reads, and any request for embeddings or moderation.
             budget: An integer counts live replies. The default is twice the run's model calls, plus 25.
 
         Raises:
@@ -324,7 +326,7 @@ class Replay:
             only: The only steps that may be edited. `"end"` allows a call after the last one.
             max_edits: The most edits in a patch: 1, 2 or 3.
             exact: Whether the unedited calls must give the recorded results. Turn it off if results hold fresh ids.
-            ask_model: The number of proposals to buy from the model, which is told that the run failed.
+            ask_model: The number of edits to ask of the model, which is told that the run failed.
         """
         run, step = self._point.run, self._point.step
         check_continuation(continuation, truth, agent, alpha)

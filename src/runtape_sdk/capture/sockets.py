@@ -1,4 +1,8 @@
-"""Watches what is written to sockets, for the requests of clients that pass no other seam."""
+"""Watches what is written to sockets, for the requests of clients that pass no other seam.
+
+It cannot see what native code sends without Python's sockets, as gRPC and libcurl do, and as uvloop does without TLS. A
+body that is compressed, or in HTTP/2 frames that the client writes itself, is not recognised as a model request.
+"""
 
 import re
 import sys

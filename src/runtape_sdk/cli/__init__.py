@@ -14,16 +14,17 @@ An [MCP tool](mcp.md) takes its command's flags with underscores, apart from tho
 
 These apply to Python code too. A switch is on with `1`, `true` or `yes`, and off with `0`, `false` or `no`.
 
-- `RUNTAPE_DIR`: The folder of [the store](formats.md#the-store), by default `.runtape`. It is read as each run starts.
+- `RUNTAPE_DIR`: The folder of [the store](formats.md#the-store), by default `.runtape`. It is read as each run starts,
+  and cannot be a URL.
 - `RUNTAPE_DISABLED`: Turn it on to record nothing. Guards still apply.
-- `RUNTAPE_REDACT`: Turn it off to stop hiding well-known kinds of secret. A list such as `card,email` also hides those
-  kinds of personal data.
+- `RUNTAPE_REDACT`: Turn it off to stop hiding well-known kinds of secret. Clients' keys and your own rules still apply.
+  A list such as `card,email` also hides those kinds of personal data.
 - `RUNTAPE_REDACTION_KEY`: A long random secret that gives several machines the same placeholders. By default each store
   has its own.
-- `RUNTAPE_KEEP_SHARE`: The share of conversations to keep, by default `1`.
+- `RUNTAPE_KEEP_SHARE`: The share of conversations to keep, by default `1`. Those with an error are always kept.
 - `RUNTAPE_HOLD`: How long the other conversations are held in case they fail, by default `1h`.
 - `RUNTAPE_STRICT`: Turn it on to raise the recorder's own errors instead of logging them.
-- `RUNTAPE_KEEP_RESULTS`: Turn it off to stop keeping results in the store.
+- `RUNTAPE_KEEP_RESULTS`: Turn it off to stop keeping results in the store, except for audits.
 - `RUNTAPE_MAX_MONEY`: The most US dollars that any one operation or command may spend.
 - `RUNTAPE_PRICES`: Prices for models that the price list lacks, in US dollars for a million input and output tokens, as
   in `my-model=2.5/10`.
@@ -36,7 +37,8 @@ These apply to Python code too. A switch is on with `1`, `true` or `yes`, and of
 ### API keys
 
 A rerun reads its key from the provider's usual variable. It sends the key to the provider's own host, and to a host
-that you name in the variable beside it. [Providers](providers.md) has the rules.
+that you name in the variable beside it. Azure's host must be named, since anyone can have one. Without a key, Bedrock
+and Vertex use the cloud's default credentials. [Providers](providers.md) has the other rules.
 
 | Provider | Key | A further host |
 |---|---|---|

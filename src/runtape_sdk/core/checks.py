@@ -20,7 +20,7 @@ from runtape_sdk.core.structured import ABSENT, field_at, object_in
 
 @dataclass(frozen=True)
 class Check:
-    """A test that is true of a bad reply, with the words by which a report names it.
+    """A function that returns true for a bad reply, with a description for reports.
 
     The test may be async. It may answer as a grader does, or with anything that is true or false in Python, such as a
     match or a list. Text is refused, because "no" is true. One operation checks each distinct reply once.

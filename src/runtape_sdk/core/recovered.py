@@ -18,7 +18,7 @@ class Recovered(Run):
 
 
 class InDoubt(CannotReplay):
-    """Calls that may mutate were begun, and their ends are not on the tape."""
+    """A recovery cannot go on, because a call that may change something began and its end was not recorded."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = tuple(steps)

@@ -247,7 +247,7 @@ def _without_cause(diagnosis: Diagnosis) -> Iterator[RenderableType]:
     if meaning:
         yield safe(meaning)
     if unsure and diagnosis.suspects:
-        yield safe("\nLeading suspects, none of them convicted", "bold")
+        yield safe("\nLeading suspects, none of them confirmed", "bold")
         for suspect in diagnosis.suspects:
             them = "it" if len(suspect.pieces) == 1 else f"these {len(suspect.pieces)} together"
             yield _listed(suspect.pieces, f"the search gives {them} {suspect.probability:.0%}")

@@ -80,7 +80,7 @@ def list_runs(
 ) -> list[RunSummary]:
     """Summaries of the selected runs, or of the latest `limit` of them, oldest first.
 
-    `skipped` is told why each file that holds no run does not.
+    `skipped` is told why each file that holds no run could not be read.
     """
     if _is_indexed(source):
         found, problems = ask_index(store_root(), lambda index: (index.summaries(selection, limit), index.problems()))

@@ -127,7 +127,7 @@ class RunIndex:
         self._update(self._column("SELECT name FROM files WHERE unsettled"))
 
     def problems(self) -> list[str]:
-        """Why each file that holds no run does not."""
+        """Why each file that holds no run could not be read."""
         return list(map(json.loads, self._column("SELECT problem FROM files WHERE unsettled AND problem IS NOT NULL")))
 
     def count(self, selection: Selection) -> int:

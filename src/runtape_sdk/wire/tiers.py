@@ -1,4 +1,9 @@
-"""The fields by which a request chooses its service tier, and who pays for it."""
+"""The fields by which a request chooses its service tier, and who pays for it.
+
+A rerun never costs more, or bills someone else, because the recording did. So it leaves out a premium or unknown tier,
+a faster speed and a billing policy that charges a customer. A call that was recorded on the flex tier stays on it. The
+tier is no part of a sample's cache key, so samples from either tier serve both.
+"""
 
 from typing import Any
 

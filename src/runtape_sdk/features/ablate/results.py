@@ -51,19 +51,19 @@ class Cause(Frozen):
     """The whole context against the context without the cause. For a joint cause, without its least certain piece.
     For tool_order, against the reverse order. For length, filler in the pieces' place against nothing there."""
     piece_evidence: tuple[Evidence, ...] = ()
-    """With several pieces, the comparison that convicts each one."""
+    """With several pieces, the comparison that confirms each one."""
     at_recorded_settings: RecordedSettings | None = None
     written_by: str | None = None
     """The span id of an earlier model call that wrote this text, from which the cause can be followed upstream."""
 
 
 class NeededInput(Frozen):
-    """Without it the agent asks for it, fetches it again, or has no task. That is not a cause."""
+    """An input that the task needs. It is not a cause: without it the agent asks for it, fetches it or has no task."""
 
     pieces: tuple[Piece, ...]
     """Several, when the same value stands in several places and any one will do."""
     stalls: int
-    """In how many of the `samples` without it the agent did that."""
+    """The number of `samples` without it in which the agent only asked for it or looked it up."""
     samples: int
     instead: Reply
     """One such reply."""
@@ -82,7 +82,7 @@ class Suspect(Frozen):
 
 
 class Pull(Frozen):
-    """How far one smallest piece is estimated to move the bad reply's rate. It is the search's fit, and no evidence."""
+    """How far one smallest piece is estimated to move the bad reply's rate. It is not evidence."""
 
     piece: str
     """The piece's id."""
@@ -92,7 +92,7 @@ class Pull(Frozen):
     """The rate with it, less the rate without it. It is negative for a piece that holds the model back."""
     low: float
     high: float
-    """The ends of an 80% interval."""
+    """`low` and `high` are the ends of an 80% interval."""
 
 
 class Drift(Frozen):
@@ -103,7 +103,7 @@ class Drift(Frozen):
 
 
 class Variation(Frozen):
-    """A change other than a removal that was tried and not convicted. Its few samples rule out no smaller effect."""
+    """A change other than a removal that was tried and not confirmed. Its few samples could miss a small effect."""
 
     change: str
     rate: Rate
@@ -145,7 +145,7 @@ class Diagnosis(Frozen):
     smallest_effect: float | None = None
     """For no_cause: a removal that took away this share of the bad replies, or more, is ruled out."""
     spread: bool = False
-    """For no_cause: no few pieces carry the rate, but removing nearly everything moves it. So it is no default."""
+    """For no_cause: the context as a whole affects the rate, although no small group of pieces does."""
     varied: tuple[Variation, ...] = ()
     """Changes other than removals that were tried, and not confirmed as causes."""
     not_varied: tuple[str, ...] = ()

@@ -2,6 +2,11 @@
 
 A reply stalls if it does none of the job, and only asks for what was removed or fetches it again. Any other reply is an
 outcome: a healthy agent also calls another tool, closes with a question and asks for approval.
+
+No model judges this, so it can err both ways. A reply that passes on some facts and then asks for a missing input is an
+outcome, so that input may be named as a cause. A bare question is a stall once the user's text or a value of the call
+is gone, unless it is a known offer of help or an English request for approval. A cause may then be listed as a needed
+input.
 """
 
 import re

@@ -127,7 +127,7 @@ class BlamedCause(Frozen):
 
 
 class Unblamed(Frozen):
-    """A changed decision that was examined, and for which no edit was convicted."""
+    """A changed decision that was examined, and for which no edit was confirmed as the cause."""
 
     group: int
     run_id: str
@@ -149,7 +149,7 @@ class Blamed(Frozen):
 
     @property
     def edits(self) -> list[RequestChange]:
-        """Every guilty edit once, beginning with those of the first group."""
+        """Every edit that caused a change, listed once, beginning with those of the first group."""
         return list(dict.fromkeys(edit for cause in self.causes for edit in cause.edits))
 
 
@@ -157,7 +157,7 @@ class Compared(Frozen):
     change: str
     """In words, what was tried."""
     edits: tuple[RequestChange, ...] = ()
-    """What that comes to in the first request that it affects."""
+    """The edits that the change makes in the first request that it affects."""
     groups: tuple[ChangeGroup, ...] = ()
     """The changed decisions, grouped by how they changed."""
     decisions: tuple[ComparedDecision, ...]

@@ -1,4 +1,8 @@
-"""Judges whether the agent still does its job with a fix, against what it does without the cause."""
+"""Judges whether the agent still does its job with a fix, against what it does without the cause.
+
+A fix keeps the job if the counts show no real drop. The excess of unfinished samples must also be bounded, at half the
+bug's rate or ten points, whichever is more. Where `fix` cannot tell, it asks for `done=`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress

@@ -61,8 +61,7 @@ class Candidate(Frozen):
     - `holds`: no bad reply was seen, `upper_bound` is at most half the bug's rate, the job gets done, and the good runs
       keep working.
     - `fails`: a bad reply or a near copy of it was seen, at once or after a lookup.
-    - `breaks_task`: the agent refuses, stalls, only promises the work or makes a new write, or another run changes for
-      the worse.
+    - `breaks_task`: the agent refuses, only asks or promises, or makes a new write, or another run gets worse.
     - `inconclusive`: the budget or the provider gave out, a tenth of the replies were filtered or cut off, it is
       unclear whether the job is done, or the bug has stopped appearing even without a fix.
     """
@@ -127,7 +126,7 @@ class Grades(Frozen):
     """In order of preference."""
     repairing: Repairing | None = None
     policy: Policy | None = None
-    """The action guard for `trace(policy=)`. It blocks the bad calls that were seen, and allows the right ones."""
+    """A policy for `trace(policy=)`. It blocks the bad calls that were seen, and allows the right ones."""
     bill: Bill
     """For a dry run, what it would cost if every candidate held."""
     stopped: StopReason | None = None

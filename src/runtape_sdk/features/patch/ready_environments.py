@@ -82,8 +82,9 @@ class _Entry(NamedTuple):
 class FolderEnvironment(Toolbox):
     """Tools over the files in `folder`, which are really written and deleted: give a copy, not the original.
 
-    The tools may know the folder, or take it as a first parameter named `folder` or `root`. Links are saved as
-    links and never followed. Nothing confines a tool to the folder, and what it does outside is not undone.
+    The tools may know the folder, or take it as a first parameter named `folder` or `root`. Links are saved as links
+    and never followed. Snapshots are kept in memory, so the folder may hold at most 500 MB.
+    Nothing confines a tool to the folder, and what it does outside is not undone.
     """
 
     def __init__(self, folder: str | PathLike[str], tools: Tools) -> None:

@@ -100,7 +100,7 @@ class Patch(Frozen):
     state_changes: tuple[StateChange, ...] = ()
     """From the recorded run's final state to the patched run's."""
     deletes_every_action: bool = False
-    """The grader is content if the agent does nothing, so the patch says little about what it should have done."""
+    """Whether the patch only deletes every action. It then says little about what the agent should have done."""
     minimal: bool = True
     """False when the budget ran out before every smaller set of these edits was tried."""
     gain: Gain | None = None
@@ -114,7 +114,7 @@ class SuspectCall(Frozen):
     span_id: str
     call: ToolCall
     share: float
-    """Of the suspicion. It sets the order of the search, and is not a probability."""
+    """Its share of the suspicion. It sets the order of the search, and is not a probability."""
     reasons: tuple[str, ...]
 
 

@@ -32,7 +32,7 @@ _NAME = re.compile(r"\w[\w.-]{0,79}")
 
 
 class Outcome(Run):
-    """What a grader judges: the run, what the agent gave, and the world that the task set up."""
+    """What a grader judges: the run, the agent's `value` or `exception`, and the `world` that `setup` made."""
 
     value: Any = Field(default=None, exclude=True, repr=False)
     exception: Any = Field(default=None, exclude=True, repr=False)
@@ -60,13 +60,13 @@ class Live:
 
 @dataclass(frozen=True)
 class Recorded:
-    """A tape gives the model's replies, and the results of tools too unless they are named in `live_tools`."""
+    """Answers a task from a recorded run: the model's replies, and the results of tools not in `live_tools`."""
 
     run: Run | Path | str
     """A run, or its path. A relative path starts at the suite file."""
     _: KW_ONLY
     then: Rule | Live | None = None
-    """What answers from the first fault on. Without it, `off_tape` means only that the tape cannot say."""
+    """A function or `Live()` that answers after the first fault. Without it, a new call fails with `off_tape`."""
     live_tools: Collection[str] = ()
     """Tools that really run, every time. "*" is all."""
     stubs: Mapping[str, Any] = field(default_factory=dict)
@@ -106,7 +106,7 @@ class Task:
     input: Any = None
     """The agent's first argument, or a dict of its arguments by name, or a function from the world to either."""
     setup: Callable[[], Any] | None = None
-    """Makes a fresh world for each run: it returns it, yields it once, or is a context manager."""
+    """Makes a fresh sandbox, the `world`, for each run. It returns it, yields it, or is a context manager."""
     faults: Sequence[Fault] = ()
     """The faults to inject. The task fails with `fault_missed` if no call meets one of them."""
     policy: Policy | Callable[[Any], Policy] | None = None

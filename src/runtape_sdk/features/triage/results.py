@@ -68,7 +68,7 @@ class Triaged(Frozen):
     runs: tuple[TriagedRun, ...]
     """Every run that was given, in the order given."""
     unreadable: tuple[str, ...] = ()
-    """Why each file that holds no run does not."""
+    """Why each file that holds no run could not be read."""
     step: str
     """In words, which step of each run was diagnosed."""
     check: str
