@@ -38,9 +38,12 @@ def scan(path: Path) -> tuple[list[Document], list[str]] | None:
         try:
             source = text.decode(io.BytesIO(archive.read(name))).read()
         except damage as error:
-            return problems.append(f"its entry {name} cannot be unpacked ({error})")
+            problems.append(f"its entry {name} cannot be unpacked ({error})")
+            return None
         value = text.value_at(source, text.next_value(source, 0))[0]
-        return problems.append(f"in its entry {name}, {value}") if isinstance(value, text.Damaged) else value
+        if isinstance(value, text.Damaged):
+            problems.append(f"in its entry {name}, {value}")
+        return value
 
     with archive:
         entries = {entry.filename: entry for entry in archive.infolist()}  # a sample that was run again is there twice

@@ -50,7 +50,7 @@ def read(documents: list[Document], path: Path, problems: list[str], supplied: S
             continue
         for number, sample in enumerate(field_of(log, "samples", []), 1):
             try:
-                runs += [] if isinstance(sample, Damaged) else _Sample(sample, log, supplied).runs(path)
+                runs += [] if isinstance(sample, Damaged) else _InspectSample(sample, log, supplied).runs(path)
             except MALFORMED as error:
                 problems.append(f"sample {number} is damaged ({type(error).__name__}: {error})")
     return runs_of_file(runs, problems)
@@ -181,7 +181,7 @@ class _Speaker:
                 self.history.lack("an attachment that the log names and does not hold")
 
 
-class _Sample:
+class _InspectSample:
     def __init__(self, sample: Json, log: Json, supplied: Supplied) -> None:
         self.sample, self.about, self.problems = sample, field_of(log, "eval", {}), list[str]()
         older = field_of(sample, "transcript", {})
