@@ -204,6 +204,12 @@ def test_lost_lines_block_the_calls_that_needed_them(tmp_path, log):
     assert lacks(whole[2:]) == (["the start of the conversation, which the file does not hold"], 0)
 
 
+def test_a_failed_result_whose_id_is_no_text_answers_no_call(tmp_path, log):
+    log.result([], "No such file", is_error=True)
+    log.said("m1", text("None."))
+    assert load(tmp_path, log.lines).steps[1].missing == ("the call that a tool's result answers",)
+
+
 def subagent(agent_id, prompt, **common):
     log = ClaudeLog(f"{prompt} ", isSidechain=True, **({"agentId": agent_id} if agent_id else {}), **common)
     log.user(prompt)

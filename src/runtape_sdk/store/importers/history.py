@@ -348,7 +348,7 @@ class History:
             if message.get("role", "assistant") == "assistant":
                 for call in self._calls_in([message], {}):
                     self._expect(_ToolUse(call, "", is_step=False))
-            failed = {block.get("tool_use_id") for _, block in objects(message.get("content")) if block.get("is_error")}
+            failed = {str(b.get("tool_use_id")) for _, b in objects(message.get("content")) if b.get("is_error")}
             parts = self._as_chat(message)
             is_in_steps = bool(parts)
             for part in parts:
