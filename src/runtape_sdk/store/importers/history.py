@@ -44,7 +44,7 @@ _MOST_MARKS = 5  # every later step repeats them
 
 
 @dataclass
-class _ToolUse:
+class _LoggedUse:
     call: ToolCall
     position: int | str
     is_step: bool = True
@@ -56,7 +56,7 @@ class _ToolUse:
 
 
 @dataclass
-class _Exchange:
+class _LoggedTurn:
     """A reply, and what came between it and the next."""
 
     position: int
@@ -66,7 +66,7 @@ class _Exchange:
     about: Json = field(default_factory=dict)
     fields: Json = field(default_factory=dict)
     approximated: list[str] = field(default_factory=list)
-    uses: list[_ToolUse] = field(default_factory=list)
+    uses: list[_LoggedUse] = field(default_factory=list)
     children: list["History"] = field(default_factory=list)
     unsent: list[Json] = field(default_factory=list)
 
@@ -104,12 +104,12 @@ class History:
         self._settings = self._completed({})
         self._messages: list[Json] = []
         self._holds_secret = False
-        self._exchanges = [_Exchange(0)]
+        self._exchanges = [_LoggedTurn(0)]
         self._fed = self._results = self._children = 0
         self._since_reply: list[tuple[Json, int | None]] = []
         self._unsent: list[Json] = []
-        self._latest: dict[str | None, _ToolUse] = {}
-        self._waiting: dict[str | None, deque[_ToolUse]] = {}
+        self._latest: dict[str | None, _LoggedUse] = {}
+        self._waiting: dict[str | None, deque[_LoggedUse]] = {}
         self._gaps: list[str] = []
         self._lacks: list[str] = []
         self._notes: list[str] = []
@@ -166,7 +166,7 @@ class History:
         fields |= {"error": self._redact(error)} if error else {}
         exchange.approximated += approximated
         for call in self._calls_in(said, exchange.about if response else {}):
-            exchange.uses.append(self._expect(_ToolUse(call, f"{exchange.position}/call {len(exchange.uses)}")))
+            exchange.uses.append(self._expect(_LoggedUse(call, f"{exchange.position}/call {len(exchange.uses)}")))
         self._extend(exchange, said)
 
     def replace(self, messages: Sequence[Json]) -> None:
@@ -213,7 +213,7 @@ class History:
             if call is None:
                 return
             exchange, call = self._exchanges[-1], ToolCall(**self._redact(call.model_dump()))
-            use = _ToolUse(call, f"{exchange.position}/{len(self._exchanges)}/call {len(exchange.uses)}")
+            use = _LoggedUse(call, f"{exchange.position}/{len(self._exchanges)}/call {len(exchange.uses)}")
             exchange.uses.append(use)
             self._latest |= {call_id: use} if call_id else {}
         use.fields |= self._redact({key: value for key, value in fields.items() if value is not None})
@@ -272,19 +272,19 @@ class History:
             return self._wire.with_functions(settings, [without(function, "strict") for function in functions])
         return settings | {"tools": providers.tools_for(self._wire.name, tools)}
 
-    def _is_open(self, exchange: _Exchange) -> bool:
+    def _is_open(self, exchange: _LoggedTurn) -> bool:
         return exchange.request is not None and exchange.request.messages is self._messages
 
-    def _begin(self) -> _Exchange:
+    def _begin(self) -> _LoggedTurn:
         self._settle()
         self._unsent = []
         request = GrowingRequest(self._settings, self._wire.history_field, self._messages, len(self._messages))
         missing = (*self._lacks, *self._gaps) if self._messages else ("the messages that came before it",)
         fields = {"redacted": self._holds_secret, "missing": missing, "notes": tuple(self._notes)}
-        self._exchanges.append(_Exchange(self._fed, request, fields=fields, approximated=list(self._approximated)))
+        self._exchanges.append(_LoggedTurn(self._fed, request, fields=fields, approximated=list(self._approximated)))
         return self._exchanges[-1]
 
-    def _extend(self, exchange: _Exchange, said: list[Json]) -> None:
+    def _extend(self, exchange: _LoggedTurn, said: list[Json]) -> None:
         """Puts a reply's parts together, before any result. No step's request reaches that far yet."""
         assert exchange.request is not None
         start, before = exchange.request.count, len(exchange.said)
@@ -311,7 +311,7 @@ class History:
         replies = self._wire.replies(self._response(said, about) or {})
         return replies[0].calls if replies else ()
 
-    def _expect(self, use: _ToolUse) -> _ToolUse:
+    def _expect(self, use: _LoggedUse) -> _LoggedUse:
         self._waiting.setdefault(use.call.id, deque()).append(use)
         self._latest[use.call.id] = use
         return use
@@ -328,10 +328,10 @@ class History:
         if self._is_open(exchange) and not self._gaps and (use := next(unanswered, None)):
             self.lack(f"the result of {use.call.name}")
 
-    def _pair_by_format(self, wire: LoggedFormat, exchange: _Exchange, since: list[Json]) -> None:
+    def _pair_by_format(self, wire: LoggedFormat, exchange: _LoggedTurn, since: list[Json]) -> None:
         """These formats pair calls by their names or their order."""
         turn = {wire.history_field: [*exchange.said, *since]}
-        open_uses: dict[str, deque[_ToolUse]] = {}
+        open_uses: dict[str, deque[_LoggedUse]] = {}
         for use in exchange.uses:
             open_uses.setdefault(use.call.model_dump_json(), deque()).append(use)
         answers = set()
@@ -342,12 +342,12 @@ class History:
         others = {slot.path[1] for slot in wire.slots(turn) if slot.role != "result" or slot.form == "attachment"}
         self._unsent += [m for i, m in enumerate(since, len(exchange.said)) if i not in answers or i in others]
 
-    def _pair_by_id(self, exchange: _Exchange, since: list[tuple[Json, int | None]]) -> None:
+    def _pair_by_id(self, exchange: _LoggedTurn, since: list[tuple[Json, int | None]]) -> None:
         place = len(as_chat(exchange.said))  # ids count the messages as Chat Completions would have them
         for message, at_ns in since:
             if message.get("role", "assistant") == "assistant":
                 for call in self._calls_in([message], {}):
-                    self._expect(_ToolUse(call, "", is_step=False))
+                    self._expect(_LoggedUse(call, "", is_step=False))
             failed = {str(b.get("tool_use_id")) for _, b in objects(message.get("content")) if b.get("is_error")}
             parts = self._as_chat(message)
             is_in_steps = bool(parts)
@@ -368,7 +368,7 @@ class History:
             message = message | {"type": "function_call_output", "output": output}
         return as_chat([message])
 
-    def _asker(self, result: Json, exchange: _Exchange) -> _ToolUse | None:
+    def _asker(self, result: Json, exchange: _LoggedTurn) -> _LoggedUse | None:
         """The call that a result answers. Some providers use one id in many turns, so this turn's calls come first."""
         call_id = None if result.get("tool_call_id") is None else str(result["tool_call_id"])
         if call_id is None:
@@ -382,7 +382,7 @@ class History:
             self.lack("the call that a tool's result answers")
         return None
 
-    def _answer(self, use: _ToolUse, position: int | str, result: Any, failed: bool, at_ns: int | None) -> None:
+    def _answer(self, use: _LoggedUse, position: int | str, result: Any, failed: bool, at_ns: int | None) -> None:
         self._results += 1
         use.position, use.arrival = position, self._results
         use.fields = {"result": result, "error": as_text(result) if failed else None, "ended_ns": at_ns} | use.fields
@@ -442,7 +442,7 @@ class History:
         marks = {"missing": missing, "notes": notes, "approximated": approximated}
         return settings, marks | {"redacted": bool(placeholder_in(settings))}
 
-    def _model_step(self, exchange: _Exchange, request: GrowingRequest, settings: Json, marks: Json) -> Json:
+    def _model_step(self, exchange: _LoggedTurn, request: GrowingRequest, settings: Json, marks: Json) -> Json:
         fields, approximated = exchange.fields, list(dict.fromkeys([*exchange.approximated, *marks["approximated"]]))
         return fields | {
             "attributes": {names.APPROXIMATED: approximated} if approximated else {},
@@ -457,7 +457,7 @@ class History:
             **response_fields(self._wire.name, self._response(exchange.said, exchange.about)),
         }
 
-    def _tool_step(self, use: _ToolUse) -> Json:
+    def _tool_step(self, use: _LoggedUse) -> Json:
         call = {"name": use.call.name, "given": use.call.arguments, "call_id": use.call.id}
         finished = bool(use.fields.keys() & {"result", "error", "ended_ns"})
         place = {"span_id": digest(f"{self.id}/{use.position}", 16), "kind": "tool"}
