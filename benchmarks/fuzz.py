@@ -29,6 +29,7 @@ import atheris
 PROJECT = Path(__file__).parents[1]
 sys.path.insert(0, str(PROJECT))
 with atheris.instrument_imports(include=["runtape_sdk"]):
+    import runtape_sdk.store.importers  # noqa: F401  The package loads it on first use, too late to be instrumented.
     from runtape_sdk.core.reply import Reply, ToolCall, Usage
     from runtape_sdk.wire.formats import all_formats
     from tests.fuzzing.targets import TARGETS

@@ -333,10 +333,10 @@ class History:
         turn = {wire.history_field: [*exchange.said, *since]}
         open_uses: dict[str, deque[_LoggedUse]] = {}
         for use in exchange.uses:
-            open_uses.setdefault(use.call.model_dump_json(), deque()).append(use)
+            open_uses.setdefault(repr(use.call), deque()).append(use)
         answers = set()
         for number, found in enumerate(wire.exchanges(turn) if since else ()):
-            if uses := open_uses.get(found.call.model_dump_json()):
+            if uses := open_uses.get(repr(found.call)):
                 self._answer(uses.popleft(), f"{exchange.position}/{number}", *wire.result_of(turn, found), None)
                 answers.add(found.result_path[1])
         others = {slot.path[1] for slot in wire.slots(turn) if slot.role != "result" or slot.form == "attachment"}
