@@ -9,6 +9,7 @@ from runtape_sdk.core.data import one_line
 from runtape_sdk.report.terminal import visible
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&#~!@$:]")
+_MENTION = re.compile(r"(?<=[@#])(?=\w)")
 
 
 class JUnitCase(NamedTuple):
@@ -56,4 +57,6 @@ def markdown_facts(rows: Iterable[tuple[str, str | None]]) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return _MARKUP.sub(lambda found: f"\\{found[0]}", one_line(visible(text)))
+    escaped = _MARKUP.sub(lambda found: f"\\{found[0]}", one_line(visible(text)))
+    # GitHub finds @names and #numbers after it has removed the backslashes. A zero-width space stops it.
+    return _MENTION.sub("&#8203;", escaped)
