@@ -66,6 +66,12 @@ def test_a_value_may_move_or_stand_beside_a_rewording():
     assert swapped(reworded, recorded)[0] == [reworded.format(**values) for values in VALUES]
 
 
+def test_a_placeholder_that_is_used_again_has_the_same_value():
+    new = "Today is {day}. " + NEW + " Call {name} by name."
+    prompts, swap = swapped(new, [OLD.format(**values) for values in VALUES])
+    assert prompts == [new.format(**values) for values in VALUES] and not swap.warnings
+
+
 def test_one_run_fills_a_template_and_a_placeholder_with_no_value_is_named():
     prompts, swap = swapped(OLD + " Speak {language} only.", [OLD.format(**VALUES[1])])
     assert prompts == [OLD.format(**VALUES[1]) + " Speak {language} only."]

@@ -116,15 +116,21 @@ class Template:
 
     def filled_for(self, recorded: str) -> str:
         new, parts, position = self._new, list[str](), 0
+        named = {new.between(left, right).strip(): self._value(recorded, hole) for left, right, hole in self._fillings}
+
+        def written(start: int, end: int | None) -> str:
+            """The new prompt's own text. A placeholder that is filled elsewhere has the same value here."""
+            return PLACEHOLDER.sub(lambda found: named.get(found[0], found[0]).strip(), new.text[start:end])
+
         for left, right, hole in self._fillings:
             start, end = new.span(left, right)
             here, value = new.text[start:end], self._value(recorded, hole)
             if here.strip() and value.strip():
                 value = here.replace(here.strip(), value.strip(), 1)
             # Two holes may meet, and the space between them is then in both.
-            parts += [new.text[position:start], value.lstrip() if start < position else value]
+            parts += [written(position, start), value.lstrip() if start < position else value]
             position = end
-        return "".join([*parts, new.text[position:]])
+        return "".join([*parts, written(position, None)])
 
     def kept_from(self, recorded: str) -> list[str]:
         return [value for filling in self._fillings if (value := self._value(recorded, filling.hole).strip())]
