@@ -2,6 +2,7 @@ import asyncio
 import json
 import threading
 
+import openai
 import pytest
 
 import runtape_sdk as runtape
@@ -149,7 +150,7 @@ def test_the_step_is_chosen_by_tool_by_check_or_by_the_caller():
     [
         ({"at": "reroute"}, "tool:NAME"),
         ({"at": lambda run: 3}, "must return a Step"),
-        ({"check": "refund"}, "No run here has a bad reply"),
+        ({"check": "refund"}, 'bad reply by the check "calls refund".* call most are .*reroute'),
         ({"check": "deliver", "at": "tool:reroute"}, "No run here has a bad reply"),
         ({"check": lambda reply: 1 / 0}, "ZeroDivisionError"),
         ({"run_budget": 0}, "run_budget"),
@@ -161,6 +162,18 @@ def test_the_step_is_chosen_by_tool_by_check_or_by_the_caller():
 def test_bad_options_are_named(log, options, message):
     with pytest.raises(BadOption, match=message):
         runtape.triage(**{"runs": log, "model": depot.model()} | options)
+
+
+def test_runs_that_passed_are_not_taken_for_failures_in_silence():
+    with ChatServer(lambda request: call_reply("reroute")) as server:
+        with openai.OpenAI(base_url=server.base_url, api_key="none") as client:
+            for passed in (True, False):
+                with runtape.trace("depot") as run:
+                    client.chat.completions.create(model="stand-in", messages=[{"role": "user", "content": "Go."}])
+                runtape.label(run, passed=passed)
+        assert "labelled as passed (1 here)" in runtape.triage(runtape.runs(), dry_run=True).warnings[0]
+        assert not runtape.triage(runtape.runs(passed=False), dry_run=True).warnings
+        assert not runtape.triage(runtape.runs(), "reroute", dry_run=True).warnings
 
 
 def test_an_empty_batch_is_refused():

@@ -22,6 +22,7 @@ from runtape_sdk.features.triage.results import Triaged, TriagedRun
 from runtape_sdk.features.triage.schedule import Scheduler
 
 _SHARE_OF_A_DIAGNOSIS = 0.5  # what a run usually costs, since most only confirm a cause that is known
+_TOOLS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ class RunBatch:
         """Gives the result, and the step of each run that has one."""
         intake = Intake(self.at, self.check, resender, self.resending, None if self.options.dry_run else engine)
         failures = intake.admit_all(self.given)
+        is_chosen = bool(self.at) or any(isinstance(given, Step) for given in self.given)
         rule = "the step that was given" if all(isinstance(given, Step) for given in self.given) else intake.rule
-        _raise_if_useless(failures, rule)
+        _raise_if_useless(failures, rule, self.check, is_chosen=is_chosen)
         check = self.check.description if self.check else "the recorded call happens again"
         if not self.check and any(failure.point and failure.point.fields for failure in failures):
             check += ", or a structured reply has the recorded fields"
@@ -52,7 +54,7 @@ class RunBatch:
                 scheduler.run()
             except KeyboardInterrupt:
                 engine.stop(StopReason.INTERRUPTED)
-            _raise_if_useless(failures, rule)
+            _raise_if_useless(failures, rule, self.check, is_chosen=is_chosen)
         ranked = list(enumerate(scheduler.ranked(), 1))
         ranks = {failure: rank for rank, known in ranked for failure in known.confirmed}
         notes = list(dict.fromkeys(note for failure in failures for note in failure.notes))
@@ -62,6 +64,11 @@ class RunBatch:
             for warning in failure.labels.on(engine).warnings() if failure.labels else ():
                 failure.warnings["judge"] = warning
         warnings = merged_warnings({failure.run.id: failure.warnings for failure in failures})
+        if not self.check and (passed := sum(bool(failure.point and failure.run.passed) for failure in failures)):
+            warnings += (
+                f"Without a check every run is taken to have failed, even those labelled as passed ({passed:,} here). "
+                "Choose the failed ones with runs(passed=False) (--failed), or give a check.",
+            )
         data = Triaged(
             groups=tuple(known.as_group(rank) for rank, known in ranked),
             runs=tuple(_account_of(failure, ranks.get(failure)) for failure in failures),
@@ -99,11 +106,21 @@ class RunBatch:
         return with_forecast(dearest(whole), mean_of(likely), dearest(most)) if points else Bill()
 
 
-def _raise_if_useless(failures: list[FailedRun], rule: str) -> None:
+def _raise_if_useless(failures: list[FailedRun], rule: str, check: Check | None, *, is_chosen: bool) -> None:
+    """`is_chosen` says that the caller named the steps, so other replies were not looked at."""
     if any(failure.verdict not in ("no_step", "cannot_replay") for failure in failures):
         return
     if reasons := Counter(failure.reason for failure in failures if failure.verdict == "cannot_replay"):
         raise CannotReplay(f"No run here can be replayed. {reasons.most_common(1)[0][0]}")
+    if check:
+        replies = (step.reply for failure in failures for step in failure.run.steps if step.reply)
+        called = Counter(call.name for reply in replies for call in reply.calls) if check.tool else Counter[str]()
+        tools = ", ".join(name for name, _ in called.most_common(_TOOLS_SHOWN))
+        place = f" at {rule}" if is_chosen else ""
+        raise BadOption(
+            f'No run here has a bad reply by the check "{check.description}"{place}. '
+            + (f"The tools that these runs call most are {tools}." if tools else "Try another check, or other runs.")
+        )
     raise BadOption(
         f"No run here has a bad reply to diagnose at {rule}. Say what a bad reply is with check= "
         "(--called, --judged and the like on the command line), or name the step with at= (--at)."

@@ -75,7 +75,7 @@ class Experiments:
                 failure.reason = (
                     "The rate moved during the experiment."
                     if loop.drift
-                    else f"It was not settled within run_budget, which is {self._run_budget} samples."
+                    else f"It was not settled in {self._run_budget} samples. Raise run_budget (--run-budget) to go on."
                 )
         return Attempted(cause, loop.confirmer.alpha_spent)
 
