@@ -131,12 +131,27 @@ def test_the_gate_does_not_pass_on_the_few_decisions_that_could_be_settled(log):
     assert verdict_with("same", "unsettled", "cannot_replay") == "inconclusive"
 
 
+def test_a_check_of_an_offered_tool_lets_other_changes_by(log):
+    rule = by_prompt(lambda: call_reply("ask_approval"), lambda: call_reply("hold"))
+    result = compared(logged(log, amounts=[1], rule=rule), rule, "refund")
+    assert result.verdict == "passed" and "(different, not found worse by the check)" in repr(result)
+
+
+def test_a_mended_decision_says_that_its_new_reply_was_not_judged(log):
+    result = compared(logged(log, amounts=[300]), check="ask_approval")
+    assert result.groups[0].effect == "mended"
+    assert all("only that the bad reply is rarer" in shown for shown in (repr(result), result._repr_html_()))
+
+
 def test_which_changes_fail_the_gate(log):
     runs = logged(log, amounts=[300])
     assert compared(runs).verdict == "failed"
     assert compared(runs, fail_on="broken").verdict == "passed"
     unrelated = compared(runs, check="delete_account")
-    assert unrelated.verdict == "passed" and "no compared request offers" in unrelated.warnings[0]
+    assert unrelated.verdict == "failed" and "no compared request offers" in unrelated.warnings[0]
+    assert "(different, may be better or worse)" in repr(unrelated)
+    let_by = compared(runs, check="delete_account", fail_on="broken")
+    assert let_by.verdict == "passed" and " ".join(repr(let_by).split()).endswith("warning before you trust this.")
     with pytest.raises(runtape.BadOption, match="Did you mean 'refund'"):
         compared(runs, check="refnud")
     assert compared(runs, check="ask_approval", fail_on="any").verdict == "failed"

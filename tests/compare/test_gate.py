@@ -7,6 +7,7 @@ import openai
 import pytest
 
 import runtape_sdk as runtape
+from runtape_sdk.report.ci import markdown_text
 from tests.compare.desk import NEW, OLD, RULE, TOOLS, clerk, logged, named
 from tests.support.chat_server import ChatServer
 from tests.support.paths import PROJECT
@@ -104,6 +105,21 @@ def test_the_command_fails_on_what_broke_a_passed_run_and_writes_its_reports(ser
     assert cli("compare", "--prompt-file", "new.md", "--no-cache", "--budget", 2)[0] == 3
     code, _, errors = cli("compare", "--prompt-file", "absent.md")
     assert code == 2 and "absent.md" in errors
+
+
+def test_recorded_text_in_a_summary_mentions_nobody():
+    assert markdown_text("cc @finance on #12, @ 5") == r"cc \@&#8203;finance on \#&#8203;12, \@ 5"
+
+
+def test_a_dry_run_on_an_unknown_model_makes_up_no_total_of_tokens(server):
+    shown = " ".join(repr(runtape.compare(prompt=NEW, dry_run=True)).split())
+    assert "tokens in. The model's output limit is not known." in shown
+
+
+def test_a_refusal_and_its_advice_are_separate_sentences(server):
+    server.interfere = lambda request: (404, {"error": {"message": "No such model"}})
+    with pytest.raises(runtape.RuntapeError, match=r"No such model\. Check the model"):
+        runtape.compare(model="absent")
 
 
 def test_a_cluster_answers_for_both_models(tmp_path):

@@ -173,7 +173,8 @@ def compare(
     changes = changes_of(prompt, old_prompt, agent, args or {}, interventions)
     if not changes and model is None:
         raise BadOption(
-            "Say what to try: prompt=, model=, agent= or interventions= (--prompt-file, --model and so on)."
+            "Say what to try: a prompt with prompt= (--prompt-file FILE), a model with model= (--model NAME), "
+            "your code with agent= (--agent MODULE:FUNCTION), or interventions= (--interventions FILE)."
         )
     given, unreadable = gather(runs, Supplied.of(old_model if isinstance(old_model, str) else None, tools), "compare")
     batch = DecisionBatch(given, at, None if check is None else as_check(check), options)

@@ -133,7 +133,9 @@ def raise_if_refused(engine: Engine, resender: Resender) -> None:
         by_status = {401: resender.sign_in_advice, 402: "", 403: resender.sign_in_advice, 413: ""}
         advice = by_status.get(error.status or 0, "Check the model and endpoint.")
         where = resender.url or "The model"
-        message = f"{where} refused the request for {resender.model}. {error} {advice}".rstrip()
+        said = f"{error}".rstrip()
+        said += "" if said.endswith((".", "!", "?")) else "."
+        message = f"{where} refused the request for {resender.model}. {said} {advice}".rstrip()
         raise type(error)(message, error.status)
 
 

@@ -44,7 +44,7 @@ _BASIS = {
     "check": "by the check",
     "label": "by the run's label",
     "flaw": "by the form of the replies",
-    None: "unsorted",
+    None: "may be better or worse",
 }
 _GROUPS, _EDITS = 10, 12
 Row = tuple[str, str | None]
@@ -66,12 +66,26 @@ def outcome(result: Compared) -> str:
 def headline(result: Compared) -> str:
     lead = "Dry run, with nothing sent" if result.dry_run else _GATE[result.verdict]
     left = result.counts["not_compared"] + result.counts["cannot_replay"]
-    return f"{lead}: {outcome(result)}." + f" {counted(left, 'decision')} could not be compared." * bool(left)
+    sentences = [f"{lead}: {outcome(result)}."]
+    if left:
+        sentences.append(f"{counted(left, 'decision')} could not be compared.")
+    if result.warnings and result.verdict == "passed":  # the end of a CI log is often all that is read
+        sentences.append(f"Read the {'warnings' if result.warnings[1:] else 'warning'} before you trust this.")
+    return " ".join(sentences)
 
 
 def effect_text(group: ChangeGroup) -> str:
-    bases = dict.fromkeys(_BASIS[change.sorted_by] for change in group.changes)
-    return f"{group.effect}, {' or '.join(bases)}"
+    bases = dict.fromkeys(change.sorted_by for change in group.changes)
+    if None in bases:
+        return f"{group.effect}, {_BASIS[None]}"
+    lead = "not found worse " if group.effect == "different" else ""
+    return f"{group.effect}, {lead}{' or '.join(_BASIS[basis] for basis in bases)}"
+
+
+def caution_text(group: ChangeGroup) -> str | None:
+    if group.effect != "mended":
+        return None
+    return "Mended means only that the bad reply is rarer. Check that the new one is right."
 
 
 def evidence_text(change: ChangedDecision) -> str:
@@ -89,12 +103,12 @@ def cost_text(cost: CostChange | None) -> str | None:
     ]
     parts = parts[: 1 if cost.estimated else 2]  # the length of a reply cannot be told from its request
     if old.money and new.money is not None:
-        parts.append(f"{dollars(old.money)} to {dollars(new.money)} ({new.money / old.money - 1:+.1%})")
+        parts.append(f"{dollars(old.money)} -> {dollars(new.money)} ({new.money / old.money - 1:+.1%})")
     return f"{', '.join(parts)}, over {counted(cost.decisions, 'decision')}{', estimated' * cost.estimated}"
 
 
 def _shift(old: int, new: int, what: str) -> str:
-    return f"{old:,} to {new:,} {what}" + (f" ({new / old - 1:+.1%})" if old else "")
+    return f"{old:,} -> {new:,} {what}" + (f" ({new / old - 1:+.1%})" if old else "")
 
 
 def missed_text(result: Compared) -> str | None:
@@ -182,6 +196,7 @@ def _group_rows(group: ChangeGroup, blamed: Blamed | None) -> list[Row]:
     return [
         ("Before", str(example.before)),
         ("After", str(example.after)),
+        ("Note", caution_text(group)),
         ("Evidence", f"at step {example.span_id} of run {example.run_id[:SHORT_ID]}, {evidence_text(example)}"),
         ("Runs", examples(group.run_ids)),
         ("Cost", cost_text(group.cost)),

@@ -15,7 +15,7 @@ from runtape_sdk.report.judging import judging_parts
 from runtape_sdk.report.terminal import DiffText, bill_rows, counted, facts, safe, stop_text, visible, warnings_first
 
 _STYLES = {"holds": "bold green", "fails": "red", "breaks_task": "red", "inconclusive": "yellow"}
-_ENFORCE = "The action guard as a policy, for @runtape.trace(policy=policy). It holds whatever the model does. "
+_ENFORCE = "A policy for @runtape.trace(policy=policy) blocks the call, even where a rule in the prompt fails. "
 _DENIES = (
     _ENFORCE + "No right use of this tool was seen, so it denies the tool. Give good runs (--good) if there is one."
 )

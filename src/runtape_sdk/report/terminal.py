@@ -22,6 +22,7 @@ _UNSAFE = re.compile(
 )
 _PLAIN_WIDTH = 100
 _LINE_END = "\0"  # no visible text holds it
+_LONGEST_REPLY = 500_000  # in tokens. A larger limit only stands in for one that is not known.
 STOPS = {
     StopReason.BUDGET: "The budget ran out.",
     StopReason.INTERRUPTED: "Interrupted.",
@@ -108,9 +109,13 @@ def bill_rows(bill: Bill) -> list[tuple[str, str | None]]:
     """A result's bill as labelled lines. For a dry run, they are the likely cost and the most."""
     if (most := bill.most) is None:
         return [("Bill", bill_text(bill))]
-    counts = ((most.replays, "replay"), (most.samples, "sample"), (0 if most.money else most.tokens, "token"))
+    is_unbounded = not most.money and most.output_tokens > _LONGEST_REPLY * most.samples > 0
+    tokens = 0 if most.money or is_unbounded else most.tokens
+    counts = ((most.replays, "replay"), (most.samples, "sample"), (tokens, "token"))
     parts = [counted(*count) for count in counts if count[0]] + ([dollars(most.money)] if most.money else [])
     proviso = ", if every reply runs to its output limit" if most.tokens else ""
+    if is_unbounded:
+        proviso = f", {most.input_tokens:,} tokens in. The model's output limit is not known."
     likely = bill_text(bill.likely) if bill.likely else None
     return [("Likely", likely), ("At most", (", ".join(parts) or "nothing") + proviso)]
 

@@ -87,7 +87,7 @@ class DecisionBatch:
         for decision in self._waiting():
             self._admit(decision, routes)
         self._raise_if_useless()
-        warnings = self._try_the_check(None if options.dry_run else engine)
+        absent_tool = self._try_the_check(None if options.dry_run else engine)
         experiments = DecisionExperiments(engine, routes, options.alpha, options.smallest_effect)
         scheduler = DecisionScheduler(
             engine, experiments, decisions, options.alpha, options.smallest_effect, options.seed
@@ -104,7 +104,10 @@ class DecisionBatch:
             if not engine.last_error:  # an outage is no fault of the runs
                 self._raise_if_useless()
             bill = engine.bill
-        warnings += [warning for each in routes.changes for warning in each.warnings]
+        warnings = [warning for each in routes.changes for warning in each.warnings]
+        if absent_tool:
+            warnings.insert(0, f"The check is about {absent_tool}, and no compared request offers such a tool.")
+            self._unsort()
         warnings += merged_warnings({decision.run.id: decision.warnings for decision in decisions if decision.warnings})
         notes = [*(n for each in routes.changes for n in each.notes), *(n for each in decisions for n in each.notes)]
         notes += [f"The provider's last error was: {engine.last_error}"] if engine.last_error else []
@@ -163,16 +166,22 @@ class DecisionBatch:
             self._check = with_judge(self._check, point, routes.old)  # the first call's judge then serves them all
         return TraitReader(schemas, instructions, Labels(self._check, None) if self._check else None)
 
-    def _try_the_check(self, engine: Engine | None) -> list[str]:
-        """Refuses a check that cannot work, and warns of one that can never be true, which would pass any change."""
+    def _try_the_check(self, engine: Engine | None) -> str | None:
+        """Refuses a check that cannot work. Gives the tool that the check is about, if no request offers it."""
         first = next((each for each in self._waiting() if each.reader and each.reader.labels), None)
         if not (first and first.reader and first.reader.labels and self._check):
-            return []
+            return None
         first.reader.labels.on(engine).try_on(first.step.reply)
         if (tool := self._check.tool) is None or tool in self._tools:
-            return []
+            return None
         refuse_misspelt(tool, self._tools, "These model calls have no tool")
-        return [f"The check is about {tool}, and no compared request offers such a tool."]
+        return tool
+
+    def _unsort(self) -> None:
+        """Takes back what the check vouched for. One about a tool that is not offered would pass any change."""
+        for decision in self.decisions:
+            if (change := decision.changed) and (change.effect, change.sorted_by) == ("different", "check"):
+                decision.changed = change.model_copy(update={"sorted_by": None})
 
     def _edits(self, routes: Routes) -> tuple[RequestChange, ...]:
         for decision in (each for each in self.decisions if each.reader):
