@@ -274,7 +274,7 @@ def numbered(attributes: Json, prefix: str) -> list[Json]:
 
 def _flat_message(entry: Json) -> Json:
     fields = {key.removeprefix("message."): value for key, value in entry.items()}
-    message = {key: fields[key] for key in ("role", "content", "name", "tool_call_id") if key in fields}
+    message: Json = {key: fields[key] for key in ("role", "content", "name", "tool_call_id") if key in fields}
     # Older OpenLLMetry writes a list of parts as JSON text.
     parts = parsed(message.get("content")) if "role" in entry and entry["role"] != "tool" else None
     if (

@@ -91,7 +91,7 @@ def _is_plain_text(given: Json | list[Any]) -> bool:
 
 def _from_adk(answer: Json) -> Json:
     """Google ADK's response is one candidate, with the counts of tokens among its fields."""
-    shared = {key: answer[key] for key in ("usage_metadata", "model_version") if key in answer}
+    shared: Json = {key: answer[key] for key in ("usage_metadata", "model_version") if key in answer}
     return {"candidates": [without(answer, *shared)], **shared}
 
 

@@ -135,7 +135,7 @@ def pair_unnested(sightings: Iterable[Sighting]) -> list[Sighting]:
 def _clues(sighting: Sighting) -> list[tuple[Any, ...]]:
     """The facts of which two spans of one call share at least one."""
     if sighting.kind == "tool":
-        facts = {"id": sighting.call_id, "name": sighting.names}
+        facts: Json = {"id": sighting.call_id, "name": sighting.names}
     else:
         facts = {"id": sighting.call_id, "given": sighting.given, "result": sighting.result}
     facts |= {"tokens": sighting.tokens}
