@@ -126,6 +126,25 @@ def test_a_recorded_result_is_tested_as_its_file_has_it_today(diagnose, bad_repl
         bad_replies()
 
 
+def test_a_result_in_json_text_is_tested_as_its_file_has_it_today(diagnose, bad_replies, server):
+    Path("notes.md").write_text(NOTES.replace(CAUSE, cause := f'{CAUSE[:-1]} at the "Café".'), "utf-8")
+    server.rule = lambda request: billing(json.loads(json.dumps(request).replace(" at the ", ". ")))
+    in_json = AGENT.replace(
+        "def search():",
+        "@runtape.tool\ndef search():\n    return __import__('json').dumps([{'text': notes()}])\n\ndef notes():",
+    ).replace("read_text()", "read_text('utf-8')")
+    in_json = in_json.replace(
+        'history.append({"role": "user", "content": f"{search()}\\n\\n{message}".strip()})',
+        'history += [{"role": "user", "content": text} for text in (search(), message)]',
+    )
+    fixes = diagnose(ASK, source=in_json).fix(only="remove_cause")
+    assert fixes.best.text == cause
+    fixes.write_test("test_desk.py", "desk:turn")
+    assert bad_replies() == 2
+    Path("notes.md").write_text(NOTES.replace(CAUSE, ""))
+    assert bad_replies() == 0
+
+
 def test_a_document_that_is_no_longer_found_is_no_fix(diagnose, bad_replies):
     Path("notes.md").write_text(NOTES)
     marking = AGENT.replace("{search()}", "{runtape.retrieved('notes.md', search())}")

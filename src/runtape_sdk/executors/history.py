@@ -13,8 +13,9 @@ import json
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from runtape_sdk.analysis.calls import parsed
 from runtape_sdk.analysis.turns import (
     FIRST_CALLS,
     HistoryItem,
@@ -25,7 +26,7 @@ from runtape_sdk.analysis.turns import (
     items_sent,
     text_in,
 )
-from runtape_sdk.core.data import Json
+from runtape_sdk.core.data import Json, scalars
 from runtape_sdk.core.errors import CannotReplay
 from runtape_sdk.core.linking import link_tools
 from runtape_sdk.core.run import Run, Step
@@ -57,7 +58,8 @@ class RecordedHistory:
     def taped_text(self) -> str:
         """All the text that a replay hands to the agent, apart from the model's replies."""
         given = [self.run.steps[0].arguments, *(step.result for step in self.run.steps if step.kind == "tool")]
-        return text_in([given, [read["value"] for reads in memory_reads(self.run).values() for read in reads]])
+        given += [read["value"] for reads in memory_reads(self.run).values() for read in reads]
+        return text_in([given, _unescaped(given)])
 
     @cached_property
     def _turns(self) -> list[Run]:
@@ -184,3 +186,9 @@ def _replies_in(wire: WireFormat, request: Json | None) -> int:
     """History that the provider holds counts as one."""
     request = request or {}
     return sum(item.role == "assistant" for item in items_of(wire, request)) + bool(wire.held_ids(request))
+
+
+def _unescaped(value: Any) -> list[Any]:
+    """What the JSON texts in a value say, since they spell a line break, a quote or an accent as an escape."""
+    inner = [found for each in scalars(value) if (found := parsed(each)) is not each]
+    return [inner, _unescaped(inner)] if inner else []
