@@ -197,6 +197,24 @@ def test_a_cause_in_a_summary_is_followed_to_its_source():
     assert f">>>{PLANTED}<<<" in str(chain)
 
 
+def test_a_model_that_echoed_the_user_did_not_write_the_cause():
+    def rule(request):
+        if len(request["messages"]) == 1:
+            return text_reply(f"You said: {PLANTED}")
+        return (
+            call_reply("reroute", depot=77) if PLANTED in request["messages"][0]["content"] else call_reply("deliver")
+        )
+
+    with ChatServer(rule) as server:
+        create = server.client().chat.completions.create
+        with runtape.trace():
+            messages = [{"role": "user", "content": f"{QUIET} {PLANTED}"}]
+            messages += [create(model="stand-in", messages=messages).choices[0].message]
+            create(model="stand-in", tools=stories.TOOLS, messages=[*messages, {"role": "user", "content": TASK}])
+        report = runtape.replay("tool:reroute").ablate(seed=0)
+    assert named(report) == [PLANTED] and report.causes[0].written_by is None
+
+
 def test_a_bug_that_fires_one_time_in_eight_is_confirmed_in_batches_and_a_second_go_is_free():
     turn = itertools.cycle([1] + [0] * 7)
     with ChatServer(stories.rule(lambda text: next(turn) if PLANTED in text else 0)) as server:

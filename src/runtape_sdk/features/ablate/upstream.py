@@ -1,5 +1,6 @@
 """Finds the earlier model call that wrote a cause, which is the next thing to diagnose."""
 
+from runtape_sdk.analysis.turns import items_sent
 from runtape_sdk.analysis.words import argument_values, words
 from runtape_sdk.core.checks import Check
 from runtape_sdk.core.data import one_line, scalars, shorten
@@ -22,9 +23,17 @@ def written_piece(point: Point, cause: Cause) -> tuple[Step, Piece] | None:
         for piece in pieces if step.reply else ():
             text = one_line(piece.text)
             is_telling = len(text) >= _SHORTEST_QUOTE or piece.role in AGENT_ROLES
-            if step.reply and is_telling and text in _written(step.reply):
+            if step.reply and is_telling and text in _written(step.reply) and not _was_told(step, point, piece):
                 return step, piece
     return None
+
+
+def _was_told(step: Step, point: Point, piece: Piece) -> bool:
+    """Whether the piece is in a user's message that this step was sent too. Its reply then only echoes the user."""
+    if piece.role != "user":
+        return False
+    text, later = one_line(piece.text), items_sent(point.model_step)
+    return any(item.role == "user" and text in " ".join(item.texts) and item in later for item in items_sent(step))
 
 
 def says_it_again(point: Point, piece: Piece) -> Check:
