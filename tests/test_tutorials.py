@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-import runtape_sdk as runtape
 from runtape_sdk.core.errors import BadOption
 from runtape_sdk.testing import StandIn, text_reply
 from tests.support.paths import PROJECT
@@ -21,7 +20,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="the tutorials a
 # The exit code of each command on the page, in order.
 TUTORIALS = {
     "bad-call.md": [0, 0, 0, 0, 1, 0, 0],
-    "wrong-answer.md": [0, 0, 0, 0, 0, 0, 0],
+    "wrong-answer.md": [0, 0, 0, 0, 0, 0],
     "change.md": [0, 0, 1, 0, 0],
     "many-failures.md": [0, 0, 0, 0, 0, 0],
 }
@@ -90,11 +89,10 @@ def test_a_reader_follows_a_tutorial(page, set_up, shell):
     codes, ids = [], {}
     for step in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]:
         command, _, shown = step.partition("\n")
-        code, printed = shell(re.sub(r"RUN_ID|STEP_ID", lambda name: ids[name[0]], command))
+        code, printed = shell(re.sub("STEP_ID", lambda name: ids[name[0]], command))
         codes.append(code)
         for part in shown.split("..."):
             assert wording(part) in wording(printed), f"{command} printed:\n{printed}"
-        ids.setdefault("RUN_ID", runtape.load().id)
         if suggested := re.search(r"runtape-sdk\s+fix\s+(\w+)", printed):
             ids["STEP_ID"] = suggested[1]
     assert codes == TUTORIALS[page]

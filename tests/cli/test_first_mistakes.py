@@ -20,7 +20,7 @@ import openai
 import runtape_sdk as runtape
 
 PROMPT = "You book travel."
-SCHEMA = {"type": "object", "properties": {"fare": {"type": "string"}}}
+SCHEMA = {"type": "object", "properties": {"fare": {"type": "string"}, "seat_preference": {"type": "string"}}}
 TOOLS = [{"name": name, "parameters": SCHEMA} for name in ("find", "book")]
 
 @runtape.tool
@@ -39,6 +39,10 @@ def agent(task):
             messages += [reply, {"role": "tool", "tool_call_id": call.id, "content": result}]
         if not reply.tool_calls:
             return reply.content
+
+class Desk:
+    def agent(self, task):
+        return agent(task)
 
 def on_responses(task):
     openai.OpenAI().responses.create(model="m", input=task, tools=[{"type": "function", **tool} for tool in TOOLS])
@@ -84,6 +88,11 @@ def test_help_lists_commands_by_job_and_gives_a_switch_no_value(cli):
         (["ablate", "tool:book", "--called", "bok"], "no tool named 'bok'. Did you mean 'book'?"),
         (["ablate", "tool:book", "--never-called", "Book"], "Did you mean 'book'?"),
         (["ablate", "tool:book", "--called", "book", "--where", "fair=first"], "Did you mean 'fare'?"),
+        (["ablate", "tool:book", "--called", "book", "--where", "seat=aisle"], "Did you mean 'seat_preference'?"),
+        (["ablate", "latest"], "an id that `runtape-sdk ls`"),
+        (["ablate", "--quote", "90 days"], "name another run or step"),
+        (["fix", "tool:book", "--write-test", "test_a.py", "--agent", "travel_desk:Desk.agent"], "is a method"),
+        (["fix", "tool:book", "--write-test", "test_a.py", "--agent", "under_src.desk:agent"], "PYTHONPATH=src"),
         (["fix", "tool:book", "--write-test", "tests/booking.py"], "Name it tests/test_booking.py"),
         (
             ["fix", "tool:book", "--write-test", "test_a.py", "--agent", "travel_desk.agent"],
@@ -102,6 +111,22 @@ def test_a_check_may_still_name_a_tool_that_was_never_offered(server):
 
 def test_a_run_given_for_a_call_points_at_the_call(cli, server):
     assert "as in tool:book" in cli("ablate", runtape.load().id)[2]
+
+
+def test_with_no_reference_the_latest_answer_is_diagnosed(cli, server):
+    sys.modules["travel_desk"].agent("Book another flight.")
+    code, printed, _ = cli("ablate", "--says", "Booked", "--dry-run")
+    assert code == 0 and runtape.load().steps[-1].span_id in printed
+
+
+def test_a_dry_run_of_fix_says_that_the_cause_would_be_deleted_too(cli, server):
+    printed = cli("fix", "tool:book", "--dry-run")[1]
+    assert "remove_cause" in printed and "Dry run: nothing was sent.\n" in printed
+
+
+def test_when_no_fix_holds_the_next_step_is_named(cli, server):
+    code, printed, _ = cli("fix", "tool:book", "--only", "action_guard")
+    assert code == 1 and "No fix holds.\nTry a rule of your own" in printed
 
 
 def test_a_script_that_runs_its_agent_on_import_is_stopped_before_a_real_tool_runs(cli, server):

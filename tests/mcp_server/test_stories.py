@@ -107,7 +107,7 @@ def test_a_tool_has_the_options_of_its_command(agent):
 @pytest.mark.parametrize(
     ("tool", "arguments", "sentence"),
     [
-        ("ablate", {}, "ablate needs the argument reference: "),
+        ("patch", {}, "patch needs the argument reference: "),
         ("ablate", {"reference": "x", "dryrun": True}, "ablate has no argument 'dryrun'. The nearest: dry_run"),
         ("ablate", {"reference": "x", "wait": 601}, "The argument wait of ablate cannot be used: 601 is greater"),
         ("ablate", {"reference": "x", "budget": "many"}, "The argument budget of ablate cannot be used: "),

@@ -1,5 +1,6 @@
 """The commands that search for a cause: `ablate` and `fix` at one step, and `triage` over many runs."""
 
+import inspect
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from runtape_sdk.api.ablate import DEFAULT_CHANCE, Report
-from runtape_sdk.api.store import runs_in, selected_runs
+from runtape_sdk.api.store import load, runs_in, selected_runs
 from runtape_sdk.api.triage import SAMPLES_A_RUN, triage
 from runtape_sdk.cli import options
 from runtape_sdk.cli.options import Many, SearchFlags, apply_redactions, flag, with_shared_flags
@@ -32,7 +33,14 @@ _BUDGET_HELP = (
 class DiagnosisFlags(options.SearchFlags):
     """The flags of a command that begins with the diagnosis of one step."""
 
-    reference: options.Reference
+    reference: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[REF]",
+            help="The step: tool:NAME for the latest call of that tool, or a span id, a run id or a file. A prefix of "
+            "an id is enough. By default, the last model call of the latest run.",
+        ),
+    ] = None
     source: options.From = None
     run: options.InRun = None
     budget: options.SampleBudget = DEFAULT_SAMPLES
@@ -44,7 +52,8 @@ class DiagnosisFlags(options.SearchFlags):
     def diagnose(self, progress: Progress) -> Report:
         options.apply_redactions(self.redact)
         arguments = self.arguments()
-        point = options.find_replay(self.reference, self.source, self.run, self.tools, self.model)
+        reference = load(self.run).id if self.reference is None and self.source is None else self.reference or ""
+        point = options.find_replay(reference, self.source, self.run, self.tools, self.model)
         return point.ablate(**arguments, budget=self.limit, progress=progress)
 
 
@@ -172,8 +181,11 @@ def fix(
         check_chances(miss, false_alarm)
     if agent and not write_test:
         raise BadOption("--agent says what a test should run, so it needs --write-test FILE.")
-    if agent:
-        import_object(agent)
+    if agent and inspect.isfunction(found := import_object(agent)) and "self" in inspect.signature(found).parameters:
+        raise BadOption(
+            f"{agent} is a method, and a test has no object to call it on. As --agent, give a function that takes the "
+            "method's other arguments, builds the object and calls it."
+        )
     own: dict[str, Any] = {"own" if len(rule or ()) == 1 else f"own_{i}": text for i, text in enumerate(rule or (), 1)}
     own |= {name.rpartition(":")[2]: import_object(name) for name in edit or ()}
     if done and done_judged:

@@ -63,6 +63,8 @@ def import_named(target: str, *, portable: bool = False) -> tuple[Location, Any]
             raise _NotThatModule(f"the name {module} is taken by {loaded!r}. Rename the file.")
         found = functools.reduce(getattr, attribute.split("."), loaded)
     except Exception as error:
+        if not file and isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]:
+            advice = ". Work in the folder that holds it, or put that folder on PYTHONPATH, as with PYTHONPATH=src."
         problem = error if isinstance(error, _RunsOnImport | _NotThatModule) else f"{type(error).__name__}: {error}"
         raise BadOption(f"Cannot load {target}: {problem}{advice if isinstance(error, ImportError) else ''}") from error
     finally:

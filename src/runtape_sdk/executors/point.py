@@ -242,7 +242,10 @@ class Point:
     def _refuse_a_poor_quote(self, quote: str, recorded: Reply) -> None:
         values, request = values_of_quote(quote), self._rebuilt.request
         if lacking := [v.text for v, has in zip(values, stated_by(recorded.text, values), strict=True) if not has]:
-            raise BadOption(f"The recorded reply does not state {lacking[0]!r}. Quote a span of it: {recorded}.")
+            raise BadOption(
+                f"The recorded reply does not state {lacking[0]!r}. It is {recorded}\nQuote a part of it, or name "
+                "another run or step. `runtape-sdk grep TEXT` lists those that hold a text."
+            )
         asked = " ".join(str(get_at(request, slot.path)) for slot in self.wire.slots(request) if slot.role == "user")
         # A right answer would name the user's order too, so the search would only find the question.
         if all(value.kind in ("id", "name") for value in values) and all(stated_by(asked, values)):
@@ -299,5 +302,6 @@ def lone_call(step: Step, request: Json) -> Point:
 
 
 def refuse_misspelt(name: str, known: Collection[str], lacks: str) -> None:
-    if name not in known and (near := get_close_matches(name, sorted(known), n=1, cutoff=0.7)):
+    longer = sorted(each for each in known if each.startswith(f"{name}_"))
+    if name not in known and (near := get_close_matches(name, sorted(known), n=1, cutoff=0.7) or longer):
         raise BadOption(f"{lacks} named {name!r}. Did you mean {near[0]!r}? If not, give a function as the check.")

@@ -215,7 +215,7 @@ def without_cause(diagnosis: Diagnosis) -> tuple[str, str]:
     """The heading and the explanation of a diagnosis that names no cause."""
     baseline = diagnosis.baseline
     if diagnosis.dry_run:
-        return f"Dry run: nothing was sent. A clear cause would take about {diagnosis.extra_samples} samples.", ""
+        return "Dry run: nothing was sent.", ""
     if diagnosis.verdict == "no_cause" and diagnosis.spread:
         return "No cause in a few sentences.", (
             f"The check is true in {baseline}. No few pieces were found to carry that rate, but removing nearly "

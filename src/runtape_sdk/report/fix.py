@@ -130,6 +130,8 @@ def _parts(grades: Grades) -> Iterator[RenderableType]:
                 )
         else:
             yield safe(f"{without_best(grades)}.", "bold")
+            if all_were_graded(grades):
+                yield safe('Try a rule of your own: report.fix("..."), or the fix command with --rule.')
         if grades.policy:
             yield ""
             yield safe(_DENIES if grades.policy.deny else _LIMITS)

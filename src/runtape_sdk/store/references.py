@@ -122,6 +122,8 @@ def _not_found(reference: str, runs: Sequence[Run]) -> str:
     name = reference.removeprefix(TOOL_PREFIX)
     if name != reference or (tools and set(name.lower()) - set("0123456789abcdef")):
         near = [TOOL_PREFIX + tool for tool in nearest(name, sorted(tools))]
-        return f"Nothing matches {reference!r}. " + (f"The nearest:{bullets(near)}" if near else "No tool was called.")
+        forms = "Give tool:NAME, or an id that `runtape-sdk ls` or `show` lists. " if name == reference else ""
+        offer = f"The nearest:{bullets(near)}" if near else "No tool was called."
+        return f"Nothing matches {reference!r}. {forms}{offer}"
     near = [str(steps[span_id]) for span_id in nearest(name, list(steps))]
     return f"No step has the id {reference!r}. The nearest:{bullets(near)}"

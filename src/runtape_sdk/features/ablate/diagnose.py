@@ -351,7 +351,7 @@ def _notes(
 ) -> list[str]:
     notes = [*rerun_notes(engine, resender), *sampling_notes(resender, temperature)]
     if is_of_another_reply:
-        notes.append("The check is false of the recorded reply, so this is about another reply than the one recorded.")
+        notes.append("The check is false of the recorded reply. If you meant that reply, correct the check.")
     if causes and engine.stopped:
         notes.append("The search stopped early, so a further piece or a needed input may have been missed.")
     return notes

@@ -48,4 +48,4 @@ def sampling_notes(resender: Resender, temperature: float | None) -> list[str]:
         f"no {edit.name}" if edit.value is None or edit.name in refused else f"{edit.name}={edit.value}"
         for edit in sampling_settings(wire, request, temperature)
     )
-    return [f"With {recorded}, as recorded, reruns would be near copies. They were sampled with {changes}."]
+    return [f"With {recorded}, as recorded, reruns would be near copies, so they are sampled with {changes}."]

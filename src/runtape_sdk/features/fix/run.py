@@ -103,8 +103,10 @@ def _graded(arms: Arms, bug: Bug, diagnosis: Diagnosis, choices: Choices) -> tup
         evaluator.entries[place:place] = repairs
     notes = [*evaluator.notes, *others.notes, *(loop.notes if loop else ()), *rerun_notes(engine, arms.resender(point))]
     notes += sampling_notes(arms.resender(point), choices.temperature)
-    if not bug.removal and not diagnosis.dry_run:
-        notes.append("No cause was convicted, so the job is what the agent does when it does not go wrong.")
+    if diagnosis.dry_run:
+        notes.append("The cause is not known in a dry run. Once it is, deleting it is tried too, as remove_cause.")
+    elif not bug.removal:
+        notes.append("No cause was found, so the job is what the agent does when it does not go wrong.")
     if arms.refusal_to_go_on:
         notes.append(f"Only the next reply was judged: the provider refused to go on after it. {arms.refusal_to_go_on}")
     policy = None
