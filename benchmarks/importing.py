@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,16 +90,50 @@ def inspect_ai(turns: int) -> list[Any]:
     return [{"version": 2, "samples": [{"id": 1, "epoch": 1, "events": events, "events_data": {"messages": pool}}]}]
 
 
-def runtape_package(turns: int) -> list[Any]:
+def runtape_package(turns: int, api: str = "chat.completions") -> list[Any]:
+    """With the API "langchain", the messages are the package's account of them, and each request is rebuilt."""
     events: list[Json] = [{"id": -1, "type": "run_start", "payload": {}}]
     for n in range(turns):
         first = {"messages": [{"role": "user", "content": ASK}], "tools": [TOOL]}
         history = {"base": 2 * n - 2, "messages_append": chat_turn(n - 1)} if n else first
-        request = {"api": "chat.completions", "model": "stand-in"} | history
+        request = {"api": api, "model": "stand-in"} | history
         events.append({"id": 2 * n, "type": "llm_request", "payload": request})
         raw = {"choices": [{"message": chat_turn(n)[0]}]}
         events.append({"id": 2 * n + 1, "type": "llm_response", "parent": 2 * n, "payload": {"raw": raw}})
     return [*events, {"id": 2 * turns, "type": "run_end", "payload": {}}]
+
+
+def span(number: int, attributes: Json) -> Json:
+    times = {"start_time": 10**9 * (number + 1), "end_time": 10**9 * (number + 1) + 1000}
+    return {"name": "call", "context": {"trace_id": 1, "span_id": number + 1}, "attributes": attributes} | times
+
+
+def responses_chain(turns: int) -> list[Any]:
+    """Each request holds only the newest result, and points at the response before it."""
+    spans = []
+    for n in range(turns):
+        result = {"type": "function_call_output", "call_id": f"c{n - 1}", "output": page(n)}
+        history = {"previous_response_id": f"resp_{n - 1}", "input": [result]} if n else {"input": ASK}
+        request = {"model": "stand-in", "tools": [{"type": "function"} | TOOL]} | history
+        call = {"type": "function_call", "id": f"fc_{n}", "call_id": f"c{n}"} | chat_turn(n)[0]["tool_calls"][0][
+            "function"
+        ]
+        response = {"id": f"resp_{n}", "object": "response", "output": [call]}
+        exchange = {"input.value": json.dumps(request), "output.value": json.dumps(response)}
+        spans.append(span(n, {"openinference.span.kind": "LLM"} | exchange))
+    return spans
+
+
+def any_agent(turns: int) -> list[Any]:
+    """Only the first call has its messages on record."""
+    spans = []
+    for n in range(turns):
+        asked = {} if n else {"gen_ai.input.messages": json.dumps([{"role": "user", "content": ASK}])}
+        said = {"gen_ai.output": json.dumps([{"tool.name": "read", "tool.args": json.dumps({"page": n})}])}
+        model = {"gen_ai.operation.name": "call_llm", "gen_ai.request.model": "stand-in"}
+        tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "read", "gen_ai.output": page(n)}
+        spans += [span(2 * n, model | asked | said), span(2 * n + 1, tool)]
+    return spans
 
 
 LAYOUTS: dict[str, Callable[[int], list[Any]]] = {
@@ -109,6 +144,9 @@ LAYOUTS: dict[str, Callable[[int], list[Any]]] = {
     "tau2-bench": tau2,
     "Inspect AI, pooled": inspect_ai,
     "The runtape package": runtape_package,
+    "The runtape package, rebuilt": partial(runtape_package, api="langchain"),
+    "Spans, previous_response_id": responses_chain,
+    "Spans, any-agent": any_agent,
 }
 
 
@@ -124,7 +162,7 @@ def measure(make: Callable[[int], list[Any]], turns: int) -> tuple[float, int, i
         (listed,) = list_runs(None)
         seconds = time.process_time() - started
         if listed.model_calls != turns:
-            raise SystemExit(f"{make.__name__}: {listed.model_calls} of {turns} model calls were stored.")
+            raise SystemExit(f"Only {listed.model_calls} of {turns} model calls were stored.")
         return seconds, log.stat().st_size, imported.path.stat().st_size
 
 

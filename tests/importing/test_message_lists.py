@@ -4,7 +4,7 @@ import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk.core.errors import CannotReplay
-from runtape_sdk.store.importers.calls import NO_MODEL, NO_TOOLS
+from runtape_sdk.store.importers.supplied import NO_MODEL, NO_TOOLS
 from tests.importing.nursery import ORDER, REPLIES, models, save, sent
 from tests.support.paths import outside_data
 

@@ -203,7 +203,29 @@ def test_a_long_chain_of_responses_is_put_back_whole(tmp_path):
         exchange = {"input.value": json.dumps(request), "output.value": json.dumps(response)}
         return span(10 + n, 2, "Response", 2 * n + 2, 2 * n + 3, {"openinference.span.kind": "LLM"} | exchange)
 
-    first, *_, last = steps(tmp_path, *map(turn, range(30)))
+    first, *between, last = steps(tmp_path, *map(turn, range(30)))
     items = last.arguments["input"]
     assert len(items) == 59 and (items[0]["content"], items[-1]["content"]) == ("Question 0", "Question 29")
     assert "previous_response_id" not in last.arguments and (first.redacted, last.redacted) == (False, True)
+    assert last.given.messages is between[0].given.messages  # which is what keeps the work linear
+
+
+def test_a_branch_of_responses_holds_its_own_history_and_each_id_once(tmp_path):
+    def turn(n, after):
+        request = {"model": "m", "input": f"Q{n}", "previous_response_id": after and f"resp_{after}"}
+        said = {"type": "message", "id": "same", "role": "assistant", "content": f"A{n}"}
+        response = {"id": f"resp_{n}", "object": "response", "output": [said]}
+        exchange = {"input.value": json.dumps(request), "output.value": json.dumps(response)}
+        return span(10 + n, 2, "Response", 2 * n + 2, 2 * n + 3, {"openinference.span.kind": "LLM"} | exchange)
+
+    *_, straight, branch = steps(tmp_path, turn(1, None), turn(2, 1), turn(3, 2), turn(4, 3), turn(5, 2))
+    assert [item["content"] for item in straight.arguments["input"]] == ["Q1", "A1", "Q2", "A2", "Q3", "A3", "Q4"]
+    assert [item["content"] for item in branch.arguments["input"]] == ["Q1", "A1", "Q2", "A2", "Q5"]
+    assert [sum("id" in item for item in step.arguments["input"]) for step in (straight, branch)] == [1, 1]
+
+
+def test_a_call_in_geminis_format_takes_its_reply_from_the_frameworks_span(tmp_path):
+    request = {"model": "gemini-small", "contents": [{"role": "user", "parts": [{"text": "Any nails?"}]}]}
+    client = span(4, 3, "generate", 110, 890, {"openinference.span.kind": "LLM", "input.value": json.dumps(request)})
+    (step,) = steps(tmp_path, FRAMEWORK, client)
+    assert "contents" in step.arguments and step.reply.text == "Twelve."

@@ -9,7 +9,8 @@ import pytest
 import runtape_sdk as runtape
 from runtape_sdk.core.data import get_at
 from runtape_sdk.core.errors import CannotReplay, UnreadableFile
-from runtape_sdk.store.importers.calls import NO_MESSAGES, NO_TOOLS
+from runtape_sdk.store.importers.call_steps import NO_MESSAGES
+from runtape_sdk.store.importers.supplied import NO_TOOLS
 from runtape_sdk.wire.formats import wire_format
 from tests.importing.nursery import (
     ORDER,

@@ -28,7 +28,7 @@ from runtape_sdk.features.compare.weights import CompareWeights, scaled
 from runtape_sdk.features.suite.baseline import write_text
 from runtape_sdk.report.compare import junit_xml, markdown, render_blame
 from runtape_sdk.store.catalog import only_match
-from runtape_sdk.store.importers.calls import Supplied, Tools
+from runtape_sdk.store.importers.supplied import Supplied, Tools
 
 if TYPE_CHECKING:  # they load numpy, which an agent that only records should not
     from runtape_sdk.features.compare.decisions import Decision, Routes

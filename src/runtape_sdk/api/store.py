@@ -35,7 +35,7 @@ from runtape_sdk.store.catalog import (
 )
 from runtape_sdk.store.folder import runs_folder, store_root, suite_files, suites_folder
 from runtape_sdk.store.held import is_held, released_path
-from runtape_sdk.store.importers.calls import Supplied, Tools
+from runtape_sdk.store.importers.supplied import Supplied, Tools
 from runtape_sdk.store.pruning import Pruning, prune_store
 from runtape_sdk.store.results import ResultSummary, find_result, kept_results
 from runtape_sdk.store.run_labels import add_label

@@ -23,7 +23,7 @@ from runtape_sdk.features.ablate.options import DEFAULT_ALPHA, DEFAULT_SAMPLES, 
 from runtape_sdk.features.triage.dask import Cluster
 from runtape_sdk.features.triage.results import Triaged
 from runtape_sdk.store.catalog import Source, bullets, is_path_or_folder, only_match, read_paths, stored_files
-from runtape_sdk.store.importers.calls import Supplied, Tools
+from runtape_sdk.store.importers.supplied import Supplied, Tools
 
 Failed = Run | LiveRun | Step | Source
 SAMPLES_A_RUN = 60

@@ -18,7 +18,7 @@ from runtape_sdk.executors.point import Point, lone_call
 from runtape_sdk.executors.resend import Resend, Resender, Resending
 from runtape_sdk.executors.routing import format_at
 from runtape_sdk.executors.transport import ModelLike
-from runtape_sdk.store.importers.calls import NO_MODEL
+from runtape_sdk.store.importers.supplied import NO_MODEL
 from runtape_sdk.wire.formats import wire_format
 from runtape_sdk.wire.questions import question_alone, with_question
 

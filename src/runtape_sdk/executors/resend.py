@@ -25,7 +25,7 @@ from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.pricing import Pricing
 from runtape_sdk.executors.prompt_cache import Prices, Prompt, PromptCache
 from runtape_sdk.executors.transport import Delivery, ModelLike, Relay
-from runtape_sdk.store.importers.calls import NO_MODEL
+from runtape_sdk.store.importers.supplied import NO_MODEL
 from runtape_sdk.store.names import APPROXIMATED
 from runtape_sdk.wire.cache_rules import cache_rules
 from runtape_sdk.wire.context import Context

@@ -26,7 +26,8 @@ from runtape_sdk.store.folder import (
     write_private,
 )
 from runtape_sdk.store.importers import read_file
-from runtape_sdk.store.importers.calls import NO_TOOLS, digest
+from runtape_sdk.store.importers.steps import digest
+from runtape_sdk.store.importers.supplied import NO_TOOLS
 from runtape_sdk.store.native import IMPORTED_FROM, MALFORMED, MISSING, PROBLEMS, is_native
 from runtape_sdk.store.otlp import finished_span, spans_in
 from runtape_sdk.store.packing import BLOB_REFERENCE, GrowingRequest, Packed, Packer, load_blob, store_blob

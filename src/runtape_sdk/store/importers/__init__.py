@@ -7,11 +7,10 @@ from typing import NamedTuple
 from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.documents import Document, lines_of, scan
-from runtape_sdk.store.importers import conversations, inspect_archives, inspect_logs, tau2, unsupported
-from runtape_sdk.store.importers.calls import Supplied
-from runtape_sdk.store.importers.events import is_event, read_events
+from runtape_sdk.store.importers import conversations, events, inspect_archives, inspect_logs, tau2, unsupported
 from runtape_sdk.store.importers.services.tables import read_table
 from runtape_sdk.store.importers.spans import holds_spans
+from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.traces import SpansWithoutCalls, read_span_file, read_traces
 from runtape_sdk.store.importers.transcripts import claude_code, codex, gemini_cli
 from runtape_sdk.store.native import is_native, read_native
@@ -40,14 +39,6 @@ def _read_native(documents: list[Document], path: Path, problems: list[str], sup
     return read_native([each for each in lines if id(each) not in taken], path, problems) + others
 
 
-def _has_events(documents: list[Document]) -> bool:
-    return any(is_event(value) for _, value in lines_of(documents))
-
-
-def _read_events(documents: list[Document], path: Path, problems: list[str], supplied: Supplied) -> list[Run]:
-    return read_events(lines_of(documents), path, problems, supplied)
-
-
 def _has_spans(documents: list[Document]) -> bool:
     return any(holds_spans(value) for _, value in documents)
 
@@ -60,7 +51,7 @@ _SPAN_FILES = (
 # The first that recognises a file reads it.
 _LAYOUTS = (
     _FileLayout("runtape-sdk run files", _has_native, _read_native, _NO_KNOWN_SPAN),
-    _FileLayout("the runtape package's files", _has_events, _read_events),
+    _FileLayout("the runtape package's files", events.recognises, events.read),
     _FileLayout(_SPAN_FILES, _has_spans, read_span_file),
     _FileLayout("Claude Code transcripts", claude_code.recognises, claude_code.read, claude_code.WITHOUT_RUNS),
     _FileLayout("Codex CLI rollouts", codex.recognises, codex.read, codex.WITHOUT_RUNS),

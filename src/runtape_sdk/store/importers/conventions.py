@@ -9,7 +9,7 @@ from runtape_sdk.core.data import Json
 from runtape_sdk.core.run import StepKind
 from runtape_sdk.store import names
 from runtape_sdk.store.documents import is_cut_json, parsed, parsed_object, parsed_repr
-from runtape_sdk.store.importers.calls import hidden_in
+from runtape_sdk.store.importers.call_steps import hidden_in
 from runtape_sdk.store.importers.dialects import as_message, as_text
 from runtape_sdk.store.importers.langchain_dumps import plain_message
 from runtape_sdk.store.importers.services.fields import decoded

@@ -16,7 +16,6 @@ from runtape_sdk.core.data import Json
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.documents import Document, parsed
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.calls import Supplied
 from runtape_sdk.store.importers.dialects import (
     ANTHROPIC,
     CHAT,
@@ -29,6 +28,7 @@ from runtape_sdk.store.importers.dialects import (
 )
 from runtape_sdk.store.importers.history import History, runs_of_file
 from runtape_sdk.store.importers.message_lists import MessageList, Roleless, Stray
+from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.text import Damaged
 from runtape_sdk.wire.base import field_of, objects, without, without_nulls

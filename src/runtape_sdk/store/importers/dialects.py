@@ -24,7 +24,7 @@ _LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
 _CALL_ITEMS = ("function_call", "custom_tool_call")
 _RESULT_ITEMS = ("function_call_output", "custom_tool_call_output")
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use")
 
 
@@ -114,7 +114,7 @@ def _wanted_back(holder: Json) -> Json:
 
 
 def _is_thought(part: Any) -> bool:
-    return isinstance(part, dict) and part.get("type") in _THOUGHTS and not isinstance(part.get("thinking"), list)
+    return isinstance(part, dict) and part.get("type") in THOUGHTS and not isinstance(part.get("thinking"), list)
 
 
 def _reasoning_in(content: Any) -> Json:
@@ -190,8 +190,11 @@ def _part(part: Any) -> Json:
     return {"type": "image_url", "image_url": {"url": url}} if url else part
 
 
-def pair_results(chat: list[Json]) -> str | None:
-    """Give each call the id that its result has, as loggers lose or swap ids. Returns what is absent, if anything."""
+def pair_results(chat: list[Json], start: int = 0) -> str | None:
+    """Give each call the id that its result has, as loggers lose or swap ids. Returns what is absent, if anything.
+
+    An id that has to be made up holds the message's place, counted from `start`.
+    """
     absent = None
     for i, message in enumerate(chat):
         if message["role"] == "tool":
@@ -210,7 +213,8 @@ def pair_results(chat: list[Json]) -> str | None:
             name = call.get("function", call.get("custom")).get("name")
             if loose:
                 result = loose.pop(next((k for k, each in enumerate(loose) if each.get("name") == name), 0))
-                call["id"] = result["tool_call_id"] = result["tool_call_id"] or call.get("id") or f"call{i:03}{j:02}"
+                made_up = f"call{start + i:03}{j:02}"
+                call["id"] = result["tool_call_id"] = result["tool_call_id"] or call.get("id") or made_up
             else:
                 absent = absent or f"the result of {name}"
     return absent

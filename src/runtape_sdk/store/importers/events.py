@@ -1,6 +1,5 @@
 """Runs from the files of the `runtape` package, which is another project: one numbered event to a line."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,22 +9,17 @@ from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.core.redaction import placeholder_in
 from runtape_sdk.core.reply import Usage
 from runtape_sdk.core.run import Run, Step
-from runtape_sdk.store.documents import Document
+from runtape_sdk.store.documents import Document, lines_of
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.calls import (
-    LoggedCall,
-    Redactor,
-    Supplied,
-    complete,
-    digest,
-    follow_responses,
-    model_fields,
-)
+from runtape_sdk.store.importers.call_steps import CallSteps
+from runtape_sdk.store.importers.calls import LoggedCall, complete
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES
+from runtape_sdk.store.importers.held_history import follow_responses
+from runtape_sdk.store.importers.steps import Redactor, digest
+from runtape_sdk.store.importers.supplied import Supplied
+from runtape_sdk.store.importers.times import nanoseconds
 from runtape_sdk.store.native import MALFORMED
-from runtape_sdk.store.packing import GrowingRequest
 from runtape_sdk.store.text import Damaged
-from runtape_sdk.wire.base import without_nulls
 from runtape_sdk.wire.formats import wire_format
 
 _VERSION = 1
@@ -33,31 +27,35 @@ _TYPES = ("run_start", "llm_request", "llm_response", "tool_call", "tool_result"
 _APIS = {"chat.completions": CHAT, "responses": RESPONSES, "messages": ANTHROPIC}
 
 
-def is_event(value: Any) -> bool:
+def recognises(documents: list[Document]) -> bool:
+    return any(_is_event(value) for _, value in lines_of(documents))
+
+
+def _is_event(value: Any) -> bool:
     return isinstance(value, dict) and value.get("type") in _TYPES and isinstance(value.get("payload"), dict)
 
 
-def read_events(documents: Sequence[Document], path: Path, problems: list[str], supplied: Supplied) -> list[Run]:
-    tapes = [_EventLog(path)]
-    for line, event in documents:
-        if is_event(event) and event["type"] == "run_start":
-            tapes.append(_EventLog(path))
+def read(documents: list[Document], path: Path, problems: list[str], supplied: Supplied) -> list[Run]:
+    logs = [_EventLog(path)]
+    for line, event in lines_of(documents):
+        if _is_event(event) and event["type"] == "run_start":
+            logs.append(_EventLog(path))
         try:
-            tapes[-1].add(event)
+            logs[-1].add(event)
         except MALFORMED as error:
             problems.append(f"line {line} is not an event ({type(error).__name__}: {error})")
-            tapes[-1].add(Damaged(line, "is not an event"))
-    built = [(tape, tape.steps(supplied, problems)) for tape in tapes if tape.opened or tape.about]
+            logs[-1].add(Damaged(line, "is not an event"))
+    built = [(log, log.steps(supplied, problems)) for log in logs if log.opened or log.about]
     return [
         Run(
-            id=tape.id,
+            id=log.id,
             name=steps[0].name,
             steps=tuple(steps),
-            metadata=tape.redact(dict(tape.about.get("tags") or {})),
+            metadata=log.redact(dict(log.about.get("tags") or {})),
             path=path,
             problems=tuple(problems),
         )
-        for tape, steps in built
+        for log, steps in built
     ]
 
 
@@ -71,8 +69,8 @@ class _EventLog:
         self.calls: dict[int, LoggedCall] = {}
         self.bases: dict[int, int] = {}
         """For each request of which only the new messages are written, the number of the one that it adds to."""
-        # The system prompt and the tools are written only when they differ from those of the request before.
-        self.standing: Json = {}
+        self.standing: dict[str, Json] = {}
+        """By provider, the system prompt and the tools. They are written only when that provider's change."""
         self.damage: list[int] = []
         self.unexplained: str | None = None
         """A lost request, which may have changed them."""
@@ -88,9 +86,7 @@ class _EventLog:
         if isinstance(event, Damaged):
             return self.damage.append(event.line)
         kind, payload, number, parent = event["type"], event["payload"], int(event["id"]), event.get("parent")
-        now = round(float(event.get("ts") or 0) * 1e6) * 1000
-        if not 0 <= now < 2**63:
-            raise ValueError("its time is out of range")
+        now = nanoseconds(round(float(event.get("ts") or 0) * 1e6) * 1000)
         self.root.setdefault("started_ns", now)
         step = self.opened.get(parent)
         if kind == "run_start":
@@ -132,7 +128,8 @@ class _EventLog:
         return f"the request on line {self.damage[-1]}, which is damaged" if self.damage else "an earlier request"
 
     def _call(self, number: int, payload: Json) -> LoggedCall:
-        self.standing |= {key: payload[key] for key in ("system", "tools") if key in payload}
+        standing = self.standing.setdefault(str(payload.get("provider")), {})
+        standing |= {key: payload[key] for key in ("system", "tools") if key in payload}
         api = _APIS.get(str(payload.get("api")))
         call = LoggedCall(api=api, provider=str(payload.get("provider") or "").lower(), verbatim=api is not None)
         call.base_url = payload.get("endpoint") and str(payload["endpoint"])
@@ -144,39 +141,24 @@ class _EventLog:
             messages = [*payload["messages_append"]] if adds else None
         if self.unexplained and not {"system", "tools"} <= payload.keys():
             call.missing.append(self.unexplained)
-        request = {**(payload.get("params") or {}), **self.standing, "model": payload.get("model")}
+        request = {**(payload.get("params") or {}), **standing, "model": payload.get("model")}
         call.take_request(request | {"messages": messages})
         call.checked()
         self.bases.pop(number, None)
         self.bases |= {number: payload["base"]} if adds else {}
         return call
 
-    def _join_histories(self) -> bool:
-        """Gives each request the messages of its base. Returns whether they are shared, which keeps the work linear.
-
-        They are copied where a request must be rebuilt, or points at history that the provider holds.
-        """
-        calls = self.calls.values()
-        shared = all(call.verbatim and not wire_format(call.wire).held_ids(call.request()[0]) for call in calls)
+    def _follow_bases(self) -> None:
+        """Makes each call follow its base, unless they go to different APIs or the provider holds their history."""
         for number in sorted(self.bases):
             call, base = self.calls[number], self.calls[self.bases[number]]
-            if shared and call.messages:
-                call.follows = base
-            else:
-                call.follows, call.messages = base.follows, [*(base.messages or ()), *(call.messages or ())]
-        return shared
-
-    def _growing(self, call: LoggedCall, earlier: dict[int, GrowingRequest]) -> GrowingRequest:
-        request, field = self.redact(without_nulls(call.request()[0])), providers.HISTORY[call.wire]
-        before = earlier[id(call.follows)] if call.follows else GrowingRequest({}, field, [], 0)
-        messages = before.messages if before.count == len(before.messages) else before.messages[: before.count]
-        messages += request[field]
-        earlier[id(call)] = GrowingRequest(request | {field: []}, field, messages, len(messages))
-        return earlier[id(call)]
+            call.follows = base
+            if call.api != base.api or any(wire_format(c.wire).held_ids(c.request()[0]) for c in (call, base)):
+                self.calls[number] = call.whole()
 
     def steps(self, supplied: Supplied, problems: list[str]) -> list[Step]:
-        calls, run_id = list(self.calls.values()), self.id
-        is_shared, requests = self._join_histories(), dict[int, GrowingRequest]()
+        self._follow_bases()
+        calls, run_id, models = list(self.calls.values()), self.id, CallSteps(self.redact)
         follow_responses(calls)
         complete(calls, supplied)
         name = str(self.about.get("name") or self.path.stem)
@@ -185,9 +167,7 @@ class _EventLog:
         for number, opened in self.opened.items():
             fields = self.redact(opened)
             try:
-                fields |= model_fields(self.calls[number], self.redact) if number in self.calls else {}
-                if is_shared and fields.get("kind") == "model" and "given" in fields:
-                    fields["given"] = self._growing(self.calls[number], requests)
+                fields |= models.fields(self.calls[number]) if number in self.calls else {}
                 fields.setdefault("redacted", number not in self.calls and bool(placeholder_in(fields)))
                 steps.append(Step(span_id=digest(f"{run_id}/{number}", 16), parent_id=root.span_id, **fields))
             except MALFORMED as error:

@@ -17,16 +17,9 @@ from runtape_sdk.core.reply import ToolCall, Usage
 from runtape_sdk.core.run import Endpoint, Run, RunLabel, Step
 from runtape_sdk.store import names
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.calls import (
-    NO_MAX_TOKENS,
-    NO_MODEL,
-    NO_TOOLS,
-    Redactor,
-    Supplied,
-    digest,
-    response_fields,
-)
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, as_chat, as_text
+from runtape_sdk.store.importers.steps import NO_MAX_TOKENS, Redactor, digest, response_fields
+from runtape_sdk.store.importers.supplied import NO_MODEL, NO_TOOLS, Supplied
 from runtape_sdk.store.packing import GrowingRequest
 from runtape_sdk.wire.base import objects, text_of, without
 from runtape_sdk.wire.formats import wire_format

@@ -9,9 +9,9 @@ from typing import Any
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import parsed
 from runtape_sdk.store.importers import ai_sdk, langchain_dumps
-from runtape_sdk.store.importers.calls import digest
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, WANTED_BACK, as_chat, as_message
 from runtape_sdk.store.importers.history import History
+from runtape_sdk.store.importers.steps import digest
 from runtape_sdk.store.text import Damaged
 from runtape_sdk.wire.base import objects, without
 

@@ -38,6 +38,12 @@ class _OwnFormatCall(LoggedCall):
         ]
         return {"role": "assistant", "content": replies[0].text or None} | ({"tool_calls": calls} if calls else {})
 
+    def take_reply(self, reply: Json, finish: str | None) -> None:
+        functions = [(call.get("id"), field_of(call, "function", {})) for call in reply.get("tool_calls", ())]
+        calls = tuple(ToolCall.parse(str(f.get("name")), f.get("arguments"), call_id) for call_id, f in functions)
+        said = Reply(text=text_of(reply.get("content")), calls=calls)
+        self.response = self.reader.response_for(said, self.reader.model(self.body))
+
     def whole_response(self) -> Json | None:
         if self.response and self.usage and not self.reader.usage(self.response):
             return self.reader.with_usage(self.response, self.usage)
@@ -68,11 +74,9 @@ def call_in_own_format(read: LoggedCall, given: Any, answer: Any, model: Any) ->
     if isinstance(answer, dict) and wire is GEMINI and "content" in answer:
         answer = _from_adk(answer)
     response = wire.recognise(answer) if isinstance(answer, dict) else None
-    if response is None and (said := read.reply):
-        functions = [(call.get("id"), field_of(call, "function", {})) for call in said.get("tool_calls", ())]
-        calls = tuple(ToolCall.parse(str(f.get("name")), f.get("arguments"), call_id) for call_id, f in functions)
-        response = wire.response_for(Reply(text=text_of(said.get("content")), calls=calls), wire.model(body))
     call = _OwnFormatCall(reader=wire, body=body, response=response, verbatim=True, usage=read.usage)
+    if response is None and (said := read.reply):
+        call.take_reply(said, read.finish)
     call.messages = [message for _, message in objects(body[wire.history_field])]
     if len(call.messages) < len(body[wire.history_field]):
         call.missing.append("a message in a form that is not known")

@@ -10,7 +10,6 @@ from runtape_sdk.store.documents import parsed
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, as_text
 from runtape_sdk.wire.base import objects, text_of
 
-HISTORY = {CHAT: "messages", ANTHROPIC: "messages", RESPONSES: "input"}
 SYSTEM = {ANTHROPIC: "system", RESPONSES: "instructions"}
 USUAL_MAX_TOKENS = 4096
 
@@ -54,8 +53,12 @@ def route_of(model: str) -> tuple[str, str, list[str]]:
     """For a name such as `openai/gpt-4o`: the wire format to resend in, the model's own name, and a step's notes."""
     provider, _, name = model.partition("/") if "/" in model else ("", "", model)
     wire = ANTHROPIC if provider == "anthropic" or (not provider and name.startswith("claude")) else CHAT
-    elsewhere = f"The call went to {provider}. Pass base_url= for an endpoint that serves this model."
-    return wire, name, [] if provider in ("", "openai", "anthropic") else [elsewhere]
+    return wire, name, [] if provider in ("", "openai", "anthropic") else [sent_elsewhere(provider)]
+
+
+def sent_elsewhere(provider: str) -> str:
+    """A step's note, for a provider whose address the wire format does not imply."""
+    return f"The call went to {provider}, at an address that is not on record. Pass base_url=."
 
 
 def function_of(tool: Json) -> Json | None:

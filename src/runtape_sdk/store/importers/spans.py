@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import Document, parsed, parsed_repr
 from runtape_sdk.store.importers import ai_sdk
-from runtape_sdk.store.importers.calls import digest
 from runtape_sdk.store.importers.services import TracingService, mlflow, rows_in, service_of
+from runtape_sdk.store.importers.steps import digest
 from runtape_sdk.store.importers.times import nanoseconds
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.otlp import STATUS_ERROR, decode_attributes

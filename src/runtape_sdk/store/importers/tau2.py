@@ -9,9 +9,10 @@ from runtape_sdk.core.reply import Usage
 from runtape_sdk.core.run import Run, RunLabel
 from runtape_sdk.store.documents import Document, lines_of
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.calls import Supplied, digest
 from runtape_sdk.store.importers.dialects import CHAT, as_chat, as_message
 from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, PART_OF_SYSTEM_PROMPT, History, runs_of_file
+from runtape_sdk.store.importers.steps import digest
+from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.times import as_datetime, iso_time
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.text import Damaged

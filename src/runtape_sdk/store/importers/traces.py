@@ -11,15 +11,8 @@ from runtape_sdk.core.redaction import placeholder_in
 from runtape_sdk.core.run import Run, Step, StepKind
 from runtape_sdk.store import names
 from runtape_sdk.store.documents import Document
-from runtape_sdk.store.importers.calls import (
-    LoggedCall,
-    Redactor,
-    Supplied,
-    complete,
-    digest,
-    follow_responses,
-    model_fields,
-)
+from runtape_sdk.store.importers.call_steps import CallSteps
+from runtape_sdk.store.importers.calls import LoggedCall, complete
 from runtape_sdk.store.importers.conventions import (
     descriptive,
     error_of,
@@ -29,9 +22,12 @@ from runtape_sdk.store.importers.conventions import (
     work_fields,
 )
 from runtape_sdk.store.importers.dialects import as_text
+from runtape_sdk.store.importers.held_history import follow_responses
 from runtape_sdk.store.importers.model_spans import call_in
 from runtape_sdk.store.importers.same_call import Sighting, is_layer_over, pair_unnested
 from runtape_sdk.store.importers.spans import ForeignSpan, damaged_span, download_advice, read_spans
+from runtape_sdk.store.importers.steps import Redactor, digest
+from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.native import MALFORMED
 
 _REBUILT = "Only the first request is on record. This one was rebuilt from the replies and results since."
@@ -52,7 +48,8 @@ def read_traces(documents: Sequence[Document], path: Path, problems: list[str], 
     # A chain of responses can cross traces, since without a parent span each call is a trace of its own.
     follow_responses([call for trace in traces for call in trace.calls.values()])
     redact = Redactor()
-    built = [(trace, trace.steps(supplied, redact)) for trace in traces if trace.kinds]
+    models = CallSteps(redact)
+    built = [(trace, trace.steps(supplied, redact, models)) for trace in traces if trace.kinds]
     problems += [problem for trace in traces for problem in trace.problems]
     about: Json = {"path": path, "problems": tuple(problems)}
     return [
@@ -242,13 +239,13 @@ class _ForeignTrace:
             call.follows, call.messages = before, [reply, *results]
             call.notes.append(_REBUILT)
 
-    def steps(self, supplied: Supplied, redact: Redactor) -> list[Step]:
+    def steps(self, supplied: Supplied, redact: Redactor, models: CallSteps) -> list[Step]:
         self._rebuild_requests()
         complete(list(self.calls.values()), supplied)
         started = min(span.started_ns for span in self.spans.values())
         root: Json = {"kind": "agent", "name": redact(self.top.name), "given": {}}
         if self.has_root:
-            root = self._fields(self.top, "agent", redact)
+            root = self._fields(self.top, "agent", redact, models)
         root["ended_ns"] = root.get("ended_ns") or max(span.ended_ns or 0 for span in self.spans.values()) or None
         root |= {"span_id": self.root_id, "started_ns": started}
         # Some tracers name the conversation only on the spans of model calls.
@@ -259,19 +256,20 @@ class _ForeignTrace:
         for span_id, kind in self.kinds.items():
             if span_id != self.root_id:
                 span = self.spans[span_id]
-                steps.append(Step(span_id=span_id, parent_id=self._parent(span), **self._fields(span, kind, redact)))
+                fields = self._fields(span, kind, redact, models)
+                steps.append(Step(span_id=span_id, parent_id=self._parent(span), **fields))
         return steps
 
-    def _fields(self, span: ForeignSpan, kind: StepKind, redact: Redactor) -> Json:
+    def _fields(self, span: ForeignSpan, kind: StepKind, redact: Redactor, models: CallSteps) -> Json:
         if kind != "model":
             read = self.tools[span.id] if kind == "tool" else work_fields(span, kind)
             fields: Json = redact(read) | {"notes": read["notes"]}
             fields["redacted"] = bool(placeholder_in(fields))
         else:
             try:
-                fields = model_fields(self.calls[span.id], redact)
+                fields = models.fields(self.calls[span.id])
             except MALFORMED as error:
-                fields = model_fields(LoggedCall(missing=[self._damaged(span, error)]), redact)
+                fields = models.fields(LoggedCall(missing=[self._damaged(span, error)]))
             fields["error"] = redact(error_of(span))
         return fields | {
             "started_ns": span.started_ns,

@@ -11,9 +11,10 @@ from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.documents import Document, scan
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.calls import Supplied, digest
 from runtape_sdk.store.importers.dialects import ANTHROPIC
 from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, Bookmark, History
+from runtape_sdk.store.importers.steps import digest
+from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.transcripts.claude_code_attachments import REWORDED, attached, prompt_settings
 from runtape_sdk.store.importers.transcripts.claude_code_tree import BOOKKEEPING, AgentThread, TranscriptTree, TreeLine
 from runtape_sdk.store.importers.transcripts.lines import (

@@ -16,9 +16,10 @@ from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.documents import Document
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.calls import Supplied, digest
 from runtape_sdk.store.importers.dialects import RESPONSES
 from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, Bookmark, History
+from runtape_sdk.store.importers.steps import digest
+from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.transcripts.lines import (
     HOSTED_TOOLS,
     UNKNOWN_LINE,
@@ -162,7 +163,7 @@ class _CodexSession:
         if header.get("history_base"):
             self.history.lack("the start of the conversation, which is in the rollout that this one continues")
         if (provider := header.get("model_provider")) not in (None, "openai"):
-            self.history.note(f"The call went to {provider}, at an address that is not on record. Pass base_url=.")
+            self.history.note(providers.sent_elsewhere(provider))
 
     def _read(self, number: int, line: Json) -> None:
         kind, item, at_ns = line.get("type"), _item_in(line), time_of(line)

@@ -11,8 +11,9 @@ from typing import Any
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.documents import Document
-from runtape_sdk.store.importers.calls import Supplied, digest
 from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, Bookmark, History
+from runtape_sdk.store.importers.steps import digest
+from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.transcripts.lines import UNKNOWN_LINE, LineProblems, numbered, objects_in, time_of
 from runtape_sdk.wire.base import field_of, objects, text_of, without_nulls
 from runtape_sdk.wire.gemini import Gemini
