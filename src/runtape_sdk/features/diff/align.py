@@ -12,8 +12,9 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from runtape_sdk.features.diff.calls import UNKNOWN, Action, Trajectory
-from runtape_sdk.features.diff.flows import differ_only_in_stamps, taken_back
+from runtape_sdk.features.diff.flows import differ_only_in_stamps
 from runtape_sdk.features.diff.results import Key
+from runtape_sdk.features.diff.undoing import taken_back
 
 
 class _Weight:
@@ -29,7 +30,7 @@ class _Weight:
     SHARED_VALUES = 20  # times the share of their arguments' values that are equal
     SAME_STATE = 8  # this and the next two only break ties
     SAME_CODE = 4
-    BOTH_LAST = 2
+    BOTH_PERSIST = 2
 
 
 @dataclass(eq=False)
@@ -57,7 +58,7 @@ def align(good: list[Action], bad: list[Action], key: Key, undone: Set[Action] =
 
     `undone` holds the writes that are known to leave no trace. Such a write pairs only with its like.
     """
-    score = _Scorer(good, bad, key, undone)
+    score = _PairScorer(good, bad, key, undone)
     best = [[0] * (len(bad) + 1) for _ in range(len(good) + 1)]
     for i in reversed(range(len(good))):
         here, below = best[i], best[i + 1]
@@ -85,10 +86,10 @@ def align(good: list[Action], bad: list[Action], key: Key, undone: Set[Action] =
     return rows
 
 
-class _Scorer:
+class _PairScorer:
     def __init__(self, good: list[Action], bad: list[Action], key: Key, undone: Set[Action]) -> None:
         self._by_state = key == "state"
-        self._undone = {*undone, *taken_back(unmatched_writes(good, bad)), *taken_back(unmatched_writes(bad, good))}
+        self._undone = {*undone, *seemingly_undone(good, bad)}
         self._spoken_for = _with_a_match(good, bad) | _with_a_match(bad, good)
 
     def __call__(self, good: Action, bad: Action) -> int:
@@ -108,7 +109,7 @@ class _Scorer:
             one, other = good.values, bad.values
             score = _Weight.SAME_TOOL + _Weight.SHARED_VALUES * len(one & other) // max(1, len(one | other))
         score += _Weight.SAME_STATE * same_effect + _Weight.SAME_CODE * (good.code == bad.code)
-        score += _Weight.BOTH_LAST * (good not in self._undone and bad not in self._undone)
+        score += _Weight.BOTH_PERSIST * (good not in self._undone and bad not in self._undone)
         if score < _Weight.SAME_ACTION and good.writes and bad.code.failed:
             return score * _Weight.WRITE // 2  # a failed try stands for the write only if no other call does
         return score * (_Weight.WRITE if good.writes or bad.writes else 1)
@@ -119,6 +120,11 @@ def unmatched_writes(actions: list[Action], others: list[Action]) -> list[Action
     writes = [action for action in actions if action.writes]
     matched = _with_a_match(writes, [action for action in others if action.writes])
     return [action for action in writes if action not in matched]
+
+
+def seemingly_undone(good: list[Action], bad: list[Action]) -> set[Action]:
+    """The writes that only one run makes, and that it then takes back, to go by the tools' names."""
+    return taken_back(unmatched_writes(good, bad)) | taken_back(unmatched_writes(bad, good))
 
 
 def _with_a_match(actions: list[Action], others: list[Action]) -> set[Action]:

@@ -20,10 +20,10 @@ from runtape_sdk.features.diff.align import (
     unmatched_writes,
 )
 from runtape_sdk.features.diff.calls import Action, FirstResult, Trajectory, canonical, texts
-from runtape_sdk.features.diff.candidates import Candidate, Splicer, ranked, to_test, without
-from runtape_sdk.features.diff.flows import end_of, traceless
+from runtape_sdk.features.diff.candidates import WritePair, choose, ranked, remaining
 from runtape_sdk.features.diff.grading import SpliceGrader
-from runtape_sdk.features.diff.results import Difference, Divergence, Healed, Key, Kind, PairComparison, Splice
+from runtape_sdk.features.diff.results import Difference, Divergence, Healed, Key, Kind, PairComparison
+from runtape_sdk.features.diff.undoing import undone_writes
 from runtape_sdk.features.patch.environments import EnvironmentDriver
 
 USUAL_COVERAGE = 0.5
@@ -62,7 +62,7 @@ class Upstream:
         rows = (self._row_of[action] for action in actions if action in self._row_of)
         return {found for found in rows if not found.writes and not found.twin and differs(found)}
 
-    def source(self, write: Candidate) -> Row | None:
+    def source(self, write: WritePair) -> Row | None:
         """The earliest of the reads that lead to a write."""
         found: Row | None = None
         causes = self._causes(write.calls, write.row)
@@ -114,7 +114,7 @@ class Describer:
     def __init__(self, rows: list[Row], bad: Trajectory, upstream: Upstream, comparable: bool) -> None:
         self._rows, self._bad, self._upstream, self._comparable = rows, bad, upstream, comparable
 
-    def __call__(self, candidate: Candidate) -> Divergence:
+    def __call__(self, candidate: WritePair) -> Divergence:
         row = candidate.calls
         good, bad = row.good, row.bad
         kind: Kind = "missing" if bad is None else "extra" if good is None else "changed"
@@ -219,8 +219,8 @@ def compare(
     environment: EnvironmentDriver | None,
     grader: SpliceGrader | None,
 ) -> PairComparison:
-    undone = traceless(unmatched_writes(good.counted, bad.counted), good, environment)
-    undone |= traceless(unmatched_writes(bad.counted, good.counted), bad, environment)
+    undone = undone_writes(unmatched_writes(good.counted, bad.counted), good, environment)
+    undone |= undone_writes(unmatched_writes(bad.counted, good.counted), bad, environment)
     rows = align(good.counted, bad.counted, key, undone)
     persistence = Persistence(rows, good, bad, undone)
     upstream = Upstream(rows, good, bad)
@@ -242,41 +242,19 @@ def compare(
     grader = grader if grader and grader.tells_apart(good, bad) else None
     if candidates := ranked(lasting, rows):
         describe = Describer(rows, bad, upstream, persistence.comparable)
-        chosen, splice = _choose(candidates, rows, good, bad, environment, grader)
+        chosen, splice = choose(candidates, rows, good, bad, environment, grader)
         source = upstream.source(chosen)
         blamed |= {row for row in (*chosen, source) if row}
         found |= {
             "divergence": describe(chosen),
-            "source": describe(Candidate.of(source)) if source else None,
+            "source": describe(WritePair.of(source)) if source else None,
             "splice": splice,
-            "later": tuple(map(describe, without(chosen, candidates))),
+            "later": tuple(map(describe, remaining(chosen, candidates))),
         }
     healed = (
         _healed(row, why) for row, why in persistence.healed.items() if row not in blamed and (row.bad or not row.twin)
     )
     return pair.model_copy(update=found | {"healed": tuple(healed)})
-
-
-def _choose(
-    candidates: list[Candidate],
-    rows: list[Row],
-    good: Trajectory,
-    bad: Trajectory,
-    environment: EnvironmentDriver | None,
-    grader: SpliceGrader | None,
-) -> tuple[Candidate, Splice | None]:
-    """Tests splices against the grader or, without one, against the good run's final state."""
-    if environment is None or (grader is None and (len(candidates) == 1 or good.end == bad.end)):
-        return candidates[0], None
-    tested, spliced = to_test(candidates, rows), Splicer(rows, good, bad)
-    if grader:
-        at = grader.first_to_pass(bad, [spliced(candidate) for candidate in tested])
-        return (candidates[0], "still_fails") if at is None else (tested[at], "passes")
-    writers = {action.tool for action in (*good.actions, *bad.actions) if action.before != action.after}
-    for candidate in tested:
-        if end_of((each for each in spliced(candidate) if each.call.name in writers), environment) == good.end:
-            return candidate, "same_state"
-    return candidates[0], None
 
 
 def _may_share_a_task(good: Trajectory, bad: Trajectory) -> bool:

@@ -4,14 +4,14 @@ from runtape_sdk.core.budget import Budget
 from runtape_sdk.engine.engine import Engine
 from runtape_sdk.engine.workers import Inline
 from runtape_sdk.features.diff.calls import Trajectory
-from runtape_sdk.features.diff.flows import SplicedCall, unspliced
+from runtape_sdk.features.diff.states import SplicedCall, unspliced
 from runtape_sdk.features.patch.edits import Planned
 from runtape_sdk.features.patch.environments import EnvironmentDriver, GraderCaller
 from runtape_sdk.features.patch.run import PatchOptions, PatchSession
 
 
 class SpliceGrader:
-    """Each replay starts from the state that the environment was handed over in, and puts that state back."""
+    """Grades replays. Each starts from the state that the environment was handed over in, and puts that back."""
 
     def __init__(self, environment: EnvironmentDriver, grader: GraderCaller) -> None:
         self._environment, self._grader = environment, grader
@@ -22,7 +22,8 @@ class SpliceGrader:
         """Whether the grader passes the good run and fails the bad one. If not, its word on a splice means nothing."""
         for side, trajectory, expected in (("good", good, True), ("bad", bad, False)):
             if trajectory not in self._as_recorded:
-                self._as_recorded[trajectory] = self.first_to_pass(trajectory, [unspliced(trajectory)], True) == 0
+                found = self.first_to_pass(trajectory, [unspliced(trajectory)], strict=True)
+                self._as_recorded[trajectory] = found is not None
             if self._as_recorded[trajectory] != expected:
                 self.warnings.append(
                     f"The grader {'fails' if expected else 'passes'} the {side} run {trajectory.run.id[:8]} when its "

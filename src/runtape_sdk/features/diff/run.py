@@ -9,7 +9,7 @@ from runtape_sdk.core.errors import BadOption
 from runtape_sdk.core.run import Run
 from runtape_sdk.features.diff.calls import UNKNOWN, Action, Trajectory, mismatches, read_trajectory
 from runtape_sdk.features.diff.compare import compare
-from runtape_sdk.features.diff.flows import recorded_start, replay_states, take_recorded_states, trace_flows
+from runtape_sdk.features.diff.flows import trace_flows
 from runtape_sdk.features.diff.grading import SpliceGrader
 from runtape_sdk.features.diff.results import (
     DiffData,
@@ -20,6 +20,7 @@ from runtape_sdk.features.diff.results import (
     StateSource,
     Verdict,
 )
+from runtape_sdk.features.diff.states import recorded_start, replay_states, take_recorded_states
 from runtape_sdk.features.patch.environments import EnvironmentDriver, Grader, GraderCaller
 
 FEWEST_PAIRS = 3
