@@ -1,16 +1,20 @@
 """Whether real logs load with the numbers of model and tool calls that they show themselves.
 
-python benchmarks/real_logs.py --data DIR [--list]
+python benchmarks/real_logs.py --data DIR [--second-set] [--list]
 
 DIR holds public logs, such as `replaydata/agents/` of ingo-eichhorst/Irrlicht at 344d00e3, whose folders are named for
 the agent that wrote them. The counters here share no code with the importers, and read other evidence where a log has
 some. The exit code is 1 if any file is misread, or refused without the name of its format.
+
+The second set is from repositories that were not in view when the importers were written. SECOND_SET names them.
+Equal counts do not show that a request was rebuilt rightly.
 """
 
 import argparse
 import json
 import logging
 import os
+import re
 import sys
 import tempfile
 import time
@@ -42,6 +46,16 @@ def claude_code(path: Path) -> Calls:
     return Calls(len({message["id"] for message in said}), len(asked))
 
 
+def claude_session(path: Path) -> Calls:
+    """With the subagents in the session's own folder, and those beside it that it names."""
+    if path.name.startswith("agent-"):
+        return claude_code(path)
+    results = (line.get("toolUseResult") for line in lines_in(path))
+    named = {path.with_name(f"agent-{each.get('agentId')}.jsonl") for each in results if isinstance(each, dict)}
+    files = {path, *filter(Path.exists, named), *path.with_suffix("").rglob("agent-*.jsonl")}
+    return Calls(*map(sum, zip(*map(claude_code, files), strict=True)))
+
+
 def codex(path: Path) -> Calls:
     """A call is a stretch of the model's own items, which any other item or the end of a turn ends."""
     model = tool = 0
@@ -68,6 +82,12 @@ def chat(path: Path) -> Calls:
     return Calls(roles["assistant"], roles["tool"])
 
 
+def chat_list(path: Path) -> Calls:
+    log = json.loads(path.read_bytes())
+    roles = Counter(message["role"] for message in (log if isinstance(log, list) else log["traj"]))
+    return Calls(roles["assistant"], roles["tool"])
+
+
 def inspect_ai(path: Path) -> Calls:
     """A call is an event, whether the agent's or a scorer's."""
     if path.suffix == ".eval":
@@ -85,6 +105,32 @@ def tau2(path: Path) -> Calls:
     simulations = json.loads(path.read_bytes())["simulations"]
     said = [message for each in simulations for message in each["messages"] if message["role"] == "assistant"]
     return Calls(sum(bool(each["cost"]) for each in said), sum(len(each["tool_calls"] or ()) for each in said))
+
+
+def tau2_unpriced(path: Path) -> Calls:
+    """For results that may have no costs. The greeting and a task's scripted history are no calls."""
+    results = json.loads(path.read_bytes())
+    states = {task["id"]: task.get("initial_state") or {} for task in results["tasks"]}
+    said = []
+    for each in results["simulations"]:
+        scripted = len(states[each["task_id"]].get("message_history") or ()) or 1
+        said += [message for message in each["messages"][scripted:] if message["role"] == "assistant"]
+    return Calls(len(said), sum(len(each.get("tool_calls") or ()) for each in said))
+
+
+def langfuse(path: Path) -> Calls:
+    """A call is a generation with none directly in it. A tool may be marked by its tracer's attribute alone."""
+    rows = json.loads(path.read_bytes())["observations"]
+    generations = [row for row in rows if row["type"] == "GENERATION"]
+    outer = {row["parentObservationId"] for row in generations}
+    marked = re.compile(r"openinference\.span\.kind\W+TOOL")
+    tools = [row for row in rows if row["type"] == "TOOL" or marked.search(str(row.get("metadata")))]
+    return Calls(sum(row["id"] not in outer for row in generations), len(tools))
+
+
+def langsmith(path: Path) -> Calls:
+    kinds = Counter(line.get("run_type") for line in lines_in(path))
+    return Calls(kinds["llm"], kinds["tool"])
 
 
 def objects_in(value: Any) -> Iterator[dict[str, Any]]:
@@ -151,6 +197,19 @@ SOURCES = {
     "opencode": Source("OpenCode"),
     "pi": Source("Pi coding agent"),
 }
+SECOND_SET = {
+    # iansherr/claude-code-log (test/test_data/), codemie-ai/codemie-code and ConfabulousDev/confab-web
+    "claude-projects": Source("Claude Code", claude_session, ("*.jsonl",)),
+    # madshn/localpush, codemie-ai/codemie-code and AcidicSoil/codex-session-viewer
+    "codex-sessions": Source("Codex", codex, ("*.jsonl",)),
+    # meridianlabs-ai/inspect_scout and evaleval/every_eval_ever
+    "inspect-logs": Source("Inspect AI", inspect_ai, ("*.json", "*.eval")),
+    # yoheinakajima/activegraph-tau2-bench, jitrc/tau2-enhanced, and ToolOrchestra's submission to tau2-bench
+    "tau2-results": Source("tau2-bench", tau2_unpriced, ("*.json",)),
+    "langfuse": Source("Langfuse", langfuse, ("*.json",)),  # langfuse/langfuse, the folders framework-traces/
+    "langsmith": Source("LangSmith", langsmith, ("*.jsonl",)),  # langchain-ai/skills-benchmarks
+    "chat": Source("Message lists", chat_list, ("*.json",)),  # SWE-agent/mini-swe-agent and TransluceAI/docent
+}
 
 
 def judge(path: Path, source: Source, totals: Counter[str]) -> tuple[str, str]:
@@ -174,20 +233,23 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--data", type=Path, required=True, help="the folder of real logs")
     parser.add_argument("--list", action="store_true", help="also name each file that is refused by name")
+    parser.add_argument("--second-set", action="store_true", help="read the folders of the second set")
     options = parser.parse_args()
+    sources = SECOND_SET if options.second_set else SOURCES
     logging.disable(logging.WARNING)
     rows: dict[str, Counter[str]] = defaultdict(Counter)
     size, started = 0, time.process_time()
     for path in sorted(options.data.resolve().rglob("*")):
-        source = next((SOURCES[part] for part in path.parts[-2::-1] if part in SOURCES), None)
-        if source and path.suffix != ".golden" and path.is_file() and any(map(path.match, source.patterns)):
+        source = next((sources[part] for part in path.parts[-2::-1] if part in sources), None)
+        is_log = path.suffix != ".golden" and path.is_file() and (path.stat().st_size or not options.second_set)
+        if source and is_log and any(map(path.match, source.patterns)):
             outcome, why = judge(path, source, rows[source.name])
             rows[source.name].update(["files", outcome])
             size += path.stat().st_size
             if outcome in OUTCOMES[1 if options.list else 2 :]:
                 print(f"{outcome}: {path}: {why}")
     if not rows:
-        parser.error(f"{options.data} has no logs in a folder named {', '.join(SOURCES)}")
+        parser.error(f"{options.data} has no logs in a folder named {', '.join(sources)}")
     rows["All"] = total = sum(rows.values(), Counter[str]())
     columns = ("files", *OUTCOMES, "model calls", "replayable", "tool calls")
     print(f"| Log | {' | '.join(column.capitalize() for column in columns)} |\n|---|{'---:|' * len(columns)}")
