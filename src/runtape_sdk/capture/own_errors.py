@@ -10,11 +10,11 @@ _LOG = logging.getLogger("runtape_sdk")
 _warned: set[object] = set()
 
 
-def warn_once(topic: object, message: str) -> None:
+def warn_once(topic: object, message: str, log: logging.Logger = _LOG) -> None:
     # Logged, because `warnings.warn` would raise into the agent under -W error.
     if topic not in _warned:
         _warned.add(topic)
-        _LOG.warning("runtape-sdk: %s", message)
+        log.warning("runtape-sdk: %s", message)
 
 
 class LogErrors:

@@ -10,6 +10,7 @@ from runtape_sdk.cli.output import Exit, complain
 from runtape_sdk.core.budget import Budget
 from runtape_sdk.engine.budget import sharing
 from runtape_sdk.engine.consent import ASK
+from runtape_sdk.executors.fidelity import RERUNS_LOG
 
 
 @contextmanager
@@ -33,7 +34,9 @@ def paying(yes: bool, *, tokens: int | None = None, money: float | None = None) 
             raise typer.Exit(Exit.COULD_NOT_TELL)
 
         token = ASK.set(ask)
+        was_disabled, RERUNS_LOG.disabled = RERUNS_LOG.disabled, True  # the command's report has those warnings
         try:
             yield
         finally:
+            RERUNS_LOG.disabled = was_disabled
             ASK.reset(token)

@@ -10,6 +10,7 @@ router, they name the recorded host and allow no fallback. A dropped response is
 """
 
 import hashlib
+import logging
 import re
 import threading
 from collections import Counter
@@ -26,6 +27,9 @@ Workaround = Literal["host", "version", "thinking", "cache"]
 MarkKind = Literal["host", "version", "build", "truncated", "thought", "no thought", "may be a copy", "refused"]
 Mark = tuple[MarkKind, str]
 """What was noticed of one response, and a detail."""
+
+RERUNS_LOG = logging.getLogger("runtape_sdk.reruns")
+"""Where a report's warnings are logged too, for callers that print no report."""
 
 _SMALLEST_WINDOW = 256  # tokens. A server that reports fewer for a long prompt does not count them at all.
 _TOKENS_A_WORD = 0.8  # no tokenizer needs less

@@ -19,7 +19,7 @@ from runtape_sdk.core.reply import Reply, Usage
 from runtape_sdk.engine.engine import DEFAULT_CONCURRENCY, Engine, Progress
 from runtape_sdk.engine.trial import Attempt, Cost, Trial
 from runtape_sdk.executors.early_stop import EarlyStop, Reading
-from runtape_sdk.executors.fidelity import FidelityWatch, Mark, Served
+from runtape_sdk.executors.fidelity import RERUNS_LOG, FidelityWatch, Mark, Served
 from runtape_sdk.executors.logprobs import LogprobOffer
 from runtape_sdk.executors.point import Point
 from runtape_sdk.executors.pricing import Pricing
@@ -98,7 +98,7 @@ class Resender:
     def __exit__(self, *_: object) -> None:
         self.close()
         for kind, warning in self.fidelity.warnings.items():  # a written test has no report to show them in
-            warn_once(f"{kind} {self.url} {self.model}", warning)
+            warn_once(f"{kind} {self.url} {self.model}", warning, RERUNS_LOG)
 
     def close(self) -> None:
         self._delivery.close()
