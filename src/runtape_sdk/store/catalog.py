@@ -39,6 +39,7 @@ Source = str | PathLike[str]
 Listed = TypeVar("Listed", Run, RunSummary)
 _LOG = logging.getLogger("runtape_sdk")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".eval")
+_MOST_LEVELS = 3  # year, month and day
 _MOST_BULLETS = 8
 _MOST_COMPARED = 500  # for an id that is not there, the nearest are sought among the latest
 _TRACE_ID = re.compile("[0-9a-f]{32}")
@@ -50,9 +51,17 @@ def files_in(source: Source | None) -> list[Path]:
     path = Path(source or "").expanduser()
     if not path.exists():
         raise UnreadableFile(f"There is no file or folder named {path}.")
-    if not path.is_dir():
-        return [path]
-    return sorted(file for file in path.iterdir() if file.suffix.lower() in _SUFFIXES and file.is_file())
+    return _logs_in(path, _MOST_LEVELS) if path.is_dir() else [path]
+
+
+def _logs_in(folder: Path, levels: int) -> list[Path]:
+    """A folder's own logs. If it has none, those of its subfolders, as coding agents keep them by project or day."""
+    entries = sorted(folder.iterdir())
+    files = [entry for entry in entries if entry.suffix.lower() in _SUFFIXES and entry.is_file()]
+    for entry in entries if levels and not files else ():
+        with suppress(PermissionError):
+            files += _logs_in(entry, levels - 1) if entry.is_dir() and not entry.name.startswith(".") else []
+    return files
 
 
 def _store_at(source: Source | None) -> Path | None:
@@ -155,8 +164,14 @@ def read_runs(source: Source | None, supplied: Supplied | None = None, selection
 
 
 def read_paths(paths: Sequence[Path], supplied: Supplied) -> tuple[list[Run], list[str]]:
-    """The runs in these files and folders, and why each file that holds none does not."""
-    return _read_together(dict.fromkeys(file for path in paths for file in files_in(path)), supplied)
+    """The runs in these files and folders, and why each file that holds none does not.
+
+    A folder's files go by when their first run started, since their names may be random.
+    """
+    places = {file: place for place, path in enumerate(paths) for file in files_in(path)}
+    runs, refusals = _read_together(places, supplied)
+    starts = {run.path: start_of(run) for run in reversed(runs)}
+    return sorted(runs, key=lambda run: (places.get(run.path or Path(), 0), starts[run.path])), refusals
 
 
 def _read_together(files: Iterable[Path], supplied: Supplied | None) -> tuple[list[Run], list[str]]:

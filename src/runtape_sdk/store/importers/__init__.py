@@ -89,9 +89,10 @@ def read_file(path: Path, supplied: Supplied | None = None) -> list[Run]:
         raise UnreadableFile(f"{path} holds no run that can be read: {problems[0]}.")
     if layout:
         raise UnreadableFile(f"{path} holds no run that can be read: {layout.without_runs}.")
+    if not documents:
+        raise UnreadableFile(f"{path} is empty.")
     known = ", ".join(layout.name for layout in _LAYOUTS)
-    what = "holds JSON, but no run" if documents else "is empty"
-    raise UnreadableFile(f"{path} {what}. Known formats: {known}, and {_MESSAGE_LOGS.name}.")
+    raise UnreadableFile(f"{path} holds JSON, but no run. Known formats: {known}, and {_MESSAGE_LOGS.name}.")
 
 
 def _documents_in(path: Path) -> tuple[list[Document], list[str]]:

@@ -27,12 +27,13 @@ def standard_attributes(attributes: Json) -> Json:
         }
     elif operation.endswith((".doGenerate", ".doStream")):
         tools = parsed(attributes.get("ai.prompt.tools"))
+        text = attributes.get("ai.response.text") or attributes.get("ai.response.object")
         standard = {
             names.OPERATION: "chat",
             names.REQUEST_MODEL: attributes.get("ai.model.id"),
             "gen_ai.input.messages": attributes.get("ai.prompt.messages"),
             "gen_ai.tool.definitions": list(map(_tool, tools)) if isinstance(tools, list) else tools,
-            "gen_ai.output.messages": _reply(attributes),
+            "gen_ai.output.messages": _reply(text, attributes.get("ai.response.toolCalls")),
         }
     else:
         standard = {"input.value": attributes.get("ai.prompt"), "output.value": attributes.get("ai.response.text")}
@@ -43,13 +44,17 @@ def _tool(written: Any) -> Json:
     return {"parameters" if key == "inputSchema" else key: value for key, value in parsed_object(written).items()}
 
 
-def _reply(attributes: Json) -> list[Json] | None:
-    text = attributes.get("ai.response.text") or attributes.get("ai.response.object")
-    calls = [
-        _part(call | {"type": "tool-call"}) for _, call in objects(parsed(attributes.get("ai.response.toolCalls")))
-    ]
-    parts = [*([{"type": "text", "content": text}] if text else []), *calls]
+def _reply(text: Any, calls: Any) -> list[Json] | None:
+    asked = [_part(call | {"type": "tool-call"}) for _, call in objects(parsed(calls))]
+    parts = [*([{"type": "text", "content": text}] if text else []), *asked]
     return [{"role": "assistant", "parts": parts}] if parts else None
+
+
+def reply_in(output: Any) -> list[Json] | None:
+    """The reply in an output that holds the SDK's calls, alone or beside the text, as Langfuse keeps them."""
+    text, calls = (output.get("content"), output.get("tool_calls")) if isinstance(output, dict) else (None, output)
+    is_ours = any({"toolCallId", "toolName"} <= call.keys() for _, call in objects(parsed(calls)))
+    return _reply(text, calls) if is_ours else None
 
 
 def plain_message(entry: Any) -> Any:

@@ -19,7 +19,7 @@ from runtape_sdk.store.importers.history import History, runs_of_file
 from runtape_sdk.store.importers.inspect_messages import Converted, converted, finish_of, settings_of, usage_of
 from runtape_sdk.store.importers.steps import digest
 from runtape_sdk.store.importers.supplied import Supplied
-from runtape_sdk.store.importers.times import as_datetime, iso_time
+from runtape_sdk.store.importers.times import as_datetime, logged_time
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.text import Damaged
 from runtape_sdk.wire.base import field_of, objects, text_of, without, without_nulls
@@ -37,9 +37,9 @@ def recognises(documents: list[Document]) -> bool:
 
 
 def _is_log(value: Any) -> bool:
-    if not isinstance(value, dict) or "version" not in value:
+    if not isinstance(value, dict):
         return False
-    has_samples = any("epoch" in sample for _, sample in objects(value.get("samples")))
+    has_samples = "version" in value and any("epoch" in sample for _, sample in objects(value.get("samples")))
     return has_samples or (isinstance(value.get("eval"), dict) and "plan" in value)
 
 
@@ -91,7 +91,7 @@ class _Speaker:
         output = field_of(event, "output", {})
         choice = next((each for _, each in objects(output.get("choices"))), {})
         error = event.get("error") or output.get("error") or (event.get("pending") and "The call never ended.")
-        about: Json = {"started_ns": iso_time(event.get("timestamp")), "ended_ns": iso_time(event.get("completed"))}
+        about = _times_of(event)
         about |= marks | {"approximated": [] if is_as_sent else [_OTHER_API]}
         if error or not choice:
             self._said = []
@@ -236,7 +236,7 @@ class _InspectSample:
         """Only correct and incorrect are verdicts. Of a number it is not known whether more is better."""
         if not scores or any(value not in ("C", "I") for value in scores.values()):
             return []
-        time = iso_time(self.sample.get("completed_at")) or iso_time(self.about.get("created")) or 0
+        time = logged_time(self.sample.get("completed_at")) or logged_time(self.about.get("created")) or 0
         note = ", ".join(f"{name}: {value}" for name, value in scores.items())
         return [RunLabel(passed="I" not in scores.values(), note=note, time=as_datetime(time))]
 
@@ -262,6 +262,7 @@ class _InspectSample:
         for number, event in enumerate(events, 1):
             try:
                 kind, here = event["event"], self.spans.get(event.get("span_id"), steps[-1])
+                logged_time(event.get("timestamp"), self.problems)
                 if kind == "span_begin":
                     outer = self.spans.get(event.get("parent_id"), steps[-1])
                     begun = self.spans[event["id"]] = _within(outer, event.get("type"), event)
@@ -336,10 +337,14 @@ class _InspectSample:
             ToolCall.parse(event["function"], event.get("arguments"), event["id"]),
             result=text_of(result) if isinstance(result, list) and all("text" in p for p in result) else result,
             error=str(error.get("message")) if error else "The tool raised an error." if event.get("failed") else None,
-            started_ns=iso_time(event.get("timestamp")),
-            ended_ns=iso_time(event.get("completed")),
             finished=not event.get("pending"),
+            **_times_of(event),
         )
+
+
+def _times_of(event: Json) -> Json:
+    keys = {"started_ns": "timestamp", "ended_ns": "completed"}
+    return {name: logged_time(event.get(key)) for name, key in keys.items()}
 
 
 def _within(outer: _Scope, kind: Any, event: Json) -> _Scope:

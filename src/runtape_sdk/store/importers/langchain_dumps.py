@@ -44,6 +44,19 @@ def plain_message(entry: Any) -> Any:
     return without_nulls(message)
 
 
+def with_tool_roles(messages: list[Json]) -> list[Json]:
+    """Langfuse's handler writes a result with its tool's name as the role."""
+    asked: set[str] = set()
+    mended = []
+    for message in messages:
+        role = str(message.get("role"))
+        if role == "assistant":
+            calls = objects(message.get("tool_calls"))
+            asked = {str(field_of(call, "function", call).get("name")) for _, call in calls} - {*_ROLES.values()}
+        mended.append(message | {"role": "tool", "name": role} if role in asked else message)
+    return mended
+
+
 def _calls(fields: Json, extra: Json) -> list[Json]:
     listed = [*field_of(fields, "tool_calls", []), *field_of(fields, "invalid_tool_calls", [])]
     as_sent = {str(call.get("id")): call for _, call in objects(extra.get("tool_calls"))}

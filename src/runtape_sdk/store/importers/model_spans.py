@@ -11,7 +11,7 @@ from runtape_sdk.store.documents import is_cut_json, parsed, parsed_object
 from runtape_sdk.store.importers import ai_sdk, langchain_dumps, providers
 from runtape_sdk.store.importers.calls import LoggedCall
 from runtape_sdk.store.importers.conventions import TRUNCATED, first
-from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, as_message, as_text
+from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, as_chat, as_message, as_text
 from runtape_sdk.store.importers.own_formats import call_in_own_format
 from runtape_sdk.store.importers.services.fields import decoded
 from runtape_sdk.store.importers.spans import ForeignSpan
@@ -26,6 +26,9 @@ _REPLY_CUT = "The reply on record may not be whole: the tracer cut it."
 _DROPPED = "attributes that the tracer dropped (raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT)"
 _CUT_BY_CLIENT = "the start of its content, which the anthropic client cut (raise its max_content_bytes)"
 _UNKNOWN_INPUT = "its messages (the input on record is in a form that is not known)"
+_JOINED = "its messages, which the tracer joined into one text"
+_JOINED_MESSAGES = re.compile(r"(system|developer|user|assistant): ")
+_NO_START = "the start of the conversation, which the provider held"
 _ADK_REQUEST = "gcp.vertex.agent.llm_request"
 _ADK_LEAVES_OUT = "Google ADK leaves inline media and a response schema out of its spans."
 _INPUTS = ("gen_ai.input.messages", "langfuse.observation.input", "input.value", "gen_ai.prompt", _ADK_REQUEST)
@@ -53,7 +56,12 @@ _LANGFUSE_FILLS = {
     "frequency_penalty": 0,
     "presence_penalty": 0,
 }
-_NUMERIC = (*_LANGFUSE_FILLS, "top_k", "seed", "max_completion_tokens", "max_output_tokens")
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_SETTING_TYPES: dict[str, Any] = {
+    **dict.fromkeys((*_LANGFUSE_FILLS, *_LIMITS, "top_k", "seed"), int | float),
+    **dict.fromkeys(("stop", "stop_sequences"), str | list),
+    "parallel_tool_calls": bool,
+}
 _TOKENS = {
     "input_tokens": ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
     "output_tokens": ("gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens", "llm.token_count.completion"),
@@ -92,11 +100,26 @@ def call_in(span: ForeignSpan) -> LoggedCall:
         _read_input(call, parsed(stated), bool(flat) and not is_fuller)
         if not call.messages:
             _read_scattered_input(call, parsed(stated), flat, span)
+        if not call.verbatim:
+            _mend_account(call)
         _read_address(call, attributes)
     call.settings["model"] = call.settings.get("model") or model
     call.missing += _cut_from(call, attributes, span)
     call.notes += [_REPLY_CUT] if not call.response and any(is_cut_json(attributes.get(k)) for k in _REPLIES) else []
     return call.checked()
+
+
+def _mend_account(call: LoggedCall) -> None:
+    """Puts back what a tracer's account of the messages keeps elsewhere, and marks one that begins midway."""
+    if not call.messages:
+        return
+    call.messages = langchain_dumps.with_tool_roles(call.messages)
+    opening = call.messages[0]
+    if opening.get("role") not in ("system", "developer"):  # a response of the Responses API repeats the instructions
+        stated = field_of(call.response or {}, "instructions", "") or field_of(call.settings, "instructions", "")
+        call.system = call.system or stated or None
+    if not call.system and any(message.get("tool_calls") for message in as_chat([opening]) if "role" in opening):
+        call.missing.append(_NO_START)
 
 
 def _cut_from(call: LoggedCall, attributes: Json, span: ForeignSpan) -> list[str]:
@@ -117,22 +140,34 @@ def _read_settings(call: LoggedCall, attributes: Json) -> None:
     call.settings |= parsed_object(attributes.get("llm.invocation_parameters")) | parsed_object(
         attributes.get(REQUEST_SETTINGS)
     )
-    stated = parsed_object(attributes.get("langfuse.observation.model.parameters"))
-    stated = _with_numbers(stated)
+    stated = _typed(parsed_object(attributes.get("langfuse.observation.model.parameters")))
     call.settings |= {key: parsed(value) for key, value in stated.items() if _LANGFUSE_FILLS.get(key) != value}
-    call.settings = _with_numbers(call.settings)
+    call.settings = _typed(call.settings)
     listed = [parsed(tool.get("tool.json_schema")) for tool in numbered(attributes, "llm.tools")]
     sources = (
         *(parsed(attributes.get("gen_ai.tool.definitions")), listed),
         *(numbered(attributes, "llm.request.functions"), call.settings.pop("tools", None)),
+        _pydantic_ai_tools(parsed_object(attributes.get("model_request_parameters"))),
     )
     call.tools = next(filter(None, ([tool for _, tool in objects(source)] for source in sources)), [])
     call.system = parsed(attributes.get("gen_ai.system_instructions"))
 
 
-def _with_numbers(settings: Json) -> Json:
-    """Some services store every value as text."""
-    return {key: decoded(value) if key in _NUMERIC else value for key, value in settings.items()}
+def _typed(settings: Json) -> Json:
+    """Decodes the values that a service stored as text, and leaves out a tracer's marks for no value, such as -1."""
+    typed = {}
+    for key, value in settings.items():
+        wanted = _SETTING_TYPES.get(key, object)
+        value = value if isinstance(value, wanted) else decoded(value)
+        if isinstance(value, wanted) and not (key in _LIMITS and value < 0):
+            typed[key] = value
+    return typed
+
+
+def _pydantic_ai_tools(parameters: Json) -> list[Json]:
+    listed = [tool for key in ("function_tools", "output_tools") for _, tool in objects(parameters.get(key))]
+    keys = {"name": "name", "description": "description", "strict": "strict", "parameters_json_schema": "parameters"}
+    return [{ours: tool.get(theirs) for theirs, ours in keys.items()} for tool in listed]
 
 
 def _read_input(call: LoggedCall, given: Any, prefers_flat: bool) -> None:
@@ -162,6 +197,7 @@ def _plain(entry: Any) -> Any:
 def _read_scattered_input(call: LoggedCall, given: Any, flat: list[Json], span: ForeignSpan) -> None:
     """Takes the messages from flattened attributes or from events, or else takes a bare prompt."""
     prompt = first(given, "prompt", "prompts") if isinstance(given, dict) else given
+    prompt = prompt or parsed(span.attributes.get("llm.prompts"))
     prompt = prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt
     if is_cut_json(given):
         call.missing.append(_CUT_SHORT.format("its messages"))
@@ -175,6 +211,8 @@ def _read_scattered_input(call: LoggedCall, given: Any, flat: list[Json], span: 
         call.take_messages(said)
     elif call.missing or not given or (isinstance(given, dict) and given.keys() <= {"model", "stream"}):
         return
+    elif isinstance(prompt, str) and _JOINED_MESSAGES.match(prompt):  # OpenLIT's, with no calls and no ids in it
+        call.missing.append(_JOINED)
     elif isinstance(prompt, str) and not prompt.lstrip().startswith(("{'", "[{'")):
         call.messages = [{"role": "user", "content": prompt}]
     else:
@@ -221,6 +259,8 @@ def _read_output(call: LoggedCall, attributes: Json, span: ForeignSpan) -> None:
     elif generation := langchain_dumps.generation_in(output):
         call.take_output(generation[0])
         call.finish = call.finish or (generation[1] and str(generation[1]))
+    elif reply := ai_sdk.reply_in(output):
+        call.take_output(reply)
     elif logfire:
         call.take_output(logfire)
     elif said := as_message(_plain(output)):
@@ -335,7 +375,9 @@ def _read_address(call: LoggedCall, attributes: Json) -> None:
             call.api, call.base_url = ours["format"], ours.get("base_url")
     elif url := first(attributes, "gen_ai.openai.api_base", "openai.api_base"):
         call.base_url = str(url)
-    elif host := first(attributes, "server.address"):
+    elif "://" in (host := str(first(attributes, "server.address") or "")):  # as Microsoft's Agent Framework has it
+        call.base_url = host
+    elif host.lower() not in ("", "unknown"):
         port = str(attributes.get("server.port") or 443)
         local = port != "443" and ("." not in host or _is_address(host) or port == "80")
         path = "" if call.wire == ANTHROPIC else _PATHS.get(host, "/v1")

@@ -1,6 +1,6 @@
 """Finds other tracers' spans in a file, and puts them into one form.
 
-Files hold them as OTLP JSON, as the dumps of OpenTelemetry's Python SDK, or as a tracing service's own rows.
+Files hold them as OTLP JSON, as the dumps of OpenTelemetry's SDKs, or as a tracing service's own rows.
 """
 
 import base64
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import Document, parsed, parsed_repr
 from runtape_sdk.store.importers import ai_sdk
-from runtape_sdk.store.importers.services import TracingService, mlflow, rows_in, service_of
+from runtape_sdk.store.importers.services import TracingService, langsmith, mlflow, rows_in, service_of
 from runtape_sdk.store.importers.steps import digest
 from runtape_sdk.store.importers.times import nanoseconds
 from runtape_sdk.store.native import MALFORMED
@@ -77,7 +77,7 @@ def download_advice(documents: Sequence[Document]) -> str:
 def read_spans(documents: Sequence[Document], problems: list[str]) -> list[ForeignSpan]:
     spans = []
     gap = None
-    for line, value in documents:
+    for line, value in langsmith.with_endings(list(documents)):
         for entry in _entries(value, {}, ""):
             if isinstance(entry.raw, Damaged):
                 gap = entry.raw.line
@@ -126,7 +126,7 @@ def _wrapped(value: Json) -> list[_FileEntry]:
 
 
 def _ids(raw: Json) -> Json:
-    return field_of(raw, "context", raw)
+    return field_of(raw, "context", field_of(raw, "spanContext", raw))
 
 
 def _is_span(raw: Any) -> bool:
@@ -137,9 +137,9 @@ def _is_span(raw: Any) -> bool:
 
 def _span(entry: _FileEntry, line: int, gap: int | None) -> ForeignSpan:
     raw = entry.service.as_span(entry.raw) if entry.service else entry.raw
-    parent = _first(raw, "parentSpanId", "parent_span_id", "parent_id", "parent")
+    parent = _first(raw, "parentSpanId", "parent_span_id", "parent_id", "parent", "parentSpanContext")
     parent = _first(parent, "span_id", "spanId") if isinstance(parent, dict) else parent
-    ended = _first(raw, "endTimeUnixNano", "end_time_unix_nano", "end_time")
+    ended = _first(raw, "endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
     events = [(str(event.get("name")), _attributes(event)) for _, event in objects(parsed_repr(raw.get("events")))]
     status = raw.get("status") or {"code": raw.get("status_code"), "message": raw.get("status_message")}
     attributes = _attributes(raw)
@@ -150,7 +150,9 @@ def _span(entry: _FileEntry, line: int, gap: int | None) -> ForeignSpan:
         id=_id(_first(_ids(raw), "spanId", "span_id"), 16),
         parent_id=_id(parent, 16) if parent else None,
         name=str(raw.get("name") or "span"),
-        started_ns=nanoseconds(_first(raw, "startTimeUnixNano", "start_time_unix_nano", "start_time") or 0),
+        started_ns=nanoseconds(
+            _first(raw, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime") or 0
+        ),
         ended_ns=nanoseconds(ended) if ended else None,
         attributes=without_nulls(attributes),
         events=events,

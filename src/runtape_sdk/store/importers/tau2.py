@@ -13,7 +13,7 @@ from runtape_sdk.store.importers.dialects import CHAT, as_chat, as_message
 from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, PART_OF_SYSTEM_PROMPT, History, runs_of_file
 from runtape_sdk.store.importers.steps import digest
 from runtape_sdk.store.importers.supplied import Supplied
-from runtape_sdk.store.importers.times import as_datetime, iso_time
+from runtape_sdk.store.importers.times import as_datetime, logged_time
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.text import Damaged
 from runtape_sdk.wire.base import field_of, objects, tokens_in, without
@@ -105,8 +105,9 @@ class _Simulation:
             is_reply = _is_generated(message) if has_usage else bool(place or message.get("tool_calls"))
             for each in message.get("tool_messages") or [message]:
                 self._take(each, is_reply)
-        ended = iso_time(simulation.get("end_time"))
-        self.history.agent |= {"started_ns": iso_time(simulation.get("start_time")) or 0, "ended_ns": ended}
+        ended = logged_time(simulation.get("end_time"), self.problems)
+        started = logged_time(simulation.get("start_time"), self.problems)
+        self.history.agent |= {"started_ns": started or 0, "ended_ns": ended}
         reward = field_of(simulation, "reward_info", {}).get("reward")
         metadata = without(simulation, "messages", "ticks", "policy") | {"reward": reward}
         metadata |= {"domain": field_of(self.info, "environment_info", {}).get("domain_name")}
@@ -118,7 +119,7 @@ class _Simulation:
         return self.history.run(path, self.problems, metadata, labels=labels)
 
     def _take(self, message: Json, is_reply: bool) -> None:
-        role, at = message["role"], iso_time(message.get("timestamp"))
+        role, at = message["role"], logged_time(message.get("timestamp"), self.problems)
         if message.get("requestor") == "user" or (role == "user" and message.get("tool_calls")):
             # The simulated user works its own tools, and the agent sees neither the calls nor their results.
             self.users_calls.append({k: message[k] for k in ("id", "content", "tool_calls") if message.get(k)})

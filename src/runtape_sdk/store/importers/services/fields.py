@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from runtape_sdk.core.data import Json
+from runtape_sdk.store.importers.times import since_1970
 from runtape_sdk.store.text import too_deep
 
 # OpenInference's names, since they have a place for a whole request and a whole response.
@@ -23,9 +24,7 @@ def decoded(value: Any) -> Any:
 def moment(value: Any) -> Any:
     """A date as it is, or nanoseconds for a count since 1970, whose unit is told by its size."""
     count = decoded(value)
-    if not isinstance(count, int | float):
-        return value
-    return next((int(count * scale) for scale in (10**9, 10**6, 10**3) if count * scale < 2**63), int(count))
+    return since_1970(count) if isinstance(count, int | float) else value
 
 
 def status(error: Any) -> Json:

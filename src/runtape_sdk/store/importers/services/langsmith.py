@@ -5,9 +5,9 @@ from typing import Any
 from runtape_sdk.core.conversation import SESSION_ID
 from runtape_sdk.core.data import Json
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import parsed, parsed_object
+from runtape_sdk.store.documents import Document, lines_of, parsed, parsed_object
 from runtape_sdk.store.importers.services import fields
-from runtape_sdk.wire.base import field_of, objects, without
+from runtape_sdk.wire.base import field_of, objects, without, without_nulls
 
 ADVICE = (
     "It holds LangSmith runs without the runs beneath them. Export every run of the trace, as "
@@ -27,6 +27,25 @@ def unpacked(run: Json) -> list[Any] | None:
     place = {"trace_id": _trace_id(run), "parent_run_id": _run_id(run)}
     children = [child | place if isinstance(child, dict) else child for child in run["child_runs"]]
     return [without(run, "child_runs"), *children]
+
+
+def with_endings(documents: list[Document]) -> list[Document]:
+    """Joins each run's `post`, written when it starts, with the `patch` that holds its outputs."""
+    lines = lines_of(documents)
+    rows = [value for _, value in lines if isinstance(value, dict)]
+    begun = {str(row.get("id")) for row in rows if row.get("operation") == "post" and is_run(row)}
+    patches = [row for row in rows if row.get("operation") == "patch" and str(row.get("id")) in begun]
+    if not patches:
+        return documents
+    endings: dict[str, Json] = {}
+    for patch in patches:
+        endings.setdefault(str(patch["id"]), {}).update(without_nulls(patch))
+    taken = set(map(id, patches))
+    return [
+        Document(line, value | endings.get(str(value.get("id")), {}) if isinstance(value, dict) else value)
+        for line, value in lines
+        if id(value) not in taken
+    ]
 
 
 def _run_id(run: Json) -> Any:

@@ -19,6 +19,7 @@ from runtape_sdk.store.importers.transcripts.claude_code_attachments import REWO
 from runtape_sdk.store.importers.transcripts.claude_code_tree import BOOKKEEPING, AgentThread, TranscriptTree, TreeLine
 from runtape_sdk.store.importers.transcripts.lines import (
     HOSTED_TOOLS,
+    NO_START,
     UNKNOWN_LINE,
     UNKNOWN_PART,
     LineProblems,
@@ -216,7 +217,7 @@ class _ClaudeAgent:
         elif line.parent in self._marks:
             history.rewind(self._marks[line.parent])
         elif not history.bookmark().length and not line.after_damage:
-            history.lack("the start of the conversation, which the file does not hold")
+            history.lack(NO_START)
         self._mark_gap(line)
 
     def _mark_gap(self, line: TreeLine) -> None:
@@ -275,6 +276,8 @@ class _ClaudeAgent:
         response = {"stop_reason": None} | response | {"content": said}
         before = history.bookmark()
         is_unasked = before.length and before.messages[before.length - 1]["role"] == "assistant" and not before.gaps
+        if not before.length and not before.gaps:
+            history.lack(NO_START)
         if effort := field_of(own[0].value, "effort", ""):
             history.configure({"output_config": {"effort": effort}})
         kept = self._sendable(said)

@@ -20,9 +20,9 @@ _TITLES = {"summary": "summary", "ai-title": "aiTitle", "custom-title": "customT
 BOOKKEEPING = (
     *_TITLES,
     *("agent-color", "agent-name", "agent-setting", "api-request", "api-request-blob", "api-request-shape"),
-    *("atis-latch", "attribution-snapshot", "content-replacement", "cost-state", "file-history-snapshot"),
-    *("last-prompt", "mode", "permission-mode", "pr-link", "queue-operation", "relocated", "session-owner"),
-    *("speculation-accept", "tag", "task-summary", "tools-used", "worktree-state"),
+    *("atis-latch", "attribution-snapshot", "bridge-session", "content-replacement", "cost-state"),
+    *("file-history-snapshot", "frame-link", "last-prompt", "mode", "permission-mode", "pr-link", "queue-operation"),
+    *("relocated", "session-owner", "speculation-accept", "tag", "task-summary", "tools-used", "worktree-state"),
 )
 
 
@@ -107,6 +107,7 @@ class TranscriptTree:
                     continue
                 if kind in ("user", "assistant"):
                     _check(value["message"]["content"])
+                    problems.check_time(value)
             except MALFORMED as error:
                 problems.damaged(number, value, error)
                 damaged = number

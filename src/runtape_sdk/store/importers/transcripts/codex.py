@@ -22,6 +22,7 @@ from runtape_sdk.store.importers.steps import digest
 from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.transcripts.lines import (
     HOSTED_TOOLS,
+    NO_START,
     UNKNOWN_LINE,
     UNKNOWN_PART,
     LineProblems,
@@ -259,6 +260,7 @@ class _CodexSession:
         if role == "user" and not _is_context(item):
             self._turns.append((self._turns and self._context_from) or here)
             self._context_from = None
+            self.history.agent.setdefault("given", {"prompt": text_of(item.get("content"))})
         else:
             self._context_from = (self._context_from or here) if role in ("user", "developer") else None
         self._inspect(item)
@@ -279,6 +281,8 @@ class _CodexSession:
         call, self._call, history = self._call, None, self.history
         if call is None:
             return
+        if not history.bookmark().length:
+            history.lack(NO_START)
         history.reply(call.items, usage=call.usage, started_ns=call.started_ns, ended_ns=call.ended_ns, missing=missing)
         self.has_replied, self._context_from = True, None
         history.agent |= {"result": _said_in(call.items) or None, "error": None}

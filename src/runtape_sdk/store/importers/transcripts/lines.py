@@ -7,10 +7,11 @@ from typing import Any
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import Document, lines_of
 from runtape_sdk.store.importers.history import History
-from runtape_sdk.store.importers.times import iso_time
+from runtape_sdk.store.importers.times import logged_time
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.text import Damaged
 
+NO_START = "the start of the conversation, which the file does not hold"
 UNKNOWN_LINE = "An earlier line is of a type that is not known, and reruns go without whatever it added."
 HOSTED_TOOLS = "The provider ran tools of its own, such as web search, which reruns do not offer."
 UNKNOWN_PART = "The history holds {kind!r:.40}, which is not known and is sent as it was logged."
@@ -27,7 +28,7 @@ def numbered(documents: list[Document]) -> list[Document]:
 
 
 def time_of(line: Json) -> int | None:
-    return iso_time(line.get("timestamp"))
+    return logged_time(line.get("timestamp"))
 
 
 def lost_line(number: int) -> str:
@@ -46,6 +47,9 @@ class LineProblems:
             self._types.add(shown)
             self._problems.append(f"{self._prefix}line {number} has the unknown type {shown}")
 
+    def check_time(self, line: Json) -> None:
+        logged_time(line.get("timestamp"), self._problems)
+
     def damaged(self, number: int, value: Any, error: Exception) -> None:
         if not isinstance(value, Damaged):  # those were reported when the file was scanned
             why = f"{type(error).__name__}: {error}" if isinstance(value, dict) else "it is no object"
@@ -56,6 +60,7 @@ class LineProblems:
         """Goes on past a line that cannot be read, which the later model calls then lack."""
         try:
             yield
+            self.check_time(value)
         except MALFORMED as error:
             self.damaged(number, value, error)
             history.lack(lost_line(number))

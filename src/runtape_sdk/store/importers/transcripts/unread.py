@@ -34,6 +34,15 @@ def _is_opencode(line: Json) -> bool:
     return "step-start" in kinds or "callID" in line or {"_role", "type"} <= {*line}
 
 
+def _is_droid_output(line: Json) -> bool:
+    is_message = line.get("type") == "message" and {"role", "text"} <= {*line}
+    return (is_message or {"toolName", "parameters"} <= {*line}) and bool(line.keys() & {"session_id", "sessionId"})
+
+
+def _is_grok(line: Json) -> bool:
+    return line.get("type") == "user" and bool(line.keys() & {"synthetic_reason", "prompt_index"})
+
+
 UNREAD: tuple[tuple[str, Callable[[Json], bool], str], ...] = (
     ("the JSON output of Claude Code or its Agent SDK", _is_claude_output, _instead("~/.claude/projects/")),
     (
@@ -58,10 +67,22 @@ UNREAD: tuple[tuple[str, Callable[[Json], bool], str], ...] = (
         _CONVERT,
     ),
     ("a transcript of Antigravity", lambda line: {"step_index", "source", "type"} <= {*line}, _CONVERT),
+    (
+        "a session of Qwen Code",
+        lambda line: {"parentUuid", "sessionId"} <= {*line} and "parts" in field_of(line, "message", Json()),
+        _CONVERT,
+    ),
+    (
+        "a session of Kimi Code",
+        lambda line: line.get("type") == "metadata" and "protocol_version" in line,
+        _CONVERT,
+    ),
+    ("a session of Grok's coding agent", _is_grok, _CONVERT),
+    ("the JSON output of Factory's Droid", _is_droid_output, "Import the session's own file, in ~/.factory/sessions/"),
     ("a session of Kiro CLI", _is_kiro, _CONVERT),
     ("a session of OpenCode", _is_opencode, _CONVERT),
     (
-        "a session of the Pi coding agent",
+        "a session of the Pi coding agent or OpenClaw",
         lambda line: line.get("type") == "session" and {"id", "cwd"} <= {*line},
         _CONVERT,
     ),
