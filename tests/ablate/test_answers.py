@@ -6,11 +6,13 @@ import re
 import subprocess
 import sys
 
+import openai
 import pytest
 
 import runtape_sdk as runtape
 from runtape_sdk.core.structured import deciding_fields
 from runtape_sdk.graders import reproduce
+from runtape_sdk.testing import StandIn, text_reply
 from tests.support.returns_desk import CAUSE, CLAIM, ReturnsDesk
 
 
@@ -47,6 +49,31 @@ def holds(check, text):
 def test_a_quote_is_known_by_its_values_in_any_form(quote, same, other):
     check = runtape.says(quote=quote)
     assert [text for text in (quote, *same, *other) if holds(check, text)] == [quote, *same]
+
+
+def test_the_latest_question_of_a_chat_is_needed_and_is_no_cause():
+    old_offer, question = "Last winter, the return period was 90 days.", "And how long can I keep a kettle?"
+
+    def rule(request):
+        said = str(request["messages"])
+        if question not in said:
+            return text_reply("Delivery is free above 50 euros.")
+        return text_reply(f"You have {90 if old_offer in said else 30} days.")
+
+    @runtape.trace
+    def turn(client):
+        messages = [
+            {"role": "system", "content": f"Delivery is free above 50 euros. Returns take 30 days. {old_offer}"},
+            {"role": "user", "content": "What does delivery cost?"},
+            {"role": "assistant", "content": "It is free for larger orders."},
+            {"role": "user", "content": question},
+        ]
+        client.chat.completions.create(model="stand-in", messages=messages)
+
+    with StandIn(rule) as model:
+        turn(openai.OpenAI(base_url=model.base_url, api_key="none"))
+        report = runtape.replay(runtape.runs()[-1]).ablate(runtape.says(quote="90 days"))
+    assert [piece.text for cause in report.causes for piece in cause.pieces] == [old_offer]
 
 
 def test_a_quoted_claim_is_traced_to_its_source_with_no_judge(desk):

@@ -32,6 +32,16 @@ _TELLING = 5
 """A shorter word may be any language's "a" or "this", so to use it is not to speak of the piece that held it."""
 
 
+def _latest_turn(roles: Sequence[str]) -> Mask:
+    """The leaves of the user's last message, and of those right before it that the assistant did not answer."""
+    turn = np.zeros(len(roles), bool)
+    for leaf in reversed(range(len(roles))):
+        if roles[leaf] == "assistant" and turn.any():
+            break
+        turn[leaf] = roles[leaf] == "user"
+    return turn
+
+
 class OutcomeClassifier:
     """Says of a usable reply whether it is the bad one, another outcome, or a stall."""
 
@@ -43,6 +53,8 @@ class OutcomeClassifier:
         self._sources = [list(leaves) for leaves in sources if leaves]
         roles = [context.slot_of(leaf).role for leaf in context.leaves]
         self._from_user = np.array([role == "user" for role in roles], bool)
+        # A call may carry out a task from any turn, but an answer in text is to the latest question.
+        self._task = _latest_turn(roles) if recorded and not recorded.calls else self._from_user
         self._from_tool = np.array([role == "result" for role in roles], bool)
         schemas = context.wire.tool_schemas(context.request)
         self._is_near_match = near_match_test(labels.check, schemas)
@@ -68,9 +80,9 @@ class OutcomeClassifier:
         return not calls_the_tool and not (self._recorded and self._stalls(self._recorded, kept))
 
     def _has_no_task(self, reply: Reply, kept: Mask) -> bool:
-        """Whether the user says nothing, so that there is no job to do, and the reply takes no new step."""
+        """Whether the user's request is all gone, so that there is no job to do, and the reply takes no new step."""
         is_new_step = any(not any(pattern.matches(call) for pattern, _ in self._lookups) for call in reply.calls)
-        return bool(self._from_user.any() and not kept[self._from_user].any() and not is_new_step)
+        return bool(self._task.any() and not kept[self._task].any() and not is_new_step)
 
     def _stalls(self, reply: Reply, kept: Mask) -> bool:
         if reply.calls:
