@@ -12,6 +12,7 @@ from langchain_core.retrievers import BaseRetriever
 from langchain_core.vectorstores import InMemoryVectorStore
 
 import runtape_sdk as runtape
+from runtape_sdk.core.interventions import TextSource
 from runtape_sdk.data import Piece
 from runtape_sdk.store import project
 from runtape_sdk.testing import text_reply
@@ -180,3 +181,8 @@ def test_langchains_retrievals_are_recorded(sources, way):
     }[way]
     assert sources(("system", f"Answer from this.\n\n{RETURNS}"), before=search)[STALE] == "kb/returns.md:2 (kb-7)"
     assert [step.kind for step in runtape.load().steps] == ["agent", "model"]
+
+
+@pytest.mark.parametrize(("document", "shown"), [("a.md", ""), ("kb/a.md", ""), ("b/a.md", " (b/a.md)")])
+def test_a_document_is_named_beside_its_file_only_if_that_says_more(document, shown):
+    assert str(TextSource(file="kb/a.md", line=2, document=document)) == f"kb/a.md:2{shown}"

@@ -25,7 +25,8 @@ class TextSource(Frozen):
     def __str__(self) -> str:
         if self.file is None:
             return self.document or ""
-        return f"{self.file}:{self.line}" + ("" if self.document in (None, self.file) else f" ({self.document})")
+        adds_nothing = self.document is None or f"/{self.file}".endswith(f"/{self.document}")
+        return f"{self.file}:{self.line}" + ("" if adds_nothing else f" ({self.document})")
 
 
 class Piece(Frozen):

@@ -162,13 +162,14 @@ def closing_rows(result: Compared) -> list[Row]:
     advice = (
         "No check or label says whether some changes are bad, so they fail the gate. --fail-on broken lets them by."
     )
+    can_blame = result.groups and not result.blamed and len(result.edits) != 1
     return [
         ("Could miss", missed_text(result)),
         ("Cost", cost_text(result.cost)),
         ("Stopped", result.stopped and stop_text(result.stopped)),
         *(("Note", note) for note in result.notes if note not in result.warnings),
         ("Note", advice if is_unsorted else None),
-        ("Next", "Find the edit that did it: .blame(), or --blame" if result.groups and not result.blamed else None),
+        ("Next", "Find the edit that did it: .blame(), or --blame" if can_blame else None),
         *bill_rows(result.bill),
         *(
             (f"Blame's {label.lower()}", text)
