@@ -13,6 +13,7 @@ from runtape_sdk.core.errors import UnreadableFile
 from runtape_sdk.store import documents, text
 from runtape_sdk.store.imported import import_runs
 from runtape_sdk.store.importers import Supplied
+from runtape_sdk.store.importers.json_strings import parsed
 from tests.importing.nursery import SAMPLES, lines_in, models, save, sent, story
 
 SAVED = {
@@ -131,7 +132,7 @@ def test_a_file_with_no_run_says_why(tmp_path, content, reason):
 
 def spoil(value, data):
     """The value with one thing in it replaced, looking inside JSON text too."""
-    if isinstance(value, str) and (inner := documents.parsed(value)) is not value:
+    if isinstance(value, str) and (inner := parsed(value)) is not value:
         return json.dumps(spoil(inner, data))
     if isinstance(value, dict | list) and value and data.draw(st.integers(0, 19)) < 19:
         keys = list(value) if isinstance(value, dict) else list(range(len(value)))

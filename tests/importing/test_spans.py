@@ -229,3 +229,10 @@ def test_a_call_in_geminis_format_takes_its_reply_from_the_frameworks_span(tmp_p
     client = span(4, 3, "generate", 110, 890, {"openinference.span.kind": "LLM", "input.value": json.dumps(request)})
     (step,) = steps(tmp_path, FRAMEWORK, client)
     assert "contents" in step.arguments and step.reply.text == "Twelve."
+
+
+def test_only_the_last_run_of_a_file_repeats_all_its_problems(tmp_path):
+    traces = [span(n, None, "chat", n, n + 1, llm(f"Q{n}", f"A{n}")) for n in (1, 2)]
+    traces[1]["context"] = traces[1]["context"] | {"trace_id": "0x" + "b" * 32}
+    runs = runtape.runs(save(tmp_path, [*traces, *[{"note": "no span"}] * 30]))
+    assert sorted(len(run.problems) for run in runs) == [20, 30]

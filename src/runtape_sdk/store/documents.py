@@ -1,20 +1,13 @@
 """Finds the JSON values in a log or a run file, and goes on past those that are damaged."""
 
-import ast
-import json
 import re
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from runtape_sdk.core.data import Json
-from runtape_sdk.store.text import DECODER, NO_VALUE, TOO_DEEP, Damaged, next_value, read_available, too_deep, value_at
+from runtape_sdk.store.text import NO_VALUE, TOO_DEEP, Damaged, next_value, read_available, value_at
 
 MAX_LINE_LENGTH = 2**28
 
-_LONGEST_REPR = 2**22
-_LONGEST_CUT_MARK = 20
-_OPENS_JSON = re.compile(r'\s*(?:\[\s*)*\{\s*"')
 _NEXT_VALUE = re.compile(r"\n\ufeff?(?=[{\[])")
 _NEXT_LINE = re.compile(r'\n(?=[^\s\]}]|[ \t]+\{".*\}\r?$)', re.MULTILINE)
 _OPENS_A_BLOCK = re.compile(r"[^\n]{0,40}[{\[][ \t\r]*\n")
@@ -41,49 +34,6 @@ def lines_of(documents: list[Document]) -> list[Document]:
     if len(documents) == 1 and isinstance(documents[0].value, list):
         return [Document(documents[0].line, value) for value in documents[0].value]
     return documents
-
-
-def parsed(value: Any) -> Any:
-    """The object or list that a string holds. Anything else stays as it is."""
-    if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "["):
-        return value
-    try:
-        inner = DECODER.decode(value)
-    except (ValueError, RecursionError):
-        return value
-    return value if too_deep(inner) else inner
-
-
-def parsed_object(value: Any) -> Json:
-    """The object that a value is, or that a string holds. For anything else it is empty."""
-    inner = parsed(value)
-    return dict(inner) if isinstance(inner, dict) else {}
-
-
-def parsed_repr(value: Any) -> Any:
-    """As `parsed`, and also reads a dictionary or a list as Python prints it."""
-    value = parsed(value)
-    if not isinstance(value, str) or not value.startswith(("{'", "[{'", "['")) or len(value) > _LONGEST_REPR:
-        return value
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return json.loads(json.dumps(ast.literal_eval(value)))
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        return value
-
-
-def is_cut_json(value: Any) -> bool:
-    """Whether a string begins as a JSON object or list of them, and ends before that does."""
-    if not isinstance(value, str) or not _OPENS_JSON.match(value):
-        return False
-    try:
-        DECODER.raw_decode(value.lstrip())
-    except json.JSONDecodeError as error:
-        # The error is in the last value, or in a mark such as "..." that follows it.
-        return error.msg.startswith("Unterminated") or len(value.strip()) - error.pos < _LONGEST_CUT_MARK
-    except (ValueError, RecursionError):
-        pass
-    return False
 
 
 def _too_long() -> str:

@@ -8,10 +8,10 @@ from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.run import Run, Step
 from runtape_sdk.core.version import __version__
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import parsed
 from runtape_sdk.store.importers import providers
 from runtape_sdk.store.importers.calls import LoggedCall
 from runtape_sdk.store.importers.dialects import as_text
+from runtape_sdk.store.importers.json_strings import parsed
 from runtape_sdk.store.importers.model_spans import REQUEST_SETTINGS
 from runtape_sdk.store.native import MISSING
 from runtape_sdk.store.otlp import finished_span, fits_int64

@@ -79,7 +79,10 @@ def import_runs(runs: Sequence[Run]) -> list[Imported]:
 
 
 def _file_id(run: Run) -> str:
-    """An id comes from someone else's file, and becomes part of a path."""
+    """Gives the run's id as it may stand in a path.
+
+    An id comes from someone else's file, and becomes part of a path.
+    """
     return run.id if run.id.isascii() and run.id.isalnum() and len(run.id) <= 64 else digest(run.id, 32)
 
 
@@ -110,7 +113,10 @@ def _save(run: Run, path: Path, earlier: Path | None) -> None:
 
 
 def _copy(run: Run, path: Path) -> None:
-    """One of our own files keeps its lines, and with them all that a whole-run replay needs."""
+    """Copies a run from one of our own files.
+
+    One of our own files keeps its lines, and with them all that a whole-run replay needs.
+    """
     assert run.path is not None
     lines = []
     for _, value in lines_of(scan(run.path)[0]):
@@ -128,7 +134,10 @@ def _copy(run: Run, path: Path) -> None:
 
 
 def _marked(document: Json, source: str) -> Json:
-    """It must not pass for a run of the user's own, which a recovery would carry on with real tools."""
+    """Marks each span as imported.
+
+    It must not pass for a run of the user's own, which a recovery would carry on with real tools.
+    """
     mark = {"key": IMPORTED_FROM, "value": {"stringValue": source}}
     for batch in document["resourceSpans"]:
         for scope in batch.get("scopeSpans", []):

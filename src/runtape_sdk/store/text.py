@@ -20,7 +20,7 @@ NO_VALUE = "is not valid JSON (expected an object or a list)"
 DECODER = json.JSONDecoder(strict=False)
 
 _CHUNK = 2**20
-_OTHER_ENCODING = "is not UTF-8 or UTF-16 text (save the file as UTF-8)"
+OTHER_ENCODING = "is not UTF-8 or UTF-16 text (save the file as UTF-8)"
 _ARCHIVES = {b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zX": "xz", b"BZh9": "bzip2"}
 # The mark is a lone surrogate, which no valid text holds. It may well hold the U+FFFD of `errors="replace"`.
 _NOT_TEXT = "\udfff"
@@ -56,7 +56,7 @@ def read_text(path: Path) -> str:
     """A file's text. One in another encoding is refused, with its line, since its letters cannot be told."""
     text = read_marked(path)
     if (stray := text.find(_NOT_TEXT)) >= 0:
-        damage = Damaged(1 + text.count("\n", 0, stray), _OTHER_ENCODING)
+        damage = Damaged(1 + text.count("\n", 0, stray), OTHER_ENCODING)
         raise UnreadableFile(f"Cannot read {path}: {damage}.")
     return text
 
@@ -127,7 +127,7 @@ def value_at(text: str, start: int, line: int = 1) -> tuple[Any, int]:
         return Damaged(line, "holds too long a number"), start
     if (stray := text.find(_NOT_TEXT, start, end)) >= 0:
         line += text.count("\n", start, stray)
-        return Damaged(line, _OTHER_ENCODING), end
+        return Damaged(line, OTHER_ENCODING), end
     if text.count("{", start, end) + text.count("[", start, end) > MAX_DEPTH and too_deep(value):
         return Damaged(line, TOO_DEEP), end
     return value, end

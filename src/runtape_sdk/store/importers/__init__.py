@@ -68,15 +68,21 @@ _MESSAGE_LOGS = _FileLayout(
 )
 
 
-def _scan(path: Path) -> tuple[list[Document], list[Damaged]]:
-    """The JSON values in a file, or else the rows of a tracing service's CSV."""
-    documents, damage = scan(path)
+def _documents_in(path: Path) -> tuple[list[Document], list[str]]:
+    """The JSON values in a file, the rows of a tracing service's CSV, or an Inspect AI archive, and the damage."""
+    try:
+        documents, damage = scan(path)
+    except UnreadableFile:
+        if archived := inspect_archives.scan(path):
+            return archived
+        raise
     if documents and isinstance(documents[0].value, Damaged) and (rows := read_table(read_available(path)[0])):
-        return rows, [value for _, value in rows if isinstance(value, Damaged)]
-    return documents, damage
+        documents, damage = rows, [value for _, value in rows if isinstance(value, Damaged)]
+    return documents, list(map(str, damage))
 
 
 def read_file(path: Path, supplied: Supplied | None = None) -> list[Run]:
+    """The runs in a file. One that holds none is refused, with the cause."""
     documents, problems = _documents_in(path)
     layout = next((layout for layout in _LAYOUTS if layout.recognises(documents)), None)
     if layout is None and (refusal := unsupported.refusal(path, documents)):
@@ -95,21 +101,11 @@ def read_file(path: Path, supplied: Supplied | None = None) -> list[Run]:
     raise UnreadableFile(f"{path} holds JSON, but no run. Known formats: {known}, and {_MESSAGE_LOGS.name}.")
 
 
-def _documents_in(path: Path) -> tuple[list[Document], list[str]]:
-    try:
-        documents, damage = _scan(path)
-    except UnreadableFile:
-        if archived := inspect_archives.scan(path):
-            return archived
-        raise
-    return documents, list(map(str, damage))
-
-
 def read_split_traces(paths: Sequence[Path], supplied: Supplied | None = None) -> list[Run]:
     """The traces whose spans are spread over these files, as when a collector has begun a new file."""
     documents, problems = [], []
     for path in paths:
-        found, damage = _scan(path)
+        found, damage = _documents_in(path)
         documents += [each for each in found if holds_spans(each.value) and not is_native(each.value)]
         problems += [f"{path.name}: {each}" for each in damage]
     return read_traces(documents, paths[0], problems, supplied or Supplied())

@@ -4,8 +4,8 @@ from typing import Any
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import parsed, parsed_object
-from runtape_sdk.store.importers.services.fields import decoded
+from runtape_sdk.store.importers.dialects import gemini_signature
+from runtape_sdk.store.importers.json_strings import decoded, parsed, parsed_object
 from runtape_sdk.wire.base import field_of, objects, without_nulls
 
 _PARTS = ("tool-call", "tool-result")
@@ -58,7 +58,7 @@ def reply_in(output: Any) -> list[Json] | None:
 
 
 def plain_message(entry: Any) -> Any:
-    """An entry without the SDK's own parts stays as it is."""
+    """Converts one of the SDK's messages. An entry without the SDK's own parts stays as it is."""
     parts = objects(entry.get("content")) if isinstance(entry, dict) else []
     if not any(part.get("type") in _PARTS for _, part in parts):
         return entry
@@ -74,7 +74,7 @@ def _part(part: Json) -> Json:
         signature = field_of(options, "google", {}).get("thoughtSignature")
         call = {"type": "tool_call", "id": part.get("toolCallId"), "name": part.get("toolName")}
         call["arguments"] = part.get("input", part.get("args"))
-        return call | ({"extra_content": {"google": {"thought_signature": signature}}} if signature else {})
+        return call | gemini_signature(signature)
     if part.get("type") == "tool-result":
         result = part.get("output", part.get("result"))
         if "output" in part and isinstance(result, dict) and {"type", "value"} <= result.keys():

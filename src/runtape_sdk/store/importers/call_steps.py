@@ -51,7 +51,7 @@ class _RequestFacts(NamedTuple):
 
     @classmethod
     def of(cls, call: LoggedCall, request: Json, lacks: list[str]) -> Self:
-        """For the call's own messages. `request` is redacted."""
+        """The facts of the call's own messages. `request` is redacted."""
         texts = [text for text in scalars(request) if isinstance(text, str)]
         lost = not call.verbatim and bool(_thoughts_in(call.messages or []).difference(texts))
         is_carried = any("reasoning_content" in message for _, message in objects(request.get("messages")))
@@ -189,7 +189,7 @@ def _thoughts_in(messages: list[Json]) -> set[str]:
 
 
 def _bare(url: str | None) -> str | None:
-    """Without a user, a password or a query, which may be credentials."""
+    """The address without a user, a password or a query, which may be credentials."""
     if not url:
         return None
     parts = urlsplit(url)

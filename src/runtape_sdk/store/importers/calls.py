@@ -16,7 +16,7 @@ from runtape_sdk.store.importers.dialects import (
     dialect_of,
     pair_results,
 )
-from runtape_sdk.store.importers.steps import response_fields
+from runtape_sdk.store.importers.steps import UNKNOWN_MESSAGE, foreign_part, response_fields
 from runtape_sdk.store.importers.supplied import NO_MODEL, NO_TOOLS, Supplied
 from runtape_sdk.wire.base import objects
 from runtape_sdk.wire.formats import wire_format
@@ -75,7 +75,7 @@ class LoggedCall:
         if isinstance(entries, list) and (messages := list(filter(None, map(as_message, entries)))):
             self.messages = messages
             if len(messages) < len(entries):
-                self.missing.append("a message in a form that is not known")
+                self.missing.append(UNKNOWN_MESSAGE)
 
     def take_output(self, output: Any) -> None:
         if providers.format_of_response(output):
@@ -100,14 +100,17 @@ class LoggedCall:
 
     @property
     def reply(self) -> Json | None:
-        """As a chat message."""
+        """The reply, as a chat message."""
         return next(
             iter(as_chat(providers.messages_of_response(self.response) if self.response else self.output)), None
         )
 
     @property
     def has_request(self) -> bool:
-        """One message and no model's name may be only the argument of a function that someone traced as a call."""
+        """Whether its request is on record.
+
+        One message and no model's name may be only the argument of a function that someone traced as a call.
+        """
         return len(self.messages or ()) > (0 if self.settings.get("model") else 1)
 
     def filled_from(self, other: "LoggedCall", with_outcome: bool) -> "LoggedCall":
@@ -205,7 +208,7 @@ def _foreign_parts(chat: list[Json], wire: str) -> list[str]:
     parts = [part for message in chat for _, part in objects(message.get("content"))]
     # Of a document, some tracers keep only the type.
     kinds = {str(part.get("type")) for part in parts if part.get("type") not in _PARTS[wire] or len(part) == 1}
-    return [f"a part of type {kind!r} in a form that the API takes" for kind in sorted(kinds)]
+    return list(map(foreign_part, sorted(kinds)))
 
 
 def complete(calls: list[LoggedCall], supplied: Supplied) -> None:

@@ -8,11 +8,10 @@ from typing import Any
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.run import StepKind
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import is_cut_json, parsed, parsed_object, parsed_repr
 from runtape_sdk.store.importers.call_steps import hidden_in
 from runtape_sdk.store.importers.dialects import as_message, as_text
+from runtape_sdk.store.importers.json_strings import decoded, is_cut_json, parsed, parsed_object, parsed_repr
 from runtape_sdk.store.importers.langchain_dumps import plain_message
-from runtape_sdk.store.importers.services.fields import decoded
 from runtape_sdk.store.importers.spans import ForeignSpan
 from runtape_sdk.wire.base import objects, text_of
 
@@ -51,7 +50,10 @@ def first(attributes: Json, *keys: str) -> Any:
 
 
 def kind_of(span: ForeignSpan) -> StepKind | None:
-    """None for a span that is none of the three, such as a chain, a retrieval or an HTTP request."""
+    """Whether the span is a model call, a tool call or an agent.
+
+    None for a span that is none of the three, such as a chain, a retrieval or an HTTP request.
+    """
     attributes = span.attributes
     if "(merged tools)" in (attributes.get(names.TOOL_NAME), attributes.get("tool.name")):
         return None  # Google ADK adds it after parallel calls, each of which has a span of its own

@@ -14,7 +14,7 @@ from pydantic.alias_generators import to_camel
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.run import Run
-from runtape_sdk.store.documents import Document, parsed
+from runtape_sdk.store.documents import Document
 from runtape_sdk.store.importers import providers
 from runtape_sdk.store.importers.dialects import (
     ANTHROPIC,
@@ -26,8 +26,10 @@ from runtape_sdk.store.importers.dialects import (
     dialect_of,
     pair_results,
 )
-from runtape_sdk.store.importers.history import History, runs_of_file
+from runtape_sdk.store.importers.history import History
+from runtape_sdk.store.importers.json_strings import parsed
 from runtape_sdk.store.importers.message_lists import MessageList, Roleless, Stray
+from runtape_sdk.store.importers.steps import runs_of_file
 from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.text import Damaged
@@ -203,7 +205,7 @@ def _feed(history: History, log: MessageList, placed: list[_Placed], role: str, 
 
 
 def _dialect_run(log: MessageList, conversation: _LoggedConversation, path: Path, supplied: Supplied) -> Run:
-    """For messages of OpenAI's or Anthropic's formats, or of a framework, in whatever form a logger left them."""
+    """Makes the run of messages of OpenAI, Anthropic or a framework, in whatever form a logger left them."""
     logged, rest, response = log.messages, conversation.rest, conversation.response
     tools = [tool for _, tool in objects(parsed(rest.get("tools")))]
     model = rest.get("model") or next((m["model"] for m in (*logged, response or {}) if m.get("model")), None)
@@ -248,7 +250,7 @@ def _in_chat(logged: list[Json]) -> list[_Placed]:
 
 
 def _claimed_run(log: MessageList, claimed: _Claimed, path: Path, supplied: Supplied) -> Run:
-    """For messages that stay in their own format, which reads them."""
+    """Makes the run of messages that stay in their own format, which reads them."""
     wire, request, record = claimed
     messages = [m | {"role": wire.model_role} if m["role"] == "assistant" else m for m in log.messages]
     response = record.get("response")
@@ -285,7 +287,10 @@ def _wire(messages: list[Json], conversation: _LoggedConversation, tools: list[J
 
 
 def _for_request(message: Json, wire: str) -> Json:
-    """Loggers add fields of their own, and SDKs null ones, which a provider would refuse."""
+    """Gives the message as a request holds it.
+
+    Loggers add fields of their own, and SDKs null ones, which a provider would refuse.
+    """
     kept = _ITEM_FIELDS[:2] if wire == ANTHROPIC else _ITEM_FIELDS if "role" in message else tuple(message)
     clean = {key: value for key, value in message.items() if key in kept and value is not None}
     if isinstance(clean.get("content"), list):

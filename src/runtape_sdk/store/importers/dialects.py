@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.store.documents import parsed
+from runtape_sdk.store.importers.json_strings import parsed
 from runtape_sdk.wire.base import objects
 
 CHAT, RESPONSES, ANTHROPIC = "openai.chat", "openai.responses", "anthropic.messages"
@@ -18,6 +18,7 @@ WANTED_BACK = (
     *("thinking", "encrypted_content", "extra_content", "thought_signature", "thoughtSignature"),
 )
 """The fields of a reply or of a call that some provider of Chat Completions wants to see again."""
+NO_CALL = "the call that a tool's result answers"
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool")
@@ -62,12 +63,18 @@ def dialect_of(messages: Iterable[Json]) -> str | None:
 
 
 def _is_anthropics(block: Json) -> bool:
-    """Mistral's Chat Completions has thinking blocks too, which hold a list."""
+    """Whether only Anthropic's API has such a block.
+
+    Mistral's Chat Completions has thinking blocks too, which hold a list.
+    """
     return "source" in block or (block.get("type") in _ANTHROPIC_BLOCKS and not isinstance(block.get("thinking"), list))
 
 
 def as_chat(messages: Iterable[Json]) -> list[Json]:
-    """Leaves out the fields that loggers add, which a provider would refuse, and Responses items other than calls."""
+    """Converts messages to the common form.
+
+    Leaves out the fields that loggers add, which a provider would refuse, and Responses items other than calls.
+    """
     chat: list[Json] = []
     for message in messages:
         if "role" in message:
@@ -155,7 +162,7 @@ def _result_of_part(part: Json) -> Json:
 
 
 def _result(call_id: Any, content: Any) -> Json:
-    """A result may be a list of content parts, or any data that the tool returned."""
+    """Makes a tool's message. A result may be a list of content parts, or any data that the tool returned."""
     kinds = [part.get("type") for _, part in objects(content)]
     if kinds and len(kinds) == len(content) and all(k in (*_TEXT_PARTS, "image", "image_url", "blob") for k in kinds):
         content = list(map(_part, content))
@@ -172,7 +179,7 @@ def _content(parts: list[Any], message: Json) -> Any:
 
 
 def _part(part: Any) -> Json:
-    """A part of no known kind stays as it is."""
+    """Converts a part to the common form. A part of no known kind stays as it is."""
     if not isinstance(part, dict):
         return {"type": "text", "text": as_text(part)}
     kind = part.get("type", "text" if "text" in part else None)
@@ -199,7 +206,7 @@ def pair_results(chat: list[Json], start: int = 0) -> str | None:
     for i, message in enumerate(chat):
         if message["role"] == "tool":
             if i == 0 or not (chat[i - 1]["role"] == "tool" or chat[i - 1].get("tool_calls")):
-                absent = absent or "the call that a tool's result answers"
+                absent = absent or NO_CALL
             continue
         calls, stop = message.get("tool_calls", []), i + 1
         while calls and stop < len(chat) and chat[stop]["role"] == "tool":
@@ -216,8 +223,17 @@ def pair_results(chat: list[Json], start: int = 0) -> str | None:
                 made_up = f"call{start + i:03}{j:02}"
                 call["id"] = result["tool_call_id"] = result["tool_call_id"] or call.get("id") or made_up
             else:
-                absent = absent or f"the result of {name}"
+                absent = absent or no_result(name)
     return absent
+
+
+def no_result(tool: Any) -> str:
+    return f"the result of {tool}"
+
+
+def gemini_signature(signature: Any) -> Json:
+    """The field of a call in which Chat Completions carries Gemini's thought signature, if there is one."""
+    return {"extra_content": {"google": {"thought_signature": signature}}} if signature else {}
 
 
 def as_text(value: Any) -> str:

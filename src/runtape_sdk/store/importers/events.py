@@ -15,7 +15,7 @@ from runtape_sdk.store.importers.call_steps import CallSteps
 from runtape_sdk.store.importers.calls import LoggedCall, complete
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES
 from runtape_sdk.store.importers.held_history import follow_responses
-from runtape_sdk.store.importers.steps import Redactor, digest
+from runtape_sdk.store.importers.steps import Redactor, digest, with_problems
 from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.times import nanoseconds
 from runtape_sdk.store.native import MALFORMED
@@ -46,17 +46,17 @@ def read(documents: list[Document], path: Path, problems: list[str], supplied: S
             problems.append(f"line {line} is not an event ({type(error).__name__}: {error})")
             logs[-1].add(Damaged(line, "is not an event"))
     built = [(log, log.steps(supplied, problems)) for log in logs if log.opened or log.about]
-    return [
+    runs = [
         Run(
             id=log.id,
             name=steps[0].name,
             steps=tuple(steps),
             metadata=log.redact(dict(log.about.get("tags") or {})),
             path=path,
-            problems=tuple(problems),
         )
         for log, steps in built
     ]
+    return with_problems(runs, problems)
 
 
 class _EventLog:
@@ -77,7 +77,7 @@ class _EventLog:
 
     @property
     def id(self) -> str:
-        """The package's own id comes first, so that it works as a prefix."""
+        """The run's id. The package's own id comes first, so that it works as a prefix."""
         own = str(self.about.get("run_id", "")).lower()
         filler = digest(own or f"{self.path.name}{self.root.get('started_ns')}", 32)
         return (own + filler)[:32] if set(own) <= set("0123456789abcdef") else filler

@@ -33,7 +33,7 @@ def _put_back(call: LoggedCall, before: LoggedCall | None, named: dict[str, Json
     So that the work does not grow with the chain, the format is shown only the part of the history that bears on the
     new messages: the last call's own, and any item whose id comes again.
     """
-    wire, request, turns = wire_format(call.wire), call.request()[0], []
+    wire, request, turns = wire_format(call.wire), call.request()[0], list[Turn]()
     key, last, repeated = wire.history_field, list[Json](), list[Json]()
     if before:
         sent, response = before.request()[0], before.whole_response() or {}

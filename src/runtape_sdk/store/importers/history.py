@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from runtape_sdk.core.conversation import CONVERSATION_ID, stored_id
 from runtape_sdk.core.data import Json, compact, shorten
 from runtape_sdk.core.redaction import placeholder_in
-from runtape_sdk.core.reply import ToolCall, Usage
+from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Endpoint, Run, RunLabel, Step
 from runtape_sdk.store import names
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, as_chat, as_text
+from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, NO_CALL, as_chat, as_text, no_result
 from runtape_sdk.store.importers.steps import NO_MAX_TOKENS, Redactor, digest, response_fields
 from runtape_sdk.store.importers.supplied import NO_MODEL, NO_TOOLS, Supplied
 from runtape_sdk.store.packing import GrowingRequest
@@ -32,7 +32,6 @@ TOOLS_FROM_CALLS = (
     "descriptions. Import it with --tools for the real ones."
 )
 Inference = Callable[[Sequence[ToolCall]], list[Json]]
-_SHARED_PROBLEMS = 20
 _MOST_MARKS = 5  # every later step repeats them
 
 
@@ -56,7 +55,7 @@ class _LoggedTurn:
     request: GrowingRequest | None = None
     """None for the messages before the first reply."""
     said: list[Json] = field(default_factory=list)
-    about: Json = field(default_factory=dict)
+    response: Json | None = None
     fields: Json = field(default_factory=dict)
     approximated: list[str] = field(default_factory=list)
     uses: list[_LoggedUse] = field(default_factory=list)
@@ -97,7 +96,7 @@ class History:
         self._settings = self._completed({})
         self._messages: list[Json] = []
         self._holds_secret = False
-        self._exchanges = [_LoggedTurn(0)]
+        self._turns = [_LoggedTurn(0)]
         self._fed = self._results = self._children = 0
         self._since_reply: list[tuple[Json, int | None]] = []
         self._unsent: list[Json] = []
@@ -128,10 +127,8 @@ class History:
         self,
         messages: Sequence[Json],
         *,
-        id: str | None = None,
         model: str | None = None,
-        usage: Usage | Json | None = None,
-        finish: str | None = None,
+        usage: Json | None = None,
         response: Json | None = None,
         started_ns: int | None = None,
         ended_ns: int | None = None,
@@ -142,25 +139,23 @@ class History:
     ) -> None:
         """Appends what the model said in one call, which becomes a model step.
 
-        A reply with the same `id` as the one before is a further part of it, even if results came in between. A call
-        that failed has an `error` and no messages. `usage` may be the provider's own object, and `response` its whole
-        response. `model` holds for later calls too, while the last three arguments mark this step alone.
+        A call that failed has an `error` and no messages. `response` is the provider's whole response. Without it one
+        is made from the messages and `usage`, the provider's own object. `model` holds for later calls too, while the
+        last three arguments mark this step alone.
         """
-        exchange = self._exchanges[-1]
-        if not (id and id == exchange.about.get("id") and self._is_open(exchange)):
-            self.configure({"model": model} if model else {})
-            exchange = self._begin()
-        said = [self._kept(message) for message in messages]
-        about = {"id": id, "usage": usage, "finish": finish, "response": self._redact(response)}
-        exchange.about |= {key: value for key, value in about.items() if value}
-        fields = exchange.fields
+        self.configure({"model": model} if model else {})
+        turn = self._begin()
+        turn.said = [self._kept(message) for message in messages]
+        turn.response = self._redact(response) or self._response(turn.said, usage)
+        fields = turn.fields
         fields |= {"missing": (*fields["missing"], *missing), "notes": (*fields["notes"], *notes)}
-        fields |= {"started_ns": fields.get("started_ns") or started_ns, "ended_ns": ended_ns or fields.get("ended_ns")}
+        fields |= {"started_ns": started_ns, "ended_ns": ended_ns or None}
         fields |= {"error": self._redact(error)} if error else {}
-        exchange.approximated += approximated
-        for call in self._calls_in(said, exchange.about if response else {}):
-            exchange.uses.append(self._expect(_LoggedUse(call, f"{exchange.position}/call {len(exchange.uses)}")))
-        self._extend(exchange, said)
+        turn.approximated += approximated
+        for number, call in enumerate(self._calls_in(turn.response)):
+            turn.uses.append(self._expect(_LoggedUse(call, f"{turn.position}/call {number}")))
+        self._messages += turn.said
+        self._fed += len(messages) or 1  # a call that failed needs a place of its own too
 
     def replace(self, messages: Sequence[Json]) -> None:
         """Makes these the whole history, as a compaction does. They become no steps, and earlier gaps stop counting."""
@@ -168,7 +163,7 @@ class History:
         self._holds_secret, self._gaps = False, []
         self._messages = [self._kept(message) for message in messages]
         still_there = set(map(compact, self._messages)) if self._unsent else set()
-        self._exchanges[-1].unsent += [message for message in self._unsent if compact(message) not in still_there]
+        self._turns[-1].unsent += [message for message in self._unsent if compact(message) not in still_there]
         self._unsent = list(self._messages)
 
     def bookmark(self) -> Bookmark:
@@ -182,7 +177,7 @@ class History:
         self._settle()
         self._messages, self._gaps, self._holds_secret = to.messages[: to.length], list(to.gaps), to.holds_secret
         still_there = set(map(id, self._messages))
-        self._exchanges[-1].unsent += [message for message in self._unsent if id(message) not in still_there]
+        self._turns[-1].unsent += [message for message in self._unsent if id(message) not in still_there]
         self._unsent = [message for message in self._unsent if id(message) in still_there]
 
     def lack(self, what: str, *, lasting: bool = False) -> None:
@@ -205,22 +200,20 @@ class History:
         if (use := self._latest.get(call_id)) is None or not use.is_step:
             if call is None:
                 return
-            exchange, call = self._exchanges[-1], ToolCall(**self._redact(call.model_dump()))
-            use = _LoggedUse(call, f"{exchange.position}/{len(self._exchanges)}/call {len(exchange.uses)}")
-            exchange.uses.append(use)
+            turn, call = self._turns[-1], ToolCall(**self._redact(call.model_dump()))
+            use = _LoggedUse(call, f"{turn.position}/{len(self._turns)}/call {len(turn.uses)}")
+            turn.uses.append(use)
             self._latest |= {call_id: use} if call_id else {}
         use.fields |= self._redact({key: value for key, value in fields.items() if value is not None})
 
-    def child(
-        self, name: str, call_id: str | None = None, supplied: Supplied | None = None, wire: str | None = None
-    ) -> "History":
+    def child(self, name: str, call_id: str | None = None, wire: str | None = None) -> "History":
         """Begins a subagent's conversation, under the tool step of that call, or else under this agent."""
         self._children += 1
-        child_id, supplied = f"{self.id}/agent {self._children}", supplied or self._supplied
-        child = History(child_id, name, wire or self._wire.name, supplied, infer_tools=self._infer_tools)
+        child_id = f"{self.id}/agent {self._children}"
+        child = History(child_id, name, wire or self._wire.name, self._supplied, infer_tools=self._infer_tools)
         child._redact = self._redact
         use = self._latest.get(call_id) if call_id else None
-        (use if use and use.is_step else self._exchanges[-1]).children.append(child)
+        (use if use and use.is_step else self._turns[-1]).children.append(child)
         return child
 
     def run(
@@ -250,23 +243,17 @@ class History:
         )
 
     def _kept(self, message: Json) -> Json:
-        message = self._redact(message)
-        self._holds_secret = self._holds_secret or bool(placeholder_in(message))
-        return message
+        kept: Json = self._redact(message)
+        self._holds_secret = self._holds_secret or bool(placeholder_in(kept))
+        return kept
 
     def _completed(self, settings: Json) -> Json:
         wire, (model, tools) = self._wire, (self._supplied.model, self._supplied.tools)
         settings = wire.with_settings(settings, {"model": model}) if model else settings
-        return self._with_tools(settings, self._redact(tools)) if tools else settings
+        return providers.with_tools(wire, settings, self._redact(tools)) if tools else settings
 
-    def _with_tools(self, settings: Json, tools: list[Json]) -> Json:
-        if isinstance(self._wire, LoggedFormat):
-            functions = filter(None, map(providers.function_of, tools))
-            return self._wire.with_functions(settings, [without(function, "strict") for function in functions])
-        return settings | {"tools": providers.tools_for(self._wire.name, tools)}
-
-    def _is_open(self, exchange: _LoggedTurn) -> bool:
-        return exchange.request is not None and exchange.request.messages is self._messages
+    def _is_open(self, turn: _LoggedTurn) -> bool:
+        return turn.request is not None and turn.request.messages is self._messages
 
     def _begin(self) -> _LoggedTurn:
         self._settle()
@@ -274,34 +261,19 @@ class History:
         request = GrowingRequest(self._settings, self._wire.history_field, self._messages, len(self._messages))
         missing = (*self._lacks, *self._gaps) if self._messages else ("the messages that came before it",)
         fields = {"redacted": self._holds_secret, "missing": missing, "notes": tuple(self._notes)}
-        self._exchanges.append(_LoggedTurn(self._fed, request, fields=fields, approximated=list(self._approximated)))
-        return self._exchanges[-1]
+        self._turns.append(_LoggedTurn(self._fed, request, fields=fields, approximated=list(self._approximated)))
+        return self._turns[-1]
 
-    def _extend(self, exchange: _LoggedTurn, said: list[Json]) -> None:
-        """Puts a reply's parts together, before any result. No step's request reaches that far yet."""
-        assert exchange.request is not None
-        start, before = exchange.request.count, len(exchange.said)
-        if before and self._wire.name == ANTHROPIC:
-            exchange.said = [{"role": "assistant", "content": providers.blocks_said([*exchange.said, *said])}]
-        else:
-            exchange.said += said
-        self._messages[start : start + before] = exchange.said
-        self._fed += len(said) or 1  # a call that failed needs a place of its own too
-
-    def _response(self, said: Sequence[Json], about: Json) -> Json | None:
-        if "response" in about or not said:
-            return about.get("response")
-        usage = about.get("usage")
+    def _response(self, said: Sequence[Json], usage: Json | None = None) -> Json | None:
+        """The response in which the model said these messages."""
+        if not said:
+            return None
         if isinstance(self._wire, LoggedFormat):
-            response = self._wire.response_of(said)
-            return self._wire.with_usage(response, usage) if isinstance(usage, Usage) else response
-        counted = usage if isinstance(usage, Usage) else None
-        response = providers.response_of(self._wire.name, said, about.get("finish"), counted)
-        own = {"id": about.get("id"), "usage": None if counted else usage}
-        return response | {key: value for key, value in own.items() if value}
+            return self._wire.response_of(said)
+        return providers.response_of(self._wire.name, said) | ({"usage": usage} if usage else {})
 
-    def _calls_in(self, said: Sequence[Json], about: Json) -> Sequence[ToolCall]:
-        replies = self._wire.replies(self._response(said, about) or {})
+    def _calls_in(self, response: Json | None) -> Sequence[ToolCall]:
+        replies = self._wire.replies(response or {})
         return replies[0].calls if replies else ()
 
     def _expect(self, use: _LoggedUse) -> _LoggedUse:
@@ -311,43 +283,43 @@ class History:
 
     def _settle(self) -> None:
         """Gives each call its result among the messages since the last reply, and marks what is absent."""
-        exchange, since = self._exchanges[-1], self._since_reply
+        turn, since = self._turns[-1], self._since_reply
         self._since_reply = []
         if isinstance(self._wire, LoggedFormat):
-            self._pair_by_format(self._wire, exchange, [message for message, _ in since])
+            self._pair_by_format(self._wire, turn, [message for message, _ in since])
         else:
-            self._pair_by_id(exchange, since)
-        unanswered = (use for use in exchange.uses if use.arrival is None and self._waiting.get(use.call.id))
-        if self._is_open(exchange) and not self._gaps and (use := next(unanswered, None)):
-            self.lack(f"the result of {use.call.name}")
+            self._pair_by_id(turn, since)
+        unanswered = (use for use in turn.uses if use.arrival is None and self._waiting.get(use.call.id))
+        if self._is_open(turn) and not self._gaps and (use := next(unanswered, None)):
+            self.lack(no_result(use.call.name))
 
-    def _pair_by_format(self, wire: LoggedFormat, exchange: _LoggedTurn, since: list[Json]) -> None:
-        """These formats pair calls by their names or their order."""
-        turn = {wire.history_field: [*exchange.said, *since]}
+    def _pair_by_format(self, wire: LoggedFormat, turn: _LoggedTurn, since: list[Json]) -> None:
+        """Has the format pair the calls with their results, which it does by their names or their order."""
+        request = {wire.history_field: [*turn.said, *since]}
         open_uses: dict[str, deque[_LoggedUse]] = {}
-        for use in exchange.uses:
+        for use in turn.uses:
             open_uses.setdefault(repr(use.call), deque()).append(use)
         answers = set()
-        for number, found in enumerate(wire.exchanges(turn) if since else ()):
+        for number, found in enumerate(wire.exchanges(request) if since else ()):
             if uses := open_uses.get(repr(found.call)):
-                self._answer(uses.popleft(), f"{exchange.position}/{number}", *wire.result_of(turn, found), None)
+                self._answer(uses.popleft(), f"{turn.position}/{number}", *wire.result_of(request, found), None)
                 answers.add(found.result_path[1])
-        others = {slot.path[1] for slot in wire.slots(turn) if slot.role != "result" or slot.form == "attachment"}
-        self._unsent += [m for i, m in enumerate(since, len(exchange.said)) if i not in answers or i in others]
+        others = {slot.path[1] for slot in wire.slots(request) if slot.role != "result" or slot.form == "attachment"}
+        self._unsent += [m for i, m in enumerate(since, len(turn.said)) if i not in answers or i in others]
 
-    def _pair_by_id(self, exchange: _LoggedTurn, since: list[tuple[Json, int | None]]) -> None:
-        place = len(as_chat(exchange.said))  # ids count the messages as Chat Completions would have them
+    def _pair_by_id(self, turn: _LoggedTurn, since: list[tuple[Json, int | None]]) -> None:
+        place = len(as_chat(turn.said))  # ids count the messages as Chat Completions would have them
         for message, at_ns in since:
             if message.get("role", "assistant") == "assistant":
-                for call in self._calls_in([message], {}):
+                for call in self._calls_in(self._response([message])):
                     self._expect(_LoggedUse(call, "", is_step=False))
             failed = {str(b.get("tool_use_id")) for _, b in objects(message.get("content")) if b.get("is_error")}
             parts = self._as_chat(message)
             is_in_steps = bool(parts)
             for part in parts:
-                use = self._asker(part, exchange) if part["role"] in ("tool", "function") else None
+                use = self._asker(part, turn) if part["role"] in ("tool", "function") else None
                 if use:
-                    position = exchange.position + place if self._wire.name == CHAT else f"{exchange.position}/{place}"
+                    position = turn.position + place if self._wire.name == CHAT else f"{turn.position}/{place}"
                     self._answer(use, position, text_of(part.get("content")), use.call.id in failed, at_ns)
                 is_text = all("text" in each for _, each in objects(part.get("content")))
                 is_in_steps = is_in_steps and use is not None and use.is_step and is_text
@@ -355,24 +327,27 @@ class History:
             self._unsent += [] if is_in_steps else [message]
 
     def _as_chat(self, message: Json) -> list[Json]:
-        """Any Responses item that answers a call counts as a result, such as that of a shell or a computer."""
+        """Converts a message to the common form.
+
+        Any Responses item that answers a call counts as a result, such as that of a shell or a computer.
+        """
         if str(message.get("type")).endswith("_output") and self._waiting.get(str(message.get("call_id"))):
             output = message.get("output", without(message, "type", "id", "call_id"))
             message = message | {"type": "function_call_output", "output": output}
         return as_chat([message])
 
-    def _asker(self, result: Json, exchange: _LoggedTurn) -> _LoggedUse | None:
+    def _asker(self, result: Json, turn: _LoggedTurn) -> _LoggedUse | None:
         """The call that a result answers. Some providers use one id in many turns, so this turn's calls come first."""
         call_id = None if result.get("tool_call_id") is None else str(result["tool_call_id"])
         if call_id is None:
-            call_id = next((use.call.id for use in exchange.uses if use.arrival is None), None)
+            call_id = next((use.call.id for use in turn.uses if use.arrival is None), None)
         waiting = self._waiting.get(call_id, deque())
-        while len(waiting) > 1 and not any(waiting[0] is use for use in exchange.uses):
+        while len(waiting) > 1 and not any(waiting[0] is use for use in turn.uses):
             waiting.popleft()
         if waiting:
             return waiting.popleft()
         if call_id not in self._latest and not self._gaps and not self._wire.held_ids(self._settings):
-            self.lack("the call that a tool's result answers")
+            self.lack(NO_CALL)
         return None
 
     def _answer(self, use: _LoggedUse, position: int | str, result: Any, failed: bool, at_ns: int | None) -> None:
@@ -383,29 +358,29 @@ class History:
     def _described(self, parent_id: str | None) -> list[Json]:
         """The fields of this agent's step, and of every step within it, in the order of the log."""
         self._settle()
-        self._exchanges[-1].unsent += self._unsent
+        self._turns[-1].unsent += self._unsent
         self._unsent = []
         span_id = digest(self.id, 16)
         steps = [self._redact({"kind": "agent", "name": self.name, "given": {}} | self.agent)]
         steps[0] |= {"span_id": span_id, "parent_id": parent_id}
-        calls = [use.call for exchange in self._exchanges for use in exchange.uses]
+        calls = [use.call for turn in self._turns for use in turn.uses]
         infer = self._infer_tools if callable(self._infer_tools) else providers.tools_implied_by
         implied = infer(calls) if calls and self._infer_tools else []
         finished: dict[int, tuple[Json, Json]] = {}
-        for exchange in self._exchanges:
+        for turn in self._turns:
             last = steps[0]
-            if request := exchange.request:
+            if request := turn.request:
                 if id(request.settings) not in finished:
                     finished[id(request.settings)] = self._finished(request.settings, calls, implied)
-                steps.append(last := self._model_step(exchange, request, *finished[id(request.settings)]))
+                steps.append(last := self._model_step(turn, request, *finished[id(request.settings)]))
                 last["parent_id"] = span_id
-            for use in sorted(exchange.uses, key=lambda use: use.arrival or self._results + 1):
+            for use in sorted(turn.uses, key=lambda use: use.arrival or self._results + 1):
                 if use.fields or use.children:
                     steps.append(last := self._tool_step(use) | {"parent_id": span_id})
                     steps += [step for child in use.children for step in child._described(last["span_id"])]
-            steps += [step for child in exchange.children for step in child._described(span_id)]
-            if exchange.unsent:
-                unsent = compact({"format": self._wire.name, "messages": exchange.unsent})
+            steps += [step for child in turn.children for step in child._described(span_id)]
+            if turn.unsent:
+                unsent = compact({"format": self._wire.name, "messages": turn.unsent})
                 last["attributes"] = last.get("attributes", {}) | {names.UNSENT: unsent}
         steps[0].setdefault("ended_ns", max(step.get("ended_ns") or 0 for step in steps) or None)
         return steps
@@ -417,12 +392,12 @@ class History:
         has_tools = "tools" in settings or wire.tools(settings)
         settings = without(settings, "tools") if settings.get("tools") == [] else settings
         if implied and not has_tools:
-            settings = self._with_tools(settings, implied)
+            settings = providers.with_tools(wire, settings, implied)
             approximated.append(TOOLS_FROM_CALLS)
         elif implied and settings.get("tools"):
             known = {*wire.tool_schemas(settings), *(_tool_name(tool) for _, tool in wire.tools(settings))}
             if absent := [tool for tool in implied if _tool_name(tool) not in known]:
-                settings = settings | {"tools": [*settings["tools"], *self._with_tools({}, absent)["tools"]]}
+                settings = settings | {"tools": [*settings["tools"], *providers.with_tools(wire, {}, absent)["tools"]]}
                 listed = shorten(", ".join(map(_tool_name, absent)), 200)
                 approximated.append(
                     f"Reruns offer these tools without descriptions, as no definition is known: {listed}."
@@ -435,11 +410,11 @@ class History:
         marks = {"missing": missing, "notes": notes, "approximated": approximated}
         return settings, marks | {"redacted": bool(placeholder_in(settings))}
 
-    def _model_step(self, exchange: _LoggedTurn, request: GrowingRequest, settings: Json, marks: Json) -> Json:
-        fields, approximated = exchange.fields, list(dict.fromkeys([*exchange.approximated, *marks["approximated"]]))
+    def _model_step(self, turn: _LoggedTurn, request: GrowingRequest, settings: Json, marks: Json) -> Json:
+        fields, approximated = turn.fields, list(dict.fromkeys([*turn.approximated, *marks["approximated"]]))
         return fields | {
             "attributes": {names.APPROXIMATED: approximated} if approximated else {},
-            "span_id": digest(f"{self.id}/{exchange.position}", 16),
+            "span_id": digest(f"{self.id}/{turn.position}", 16),
             "kind": "model",
             "name": self._wire.model(settings) or "model",
             "given": GrowingRequest(settings, request.field, request.messages, request.count),
@@ -447,7 +422,7 @@ class History:
             "redacted": fields["redacted"] or marks["redacted"],
             "missing": tuple(dict.fromkeys([*marks["missing"], *fields["missing"]])),
             "notes": tuple(dict.fromkeys([*fields["notes"], *marks["notes"]])),
-            **response_fields(self._wire.name, self._response(exchange.said, exchange.about)),
+            **response_fields(self._wire.name, turn.response),
         }
 
     def _tool_step(self, use: _LoggedUse) -> Json:
@@ -455,16 +430,6 @@ class History:
         finished = bool(use.fields.keys() & {"result", "error", "ended_ns"})
         place = {"span_id": digest(f"{self.id}/{use.position}", 16), "kind": "tool"}
         return place | call | {"finished": finished} | use.fields
-
-
-def runs_of_file(runs: Sequence[Run], problems: list[str]) -> list[Run]:
-    """A file's runs with the file's problems before their own, or none if no run has a model or tool step."""
-    if not any(run.steps[1:] for run in runs):
-        problems += [problem for run in runs for problem in run.problems]
-        return []
-    # Only the last run names them all. If each did, their number would grow with the square of the file.
-    shared = [problems[:_SHARED_PROBLEMS]] * (len(runs) - 1) + [problems]
-    return [run.model_copy(update={"problems": (*of, *run.problems)}) for run, of in zip(runs, shared, strict=True)]
 
 
 def _tool_name(tool: Json) -> str:

@@ -62,7 +62,7 @@ def scan(path: Path) -> tuple[list[Document], list[str]] | None:
 
 
 def _order(sample: dict[str, Any]) -> tuple[str, str]:
-    """That of a `.json` log. An archive has its samples in the order in which they ended."""
+    """A sample's place in a `.json` log. An archive has its samples in the order in which they ended."""
     epoch, name = (
         f"{sample.get(key):020}" if type(sample.get(key)) is int else str(sample.get(key)) for key in ("epoch", "id")
     )

@@ -15,9 +15,9 @@ from runtape_sdk.core.run import Run, RunLabel
 from runtape_sdk.store.documents import Document, lines_of
 from runtape_sdk.store.importers import providers
 from runtape_sdk.store.importers.dialects import ANTHROPIC
-from runtape_sdk.store.importers.history import History, runs_of_file
+from runtape_sdk.store.importers.history import History
 from runtape_sdk.store.importers.inspect_messages import Converted, converted, finish_of, settings_of, usage_of
-from runtape_sdk.store.importers.steps import digest
+from runtape_sdk.store.importers.steps import digest, runs_of_file
 from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.times import as_datetime, logged_time
 from runtape_sdk.store.native import MALFORMED
@@ -67,7 +67,7 @@ class _Scope:
     call_id: str | None = None
 
 
-class _Speaker:
+class _ModelThread:
     """One model's calls within one scope."""
 
     def __init__(self, history: History, wire: str, attachments: Json) -> None:
@@ -201,16 +201,16 @@ class _InspectSample:
         self.elsewhere = [_OTHER_ADDRESS] if self.about.get("model_base_url") and not self.notes else []
         # Model events hold the model and the tools, so there is nothing for the user to supply.
         run_id, supplied = digest(json.dumps(identity, sort_keys=True), 32), Supplied() if has_calls else supplied
-        self.agent = _Speaker(
+        self.agent = _ModelThread(
             History(run_id, name, self.wire, supplied, infer_tools=not has_calls), self.wire, self.attachments
         )
 
         self.top = _Scope("sample", name)
         self.spans: dict[Any, _Scope] = {}
-        self.speakers: dict[tuple[_Scope, str, Any], _Speaker] = {}
-        self.owners: dict[_Scope, _Speaker] = {}
-        """The first speaker of each scope."""
-        self.askers: dict[str | None, _Speaker] = {}
+        self.threads: dict[tuple[_Scope, str, Any], _ModelThread] = {}
+        self.owners: dict[_Scope, _ModelThread] = {}
+        """The first thread of each scope."""
+        self.askers: dict[str | None, _ModelThread] = {}
         self.scorers: list[tuple[str, History]] = []
 
     def runs(self, path: Path) -> list[Run]:
@@ -233,7 +233,10 @@ class _InspectSample:
         return [*graded, own]
 
     def _labels(self, scores: Json) -> list[RunLabel]:
-        """Only correct and incorrect are verdicts. Of a number it is not known whether more is better."""
+        """The label that the scores give.
+
+        Only correct and incorrect are verdicts. Of a number it is not known whether more is better.
+        """
         if not scores or any(value not in ("C", "I") for value in scores.values()):
             return []
         time = logged_time(self.sample.get("completed_at")) or logged_time(self.about.get("created")) or 0
@@ -241,23 +244,26 @@ class _InspectSample:
         return [RunLabel(passed="I" not in scores.values(), note=note, time=as_datetime(time))]
 
     def _read_messages(self) -> None:
-        """For a sample whose model calls are not on record, which leaves its final conversation."""
-        speaker, waiting = self.agent, list[Json]()
+        """Reads the final conversation of a sample whose model calls are not on record."""
+        thread, waiting = self.agent, list[Json]()
         config = {"config": field_of(self.about, "model_generate_config", {})}
-        speaker.history.configure(
+        thread.history.configure(
             settings_of(config, self.wire, self.model) | {"model": self.model or None, "tools": None}
         )
         for message in self.messages:
             if message.get("role") == "assistant" and message.get("source") != "input":
-                speaker.add(waiting)
-                speaker.say(message, None, {}, notes=[*self.notes, *self.elsewhere])
+                thread.add(waiting)
+                thread.say(message, None, {}, notes=[*self.notes, *self.elsewhere])
                 waiting = []
             else:
                 waiting.append(message)
-        speaker.add(waiting)
+        thread.add(waiting)
 
     def _walk(self, events: list[Any], scope: _Scope) -> None:
-        """Newer logs name each event's span. Older ones open and close steps, and keep a tool's events within it."""
+        """Reads the events in order.
+
+        Newer logs name each event's span. Older ones open and close steps, and keep a tool's events within it.
+        """
         steps, begun = [scope], None
         for number, event in enumerate(events, 1):
             try:
@@ -291,14 +297,14 @@ class _InspectSample:
                 missing.append("messages that its input names and the log does not hold")
         wire, model, notes = providers.route_of(event["model"])
         key = (scope, wire, event.get("role"))
-        if key not in self.speakers:
-            self.speakers[key] = self._new_speaker(scope, wire, event)
-        self.speakers[key].ask(event, given, model, notes=[*notes, *self.elsewhere], missing=missing)
+        if key not in self.threads:
+            self.threads[key] = self._new_thread(scope, wire, event)
+        self.threads[key].ask(event, given, model, notes=[*notes, *self.elsewhere], missing=missing)
         for _, choice in objects(field_of(event, "output", {}).get("choices"))[:1]:
             calls = objects(field_of(choice, "message", {}).get("tool_calls"))
-            self.askers |= {call.get("id"): self.speakers[key] for _, call in calls}
+            self.askers |= {call.get("id"): self.threads[key] for _, call in calls}
 
-    def _new_speaker(self, scope: _Scope, wire: str, event: Json) -> _Speaker:
+    def _new_thread(self, scope: _Scope, wire: str, event: Json) -> _ModelThread:
         scopes = [scope]
         while scopes[-1].outer:
             scopes.append(scopes[-1].outer)
@@ -307,13 +313,13 @@ class _InspectSample:
             self.owners |= dict.fromkeys(scopes, self.agent)
             return self.agent
         name = str(event.get("role") or (event["model"] if scope in self.owners or not scope.outer else scope.name))
-        speaker = _Speaker(self._new_history(scopes, name, wire), wire, self.attachments)
+        thread = _ModelThread(self._new_history(scopes, name, wire), wire, self.attachments)
         if scope is not self.top:
-            self.owners.setdefault(scope, speaker)
-        return speaker
+            self.owners.setdefault(scope, thread)
+        return thread
 
     def _new_history(self, scopes: list[_Scope], name: str, wire: str) -> History:
-        """Under the nearest tool call or agent that encloses it, or as a run of its own within a scorer."""
+        """Begins a history under the nearest enclosing tool call or agent, or within a scorer as a run of its own."""
         root = self.agent.history
         for scope in scopes:
             if scope in self.owners:
@@ -329,10 +335,10 @@ class _InspectSample:
         return root.child(name, wire=wire)
 
     def _tool(self, event: Json, scope: _Scope) -> None:
-        speaker = self.askers.setdefault(event["id"], self.owners.get(scope, self.agent))
-        event = speaker.resolved(without(event, "events", "view"))
+        thread = self.askers.setdefault(event["id"], self.owners.get(scope, self.agent))
+        event = thread.resolved(without(event, "events", "view"))
         result, error = event.get("result"), field_of(event, "error", {})
-        speaker.history.tool(
+        thread.history.tool(
             event["id"],
             ToolCall.parse(event["function"], event.get("arguments"), event["id"]),
             result=text_of(result) if isinstance(result, list) and all("text" in p for p in result) else result,

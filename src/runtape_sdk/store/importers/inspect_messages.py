@@ -6,6 +6,7 @@ from runtape_sdk.core.data import Json
 from runtape_sdk.core.reply import Usage
 from runtape_sdk.store.importers import providers
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, as_chat
+from runtape_sdk.store.importers.steps import foreign_part
 from runtape_sdk.wire.base import field_of, objects, text_of, tokens_in, without_nulls
 
 _REMOVED = "<base64-data-removed>"
@@ -34,8 +35,8 @@ def converted(message: Json, wire: str, *, as_said: bool = False) -> Converted:
         content = str(error.get("message")) if wire == ANTHROPIC else f"Error: {error.get('message')}"
     fields = {key: message.get(key) for key in ("role", "tool_calls", "tool_call_id")}
     chat = as_chat([fields | {"content": content}])[-1]
-    if wire == CHAT and message["role"] != "user" and isinstance(parts := chat.get("content"), list):
-        chat["content"] = text_of(parts) if all("text" in part for part in parts) else parts
+    if wire == CHAT and message["role"] != "user" and isinstance(kept := chat.get("content"), list):
+        chat["content"] = text_of(kept) if all("text" in part for part in kept) else kept
     return Converted(chat | ({"is_error": True} if error and wire == ANTHROPIC else {}), lacks, approximated)
 
 
@@ -60,12 +61,15 @@ def _part(part: Json, wire: str, as_said: bool, lacks: list[str], approximated: 
         return {"type": "file", "file": {"filename": part.get("filename"), "file_data": data}}
     if inline and kind == "document":
         return {"type": "document", "source": {"type": "base64", "media_type": inline[0], "data": inline[1]}}
-    lacks.append(f"a part of type {kind!r:.40} in a form that the API takes")
+    lacks.append(foreign_part(kind))
     return part
 
 
 def _thought(part: Json, wire: str, as_said: bool) -> Json | None:
-    """Inspect has two ways to keep a signed block: the signature beside the text, or in place of it."""
+    """Converts a part that holds reasoning.
+
+    Inspect has two ways to keep a signed block: the signature beside the text, or in place of it.
+    """
     reasoning, summary, signature = (part.get(key) for key in ("reasoning", "summary", "signature"))
     if wire == ANTHROPIC and part.get("redacted") and isinstance(summary, str):
         return {"type": "thinking", "thinking": summary, "signature": reasoning}
@@ -107,7 +111,10 @@ def finish_of(choice: Json) -> str | None:
 
 
 def usage_of(output: Json) -> Usage | None:
-    """Older logs count cached tokens among the input, and newer ones apart. The total has them either way."""
+    """Reads a reply's usage.
+
+    Older logs count cached tokens among the input, and newer ones apart. The total has them either way.
+    """
     if not (counts := field_of(output, "usage", {})):
         return None
     said = tokens_in(counts, "output_tokens")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.store.importers.dialects import WANTED_BACK
+from runtape_sdk.store.importers.dialects import WANTED_BACK, gemini_signature
 from runtape_sdk.wire.base import field_of, objects, without_nulls
 
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool", "function": "function"}
@@ -11,12 +11,12 @@ _SIGNATURES = "__gemini_function_call_thought_signatures__"
 
 
 def one_prompt(history: Any) -> Any:
-    """A chat model is given a batch of prompts, of which each call has one."""
+    """Takes the prompt out of its batch. A chat model is given a batch of prompts, of which each call has one."""
     return history[0] if isinstance(history, list) and len(history) == 1 and isinstance(history[0], list) else history
 
 
 def plain_message(entry: Any) -> Any:
-    """An entry that is not one of LangChain's messages stays as it is."""
+    """Converts one of LangChain's messages. An entry that is not one of LangChain's messages stays as it is."""
     if not isinstance(entry, dict):
         return entry
     if entry.get("type") == "constructor" and field_of(entry, "id", []):
@@ -63,10 +63,9 @@ def _calls(fields: Json, extra: Json) -> list[Json]:
     signatures = field_of(extra, _SIGNATURES, {})
     calls = []
     for _, call in objects(listed or list(as_sent.values())):
-        signature = signatures.get(str(call.get("id")))
-        signed = {"google": {"thought_signature": signature}} if signature else None
-        signed = signed or as_sent.get(str(call.get("id")), {}).get("extra_content")
-        calls.append(call | {"extra_content": signed} if signed else call)
+        call_id = str(call.get("id"))
+        sent = as_sent.get(call_id, {}).get("extra_content")
+        calls.append(call | ({"extra_content": sent} if sent else {}) | gemini_signature(signatures.get(call_id)))
     return calls
 
 

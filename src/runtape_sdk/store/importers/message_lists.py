@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.store.documents import parsed
 from runtape_sdk.store.importers import ai_sdk, langchain_dumps
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, WANTED_BACK, as_chat, as_message
 from runtape_sdk.store.importers.history import History
+from runtape_sdk.store.importers.json_strings import parsed
 from runtape_sdk.store.importers.steps import digest
 from runtape_sdk.store.text import Damaged
 from runtape_sdk.wire.base import objects, without
@@ -114,7 +114,7 @@ class MessageList:
 def _without_framework(message: Json) -> Json:
     """Takes calls, reasoning and signatures out of the places where LangChain and the Vercel AI SDK keep them."""
     if message.get("additional_kwargs"):
-        plain = langchain_dumps.plain_message(message)
+        plain: Json = langchain_dumps.plain_message(message)
         return message if plain is message else without(message, "additional_kwargs") | plain
     converted: Json = ai_sdk.plain_message(message)
     return converted
@@ -141,5 +141,7 @@ def _faults(message: Json, wire: str) -> Iterator[tuple[str, Callable[[History, 
             if not _PARTS[wire].fullmatch(kind := str(part.get("type"))):
                 fault = f"a part of the unknown type {kind!r:.40}" if "type" in part else "a part without a type"
                 # The other two formats are read as they are, so there it may be one that the provider has added since.
-                marked = (History.lack, lacks) if wire == CHAT else (History.note, "Reruns send it as logged: {}.")
-                yield fault, *marked
+                if wire == CHAT:
+                    yield fault, History.lack, lacks
+                else:
+                    yield fault, History.note, "Reruns send it as logged: {}."

@@ -7,13 +7,20 @@ from typing import Any
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.reply import Usage
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import is_cut_json, parsed, parsed_object
 from runtape_sdk.store.importers import ai_sdk, langchain_dumps, providers
 from runtape_sdk.store.importers.calls import LoggedCall
 from runtape_sdk.store.importers.conventions import TRUNCATED, first
-from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, as_chat, as_message, as_text
+from runtape_sdk.store.importers.dialects import (
+    ANTHROPIC,
+    CHAT,
+    RESPONSES,
+    as_chat,
+    as_message,
+    as_text,
+    gemini_signature,
+)
+from runtape_sdk.store.importers.json_strings import decoded, is_cut_json, parsed, parsed_object
 from runtape_sdk.store.importers.own_formats import call_in_own_format
-from runtape_sdk.store.importers.services.fields import decoded
 from runtape_sdk.store.importers.spans import ForeignSpan
 from runtape_sdk.store.native import MISSING
 from runtape_sdk.wire.base import field_of, objects, tokens_in
@@ -90,7 +97,7 @@ def call_in(span: ForeignSpan) -> LoggedCall:
     call.usage, call.response_id = _usage(attributes), first(attributes, "gen_ai.response.id")
     model = call.settings.get("model") or first(attributes, *_MODELS)
     stated = first(attributes, *_INPUTS) or _logfire_input(attributes)
-    flat = numbered(attributes, "llm.input_messages") or numbered(attributes, "gen_ai.prompt")
+    flat = _unflattened(attributes, "llm.input_messages") or _unflattened(attributes, "gen_ai.prompt")
     is_fuller = bool(flat) and _REASONING.search(as_text(stated)) is not None
     answer = parsed(first(attributes, *_OUTPUTS))
     if (is_fuller or not flat) and (own := call_in_own_format(call, parsed(stated), answer, model)):
@@ -129,7 +136,7 @@ def _cut_from(call: LoggedCall, attributes: Json, span: ForeignSpan) -> list[str
         return lacks
     cut = [what for key, what in _WRITTEN_AS_JSON.items() if is_cut_json(attributes.get(key))]
     cut += [_WRITTEN_AS_JSON["gen_ai.tool.definitions"]] * any(
-        is_cut_json(tool.get("tool.json_schema")) for tool in numbered(attributes, "llm.tools")
+        is_cut_json(tool.get("tool.json_schema")) for tool in _unflattened(attributes, "llm.tools")
     )
     return [*lacks, *(_CUT_SHORT.format(what) for what in cut), *([_DROPPED] if span.dropped else [])]
 
@@ -143,10 +150,10 @@ def _read_settings(call: LoggedCall, attributes: Json) -> None:
     stated = _typed(parsed_object(attributes.get("langfuse.observation.model.parameters")))
     call.settings |= {key: parsed(value) for key, value in stated.items() if _LANGFUSE_FILLS.get(key) != value}
     call.settings = _typed(call.settings)
-    listed = [parsed(tool.get("tool.json_schema")) for tool in numbered(attributes, "llm.tools")]
+    listed = [parsed(tool.get("tool.json_schema")) for tool in _unflattened(attributes, "llm.tools")]
     sources = (
         *(parsed(attributes.get("gen_ai.tool.definitions")), listed),
-        *(numbered(attributes, "llm.request.functions"), call.settings.pop("tools", None)),
+        *(_unflattened(attributes, "llm.request.functions"), call.settings.pop("tools", None)),
         _pydantic_ai_tools(parsed_object(attributes.get("model_request_parameters"))),
     )
     call.tools = next(filter(None, ([tool for _, tool in objects(source)] for source in sources)), [])
@@ -237,7 +244,7 @@ def _is_listed_tool(message: Json) -> bool:
 def _read_output(call: LoggedCall, attributes: Json, span: ForeignSpan) -> None:
     stated = first(attributes, *_OUTPUTS)
     output = parsed(stated)
-    flat = numbered(attributes, "llm.output_messages") or numbered(attributes, "gen_ai.completion")
+    flat = _unflattened(attributes, "llm.output_messages") or _unflattened(attributes, "gen_ai.completion")
     choices = [event for name, event in span.events if name == "gen_ai.choice"]
     reasons = parsed(attributes.get("gen_ai.response.finish_reasons"))
     finish = reasons[0] if isinstance(reasons, list) and reasons else None
@@ -301,7 +308,7 @@ def _logfire_output(attributes: Json, provider: str) -> Json | None:
     return {"role": "assistant"} | message | {"tool_calls": calls}
 
 
-def numbered(attributes: Json, prefix: str) -> list[Json]:
+def _unflattened(attributes: Json, prefix: str) -> list[Json]:
     """The objects that were flattened to `prefix.N.key`, in the order of N."""
     found: dict[int, Json] = {}
     for key, value in attributes.items():
@@ -325,8 +332,8 @@ def _flat_message(entry: Json) -> Json:
         )
     ):
         message["content"] = parts
-    parts = list(filter(None, map(_flat_part, numbered(fields, "contents"))))
-    calls = list(map(_flat_call, numbered(fields, "tool_calls")))
+    parts = list(filter(None, map(_flat_part, _unflattened(fields, "contents"))))
+    calls = list(map(_flat_call, _unflattened(fields, "tool_calls")))
     if name := first(fields, "function_call_name", "function_call.name"):
         arguments = first(fields, "function_call_arguments_json", "function_call.arguments")
         message["function_call"] = {"name": name, "arguments": as_text(arguments or {})}
@@ -334,7 +341,7 @@ def _flat_message(entry: Json) -> Json:
 
 
 def _flat_part(entry: Json) -> Json | None:
-    """A part of no known kind keeps its fields, so that the step is marked."""
+    """Converts a flattened part. A part of no known kind keeps its fields, so that the step is marked."""
     part = {key.removeprefix("message_content."): value for key, value in entry.items()}
     kind = part.get("type", "text")
     if url := first(part, "image.image.url", "image.url"):
@@ -349,7 +356,7 @@ def _flat_part(entry: Json) -> Json | None:
 def _flat_call(entry: Json) -> Json:
     call = {key.removeprefix("tool_call.").removeprefix("function."): value for key, value in entry.items()}
     signature = call.pop("reasoning_signature", None)
-    return call | ({"extra_content": {"google": {"thought_signature": signature}}} if signature else {})
+    return call | gemini_signature(signature)
 
 
 def _event_message(name: str, event: Json) -> Json:

@@ -8,6 +8,7 @@ from runtape_sdk.core.data import Json, compact
 from runtape_sdk.core.reply import Reply, ToolCall
 from runtape_sdk.store.importers import providers
 from runtape_sdk.store.importers.calls import LoggedCall
+from runtape_sdk.store.importers.steps import UNKNOWN_MESSAGE
 from runtape_sdk.wire.base import field_of, objects, text_of, without
 from runtape_sdk.wire.converting import as_chat
 from runtape_sdk.wire.formats import all_formats
@@ -55,8 +56,7 @@ class _OwnFormatCall(LoggedCall):
     def request(self) -> tuple[Json, list[str]]:
         model, body = self.settings.get("model"), self.body
         if self.tools and not self.reader.tools(body):
-            functions = filter(None, map(providers.function_of, self.tools))
-            body = self.reader.with_functions(body, [without(function, "strict") for function in functions])
+            body = providers.with_tools(self.reader, body, self.tools)
         lacks = [_NO_MEDIA] if any(message.get("parts") == [] for message in self.messages or ()) else []
         return self.reader.with_settings(body, {"model": model}) if model else body, lacks
 
@@ -79,7 +79,7 @@ def call_in_own_format(read: LoggedCall, given: Any, answer: Any, model: Any) ->
         call.take_reply(said, read.finish)
     call.messages = [message for _, message in objects(body[wire.history_field])]
     if len(call.messages) < len(body[wire.history_field]):
-        call.missing.append("a message in a form that is not known")
+        call.missing.append(UNKNOWN_MESSAGE)
     call.tools = [tool for _, tool in wire.tools(body)] or read.tools
     call.settings, call.response_id = {"model": wire.model(body) or None}, read.response_id
     if wire is GEMINI and (name := wire.model(body)) and not _SERVED_BY_GEMINI.search(name):
@@ -88,19 +88,28 @@ def call_in_own_format(read: LoggedCall, given: Any, answer: Any, model: Any) ->
 
 
 def _is_plain_text(given: Json | list[Any]) -> bool:
-    """A bare list of texts says too little to be told from other formats, and any of them serves."""
+    """Whether the input is a list of texts alone.
+
+    A bare list of texts says too little to be told from other formats, and any of them serves.
+    """
     parts = [part for _, m in objects(given) for _, part in objects(m.get("parts", m.get("content")))]
     return isinstance(given, list) and all(part.keys() == {"text"} for part in parts)
 
 
 def _from_adk(answer: Json) -> Json:
-    """Google ADK's response is one candidate, with the counts of tokens among its fields."""
+    """Gives Gemini's response for Google ADK's.
+
+    Google ADK's response is one candidate, with the counts of tokens among its fields.
+    """
     shared: Json = {key: answer[key] for key in ("usage_metadata", "model_version") if key in answer}
     return {"candidates": [without(answer, *shared)], **shared}
 
 
 def _as_chat_call(call: _OwnFormatCall, read: LoggedCall) -> LoggedCall:
-    """Google ADK writes a request in Gemini's format whichever model it is for."""
+    """Converts the call to Chat Completions.
+
+    Google ADK writes a request in Gemini's format whichever model it is for.
+    """
     request = as_chat(call.reader, call.body)
     usage = call.response and call.reader.usage(call.response)
     chat = replace(read, response=None, usage=usage or read.usage, output=list(filter(None, [call.reply])))

@@ -1,4 +1,4 @@
-"""From the common form to each provider's own: requests, tools and responses."""
+"""Converts messages in the common form into each provider's own requests, tools and responses."""
 
 import re
 from collections.abc import Sequence
@@ -6,9 +6,10 @@ from typing import Any
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.core.reply import ToolCall, Usage
-from runtape_sdk.store.documents import parsed
 from runtape_sdk.store.importers.dialects import ANTHROPIC, CHAT, RESPONSES, as_text
-from runtape_sdk.wire.base import objects, text_of
+from runtape_sdk.store.importers.json_strings import parsed
+from runtape_sdk.wire.base import WireFormat, objects, text_of, without
+from runtape_sdk.wire.logged import LoggedFormat
 
 SYSTEM = {ANTHROPIC: "system", RESPONSES: "instructions"}
 USUAL_MAX_TOKENS = 4096
@@ -83,6 +84,14 @@ def tools_for(wire: str, tools: list[Json]) -> list[Json]:
         else:
             converted.append({"type": "function"} | ({"function": function} if wire == CHAT else function))
     return converted
+
+
+def with_tools(wire: WireFormat, request: Json, tools: list[Json]) -> Json:
+    """The request with these tools, which may be in the form of any provider."""
+    if isinstance(wire, LoggedFormat):
+        functions = filter(None, map(function_of, tools))
+        return wire.with_functions(request, [without(function, "strict") for function in functions])
+    return request | {"tools": tools_for(wire.name, tools)}
 
 
 def tools_implied_by(calls: Sequence[ToolCall]) -> list[Json]:
@@ -232,7 +241,7 @@ def response_for(wire: str, message: Json, finish: str | None = None, usage: Usa
         counts |= {"cache_creation_input_tokens": written} if written else {}
         counts["cache_read_input_tokens"] = used.cached_tokens
     else:
-        response = {"object": "response", "status": "completed", "output": list(map(output_item, _items(message)))}
+        response = {"object": "response", "status": "completed", "output": list(map(_output_item, _items(message)))}
         counts = {"input_tokens": used.input_tokens, "output_tokens": used.output_tokens}
         counts["input_tokens_details"] = {"cached_tokens": used.cached_tokens}
     return response | ({"usage": counts} if usage else {})
@@ -244,18 +253,18 @@ def response_of(wire: str, said: Sequence[Json], finish: str | None = None, usag
         return response_for(wire, said[0], finish, usage)
     response = response_for(wire, {"role": "assistant"}, finish, usage)
     if wire == ANTHROPIC:
-        return response | {"content": blocks_said(said)}
+        return response | {"content": _blocks_said(said)}
     cut_off = {"status": "incomplete", "incomplete_details": {"reason": finish}}
-    return response | {"output": list(map(output_item, said))} | (cut_off if finish not in _USUAL_ENDS else {})
+    return response | {"output": list(map(_output_item, said))} | (cut_off if finish not in _USUAL_ENDS else {})
 
 
-def blocks_said(messages: Sequence[Json]) -> list[Any]:
+def _blocks_said(messages: Sequence[Json]) -> list[Any]:
     """The blocks of Anthropic messages, in a row."""
     contents = [message.get("content") or [] for message in messages]
     return [block for c in contents for block in ([{"type": "text", "text": c}] if isinstance(c, str) else c)]
 
 
-def output_item(item: Json) -> Json:
+def _output_item(item: Json) -> Json:
     """An assistant's input item as it stood in a response."""
     if "role" not in item or isinstance(item.get("content"), list):
         return {"type": "message"} | item

@@ -27,7 +27,7 @@ _LANGCHAINS_OWN_IDS = ("run-", "lc_run")
 
 
 @dataclass(eq=False)
-class Sighting:
+class CallSpan:
     """What one span shows of a call. A fact that it does not show is None."""
 
     span: ForeignSpan
@@ -38,11 +38,11 @@ class Sighting:
     given: Any
     result: str | None
     tokens: tuple[int, int] | None = None
-    others: list["Sighting"] = field(default_factory=list)
+    others: list["CallSpan"] = field(default_factory=list)
     """The spans within or beside this one that are of the same call."""
 
     @classmethod
-    def of_model(cls, span: ForeignSpan, call: LoggedCall) -> "Sighting":
+    def of_model(cls, span: ForeignSpan, call: LoggedCall) -> "CallSpan":
         response, reply = call.whole_response() or {}, call.reply
         models = (call.settings.get("model"), response.get("model"), span.attributes.get("gen_ai.response.model"))
         names = frozenset(_DATED.sub("", str(model).rpartition("/")[2].lower()) for model in models if model)
@@ -59,7 +59,7 @@ class Sighting:
         return cls(span, "model", names, call_id if is_providers else None, given, _squeezed(said), tokens)
 
     @classmethod
-    def of_tool(cls, span: ForeignSpan, fields: Json) -> "Sighting":
+    def of_tool(cls, span: ForeignSpan, fields: Json) -> "CallSpan":
         result = None if fields["result"] is None else _squeezed([as_text(fields["result"])])
         return cls(span, "tool", frozenset([fields["name"]]), fields["call_id"], fields["given"] or None, result)
 
@@ -74,7 +74,7 @@ class Sighting:
 
 
 def _squeezed(texts: Iterable[str]) -> str | None:
-    """Layers space the same JSON differently."""
+    """Joins the texts without white space. Layers space the same JSON differently."""
     return "".join("".join(text.split()) for text in texts) or None
 
 
@@ -86,7 +86,7 @@ def _agree(one: Any, other: Any) -> bool:
     return one is not None and one == other
 
 
-def is_layer_over(outer: Sighting, inner: Sequence[Sighting]) -> bool:
+def is_layer_over(outer: CallSpan, inner: Sequence[CallSpan]) -> bool:
     """Whether a span stands for the calls within it, and for no call of its own."""
     if outer.kind == "tool":
         return any(_is_same_nested_tool(outer, each) for each in inner)
@@ -95,7 +95,7 @@ def is_layer_over(outer: Sighting, inner: Sequence[Sighting]) -> bool:
     return not (own_tokens and all(_differ(outer.given, i.given) and _differ(outer.result, i.result) for i in inner))
 
 
-def _is_same_nested_tool(outer: Sighting, inner: Sighting) -> bool:
+def _is_same_nested_tool(outer: CallSpan, inner: CallSpan) -> bool:
     if outer.call_id and inner.call_id:
         return outer.call_id == inner.call_id
     # Layers name arguments differently, so only another value under the same name shows that a tool called itself.
@@ -107,50 +107,50 @@ def _is_same_nested_tool(outer: Sighting, inner: Sighting) -> bool:
     return outer.names == inner.names and all(as_text(outer.given[key]) == as_text(inner.given[key]) for key in shared)
 
 
-def pair_unnested(sightings: Iterable[Sighting]) -> list[Sighting]:
-    """One sighting for each call, with the rest of the call's in its `others`. They must come in order of starting."""
+def pair_unnested(call_spans: Iterable[CallSpan]) -> list[CallSpan]:
+    """One span for each call, with the rest of the call's in its `others`. They must come in order of starting."""
     calls = []
-    waiting: dict[tuple[Any, ...], dict[frozenset[str], dict[Sighting, None]]] = {}
-    for sighting in sightings:
+    waiting: dict[tuple[Any, ...], dict[frozenset[str], dict[CallSpan, None]]] = {}
+    for call_span in call_spans:
         candidates = [
             earlier
-            for clue in _clues(sighting)
-            for tracers, queue in islice(reversed(waiting.get(clue, {}).items()), _MOST_TRACERS)
-            if sighting.tracer not in tracers or clue[1] == "id"
+            for key in _match_keys(call_span)
+            for tracers, queue in islice(reversed(waiting.get(key, {}).items()), _MOST_TRACERS)
+            if call_span.tracer not in tracers or key[1] == "id"
             for earlier in islice(reversed(queue), _MOST_AT_ONCE)
-            if earlier.interval[1] >= sighting.span.started_ns or earlier.result is None
+            if earlier.interval[1] >= call_span.span.started_ns or earlier.result is None
         ]
-        fitting = [earlier for earlier in dict.fromkeys(candidates) if _is_same(earlier, sighting)]
-        if call := min(fitting, key=lambda earlier: _distance(earlier, sighting), default=None):
-            for clue in _clues(call):
-                del waiting[clue][_tracers(call)][call]
-            call.others.append(sighting)
+        fitting = [earlier for earlier in dict.fromkeys(candidates) if _is_same(earlier, call_span)]
+        if call := min(fitting, key=lambda earlier: _distance(earlier, call_span), default=None):
+            for key in _match_keys(call):
+                del waiting[key][_tracers(call)][call]
+            call.others.append(call_span)
         else:
-            calls.append(call := sighting)
-        for clue in _clues(call):
-            waiting.setdefault(clue, {}).setdefault(_tracers(call), {})[call] = None
+            calls.append(call := call_span)
+        for key in _match_keys(call):
+            waiting.setdefault(key, {}).setdefault(_tracers(call), {})[call] = None
     return calls
 
 
-def _clues(sighting: Sighting) -> list[tuple[Any, ...]]:
+def _match_keys(call_span: CallSpan) -> list[tuple[Any, ...]]:
     """The facts of which two spans of one call share at least one."""
-    if sighting.kind == "tool":
-        facts: Json = {"id": sighting.call_id, "name": sighting.names}
+    if call_span.kind == "tool":
+        facts: Json = {"id": call_span.call_id, "name": call_span.names}
     else:
-        facts = {"id": sighting.call_id, "given": sighting.given, "result": sighting.result}
-    facts |= {"tokens": sighting.tokens}
-    return [(sighting.kind, name, fact) for name, fact in facts.items() if fact is not None]
+        facts = {"id": call_span.call_id, "given": call_span.given, "result": call_span.result}
+    facts |= {"tokens": call_span.tokens}
+    return [(call_span.kind, name, fact) for name, fact in facts.items() if fact is not None]
 
 
-def _tracers(call: Sighting) -> frozenset[str]:
+def _tracers(call: CallSpan) -> frozenset[str]:
     return frozenset(each.tracer for each in (call, *call.others))
 
 
-def _distance(one: Sighting, other: Sighting) -> int:
+def _distance(one: CallSpan, other: CallSpan) -> int:
     return sum(abs(a - b) for a, b in zip(one.interval, other.interval, strict=True))
 
 
-def _is_same(earlier: Sighting, later: Sighting) -> bool:
+def _is_same(earlier: CallSpan, later: CallSpan) -> bool:
     if any(_differ(each.call_id, later.call_id) for each in (earlier, *earlier.others)):
         return False
     one, other = earlier.span, later.span
@@ -172,13 +172,16 @@ def _is_same(earlier: Sighting, later: Sighting) -> bool:
     return _same_tool_call(earlier, later) if earlier.kind == "tool" else _same_model_call(earlier, later)
 
 
-def _is_streamed_reply(earlier: Sighting, later: Sighting) -> bool:
-    """Logfire ends a streamed call's span at once, and logs the request again with the reply."""
+def _is_streamed_reply(earlier: CallSpan, later: CallSpan) -> bool:
+    """Whether the later span holds the earlier one's reply.
+
+    Logfire ends a streamed call's span at once, and logs the request again with the reply.
+    """
     unanswered = earlier.kind == "model" and earlier.result is None and not earlier.span.error and not earlier.others
     return unanswered and later.span.name.startswith("streaming response") and _agree(earlier.given, later.given)
 
 
-def _one_holds_the_other(earlier: Sighting, later: Sighting) -> bool:
+def _one_holds_the_other(earlier: CallSpan, later: CallSpan) -> bool:
     (start, end), (later_start, later_end) = earlier.interval, later.interval
     slack = max(_CLOCK_SLACK_NS, _SLACK_SHARE * (end - start))
     return (later_start < end or (start, end) == (later_start, later_end) != (0, 0)) and (
@@ -186,14 +189,14 @@ def _one_holds_the_other(earlier: Sighting, later: Sighting) -> bool:
     )
 
 
-def _same_tool_call(one: Sighting, other: Sighting) -> bool:
+def _same_tool_call(one: CallSpan, other: CallSpan) -> bool:
     # One layer may wrap the result that the other shows bare.
     results = sorted(filter(None, (one.result, other.result)), key=len)
     same_result = len(results) < 2 or results[0] in results[1]
     return same_result and not _differ(one.given, other.given)
 
 
-def _same_model_call(one: Sighting, other: Sighting) -> bool:
+def _same_model_call(one: CallSpan, other: CallSpan) -> bool:
     if _differ(one.result, other.result) or (one.tokens and other.tokens and one.tokens[1] != other.tokens[1]):
         return False
     # A framework may show its own view of the messages. The counts of tokens then tell.

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.store.documents import Document, parsed, parsed_repr
+from runtape_sdk.store.documents import Document
 from runtape_sdk.store.importers import ai_sdk
+from runtape_sdk.store.importers.json_strings import parsed, parsed_repr
 from runtape_sdk.store.importers.services import TracingService, langsmith, mlflow, rows_in, service_of
 from runtape_sdk.store.importers.steps import digest
 from runtape_sdk.store.importers.times import nanoseconds
@@ -177,7 +178,7 @@ def _attributes(holder: Json) -> Json:
 
 
 def _id(value: Any, digits: int) -> str:
-    """In hex, from hex with or without 0x, an integer, or the base64 that protobuf's encoder writes."""
+    """The id in hex, from hex with or without 0x, an integer, or the base64 that protobuf's encoder writes."""
     if value is None:
         raise ValueError("it has no id")
     text = f"{value:0{digits}x}" if isinstance(value, int) else str(value)

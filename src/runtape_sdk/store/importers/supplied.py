@@ -27,7 +27,10 @@ class Supplied:
 
     @classmethod
     def of(cls, model: str | None, tools: Tools | None) -> Self:
-        """`tools` is a list of tool definitions, or the path of a JSON file that holds one."""
+        """Checks what the user gave.
+
+        `tools` is a list of tool definitions, or the path of a JSON file that holds one.
+        """
         found: Any = tools
         if isinstance(tools, str | PathLike):
             values = read_json(Path(tools), lambda why: BadOption(f"Cannot read the tools in {tools}: {why}."))
@@ -46,7 +49,10 @@ class Supplied:
 
 
 def _is_tool(value: Any) -> bool:
-    """False also for a function whose schema lies under a key that is not read, since it would be sent without one."""
+    """Whether it is a tool's definition.
+
+    False also for a function whose schema lies under a key that is not read, since it would be sent without one.
+    """
     if not isinstance(value, dict) or not {"type", "name"} & value.keys():
         return False
     if (function := providers.function_of(value)) is None:

@@ -10,8 +10,8 @@ from runtape_sdk.core.run import Run, RunLabel
 from runtape_sdk.store.documents import Document, lines_of
 from runtape_sdk.store.importers import providers
 from runtape_sdk.store.importers.dialects import CHAT, as_chat, as_message
-from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, PART_OF_SYSTEM_PROMPT, History, runs_of_file
-from runtape_sdk.store.importers.steps import digest
+from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, PART_OF_SYSTEM_PROMPT, History
+from runtape_sdk.store.importers.steps import digest, runs_of_file
 from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.times import as_datetime, logged_time
 from runtape_sdk.store.native import MALFORMED
@@ -54,7 +54,7 @@ def read(documents: list[Document], path: Path, problems: list[str], supplied: S
                     problems.append(f"tau2-bench simulation {number} is a voice call, which is not read")
                     continue
                 task = tasks.get(str(simulation.get("task_id")), {})
-                runs.append(_Simulation(simulation, results.get("info", {}), task, supplied).run(path))
+                runs.append(_Simulation(simulation, field_of(results, "info", {}), task, supplied).run(path))
             except MALFORMED as error:
                 problems.append(f"simulation {number} is damaged ({type(error).__name__}: {error})")
     return runs_of_file(runs, problems)

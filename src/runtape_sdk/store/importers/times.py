@@ -4,6 +4,8 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from runtape_sdk.store.importers.json_strings import decoded
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_NS = 2**63
 _COUNT = re.compile(r"\d+(\.\d+)?")
@@ -46,3 +48,9 @@ def logged_time(value: Any, problems: list[str] | None = None) -> int | None:
 
 def as_datetime(ns: int) -> datetime:
     return _EPOCH + timedelta(microseconds=ns // 1000)
+
+
+def moment(value: Any) -> Any:
+    """A date as it is, or nanoseconds for a count since 1970, whose unit is told by its size."""
+    count = decoded(value)
+    return since_1970(count) if isinstance(count, int | float) else value

@@ -24,9 +24,9 @@ from runtape_sdk.store.importers.conventions import (
 from runtape_sdk.store.importers.dialects import as_text
 from runtape_sdk.store.importers.held_history import follow_responses
 from runtape_sdk.store.importers.model_spans import call_in
-from runtape_sdk.store.importers.same_call import Sighting, is_layer_over, pair_unnested
+from runtape_sdk.store.importers.same_call import CallSpan, is_layer_over, pair_unnested
 from runtape_sdk.store.importers.spans import ForeignSpan, damaged_span, download_advice, read_spans
-from runtape_sdk.store.importers.steps import Redactor, digest
+from runtape_sdk.store.importers.steps import Redactor, digest, lost_line, with_problems
 from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.native import MALFORMED
 
@@ -51,11 +51,11 @@ def read_traces(documents: Sequence[Document], path: Path, problems: list[str], 
     models = CallSteps(redact)
     built = [(trace, trace.steps(supplied, redact, models)) for trace in traces if trace.kinds]
     problems += [problem for trace in traces for problem in trace.problems]
-    about: Json = {"path": path, "problems": tuple(problems)}
-    return [
-        Run(id=trace.id, name=steps[0].name, steps=tuple(steps), metadata=redact(metadata_of(trace.top)), **about)
+    runs = [
+        Run(id=trace.id, name=steps[0].name, steps=tuple(steps), metadata=redact(metadata_of(trace.top)), path=path)
         for trace, steps in built
     ]
+    return with_problems(runs, problems)
 
 
 def read_span_file(documents: list[Document], path: Path, problems: list[str], supplied: Supplied) -> list[Run]:
@@ -94,11 +94,11 @@ class _ForeignTrace:
         self.tools: dict[str, Json] = {}
         self.placed_at: dict[str, str] = {}
         """For a span that another tracer saw too, the span whose place in the tree its step takes."""
-        self.sightings = {span.id: seen for span in spans.values() if (seen := self._read(span))}
+        self.call_spans = {span.id: seen for span in spans.values() if (seen := self._read(span))}
         self.is_ours = any(span.scope.startswith(names.SCOPE) for span in spans.values())
         if not self.is_ours:  # an export of ours has one span for each call
-            self._merge_nested(self.sightings)
-            self._merge_unnested([each for each in self.sightings.values() if each.span.id in self.kinds])
+            self._merge_nested(self.call_spans)
+            self._merge_unnested([each for each in self.call_spans.values() if each.span.id in self.kinds])
         tops = [span for span in spans.values() if span.parent_id not in spans] or list(spans.values())
         outermost = [span for span in tops if span.parent_id is None] or tops
         self.top = next((span for span in outermost if self.kinds.get(span.id) == "agent"), outermost[0])
@@ -108,20 +108,20 @@ class _ForeignTrace:
         # Some frameworks run a reply's tools before they end the model's span.
         self.holders = self._enclosing(i for i, kind in self.kinds.items() if kind != "model")
 
-    def _read(self, span: ForeignSpan) -> Sighting | None:
+    def _read(self, span: ForeignSpan) -> CallSpan | None:
         if kind := kind_of(span):
             self.kinds[span.id] = kind
         if kind == "tool":
             self.tools[span.id] = work_fields(span, kind)
-            return Sighting.of_tool(span, self.tools[span.id])
+            return CallSpan.of_tool(span, self.tools[span.id])
         if kind != "model":
             return None
         try:
             self.calls[span.id] = call_in(span)
-            return Sighting.of_model(span, self.calls[span.id])
+            return CallSpan.of_model(span, self.calls[span.id])
         except MALFORMED as error:
             self.calls[span.id] = LoggedCall(missing=[self._damaged(span, error)])
-            return Sighting.of_model(span, self.calls[span.id])
+            return CallSpan.of_model(span, self.calls[span.id])
 
     @property
     def is_one_call(self) -> bool:
@@ -139,11 +139,11 @@ class _ForeignTrace:
             found[span_id] = parent if parent is None or parent in kept else found[parent]
         return found
 
-    def _merge_nested(self, sightings: dict[str, Sighting]) -> None:
-        """Works outwards. A span around one call is that call, and one around several is a loop or a retry."""
+    def _merge_nested(self, call_spans: dict[str, CallSpan]) -> None:
+        """Merges from the inside. A span around one call is that call, and one around several is a loop or a retry."""
         enclosing = self._enclosing(self.kinds)
-        within: dict[str | None, list[Sighting]] = {}
-        for outer in (sightings[span_id] for span_id in reversed(self.parents) if span_id in sightings):
+        within: dict[str | None, list[CallSpan]] = {}
+        for outer in (call_spans[span_id] for span_id in reversed(self.parents) if span_id in call_spans):
             inner = [each for each in reversed(within.pop(outer.span.id, [])) if each.kind == outer.kind]
             if outer.kind == "tool":
                 inner = [each for each in inner if is_layer_over(outer, [each])]
@@ -158,18 +158,18 @@ class _ForeignTrace:
                 self._drop(outer)
             within.setdefault(enclosing[outer.span.id], []).extend(reversed(left))
 
-    def _merge_unnested(self, sightings: list[Sighting]) -> None:
+    def _merge_unnested(self, call_spans: list[CallSpan]) -> None:
         depths: dict[str | None, int] = {None: 0}
         for span_id, parent in self.parents.items():
             depths[span_id] = depths[parent] + 1
-        for call in pair_unnested(sightings):
+        for call in pair_unnested(call_spans):
             if call.others:
                 layers = sorted([call, *call.others], key=lambda each: each.interval[0] - each.interval[1])
                 # A client's tracer knows nothing of the framework's spans, and so has its own nearer to the root.
                 deepest = max((each.span.id for each in layers), key=depths.__getitem__)
                 self.placed_at[self._keep_one(layers).span.id] = deepest
 
-    def _keep_one(self, layers: list[Sighting]) -> Sighting:
+    def _keep_one(self, layers: list[CallSpan]) -> CallSpan:
         """Of one call's spans, outermost first, keeps one and fills its gaps from the others.
 
         A model call's inner span is nearer to what was sent, and a tool call's outer span to what the model asked for.
@@ -186,7 +186,7 @@ class _ForeignTrace:
                 self._drop(other)
         return kept
 
-    def _fill(self, kept: Sighting, other: Sighting, with_outcome: bool) -> None:
+    def _fill(self, kept: CallSpan, other: CallSpan, with_outcome: bool) -> None:
         if kept.kind == "model":
             self.calls[kept.span.id] = self.calls[kept.span.id].filled_from(self.calls[other.span.id], with_outcome)
             return
@@ -197,16 +197,19 @@ class _ForeignTrace:
         if with_outcome and fields["result"] is None:
             fields["result"] = more["result"]
 
-    def _drop(self, sighting: Sighting) -> None:
-        del self.kinds[sighting.span.id]
-        self.calls.pop(sighting.span.id, None)
+    def _drop(self, call_span: CallSpan) -> None:
+        del self.kinds[call_span.span.id]
+        self.calls.pop(call_span.span.id, None)
 
     def _parent(self, span: ForeignSpan) -> str:
         holder = self.holders[self.placed_at.get(span.id, span.id)]
         return self.root_id if holder in (None, span.id) else str(holder)
 
     def _rebuild_requests(self) -> None:
-        """any-agent writes the messages of an agent's first call only."""
+        """Makes each call that has no messages follow the one before.
+
+        any-agent writes the messages of an agent's first call only.
+        """
         latest: dict[str, tuple[ForeignSpan, list[ForeignSpan]]] = {}
         for span in self.spans.values():
             kind = self.kinds.get(span.id)
@@ -222,7 +225,7 @@ class _ForeignTrace:
         call, before = self.calls[span.id], self.calls[previous.id]
         reply = before.reply
         if span.last_gap != previous.last_gap:
-            call.missing.append(f"what line {span.last_gap or previous.last_gap} held, which is damaged")
+            call.missing.append(lost_line(span.last_gap or previous.last_gap))
         elif not before.messages or before.missing:
             call.missing += dict.fromkeys(before.missing or ["the messages that came before it"])
         elif not reply or not reply.get("tool_calls"):
@@ -285,7 +288,7 @@ def _joined_by_call(traces: list[_ForeignTrace]) -> list[_ForeignTrace]:
     """
     by_id = {trace.id: trace for trace in traces}
     alone = {trace.id for trace in traces if trace.is_one_call}
-    calls = [trace.sightings[span_id] for trace in traces for span_id in trace.calls] if alone else []
+    calls = [trace.call_spans[span_id] for trace in traces for span_id in trace.calls] if alone else []
     moved: dict[str, list[ForeignSpan]] = {}
     for call in pair_unnested(replace(each, others=[]) for each in sorted(calls, key=lambda each: each.interval[0])):
         home, *others = sorted((each.span for each in (call, *call.others)), key=lambda span: span.trace_id in alone)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import Document, lines_of
-from runtape_sdk.store.importers.transcripts.unread import UNREAD
 from runtape_sdk.wire.base import field_of, objects
 
 _FIRST_OBJECTS, _FIRST_BYTES = 50, 4096
@@ -19,6 +18,7 @@ _AS_RECORDS = 'Save each call as a line of JSON, {"request": ..., "response": ..
 _AS_OTLP = "Export the spans as OTLP JSON, for example with the OpenTelemetry Collector's file exporter"
 _AS_JSON = "Save the rows as JSON lines, each with its list under `messages`"
 _CSV = f"A tracing service's table is read under the column names that the service wrote. {_AS_JSON}"
+_NO_PROMPT = "It lacks the prompt, so import the session's own file, in"
 _CLOSED = f"It does not show what the model was sent. {_CONVERT}"
 
 
@@ -61,8 +61,83 @@ def _has_part(fits: Callable[[Json], object], key: str = "content") -> Callable[
     return _is_or_lists(lambda message: any(map(fits, _first_in(message, key))), "messages")
 
 
+def _is_claude_output(line: Json) -> bool:
+    is_start = line.get("type") == "system" and line.get("subtype") == "init"
+    return "session_id" in line and (is_start or "parent_tool_use_id" in line or "num_turns" in line)
+
+
+def _is_codex_output(line: Json) -> bool:
+    is_older = line.keys() == {"id", "msg"} and "type" in field_of(line, "msg", Json())
+    return is_older or line.get("type") in ("thread.started", "turn.started", "turn.completed", "item.completed")
+
+
+def _is_kiro(line: Json) -> bool:
+    is_message = line.get("kind") in ("Prompt", "AssistantMessage", "ToolResults")
+    return is_message or {"session_id", "session_state"} <= line.keys()
+
+
+def _is_opencode(line: Json) -> bool:
+    """Its parts as they are stored, as it prints them, or as a dump of its database has them."""
+    kinds = (line.get("type"), field_of(line, "part", Json()).get("type"))
+    return "step-start" in kinds or "callID" in line or {"_role", "type"} <= {*line}
+
+
+def _is_droid_output(line: Json) -> bool:
+    is_message = line.get("type") == "message" and {"role", "text"} <= {*line}
+    return (is_message or {"toolName", "parameters"} <= {*line}) and bool(line.keys() & {"session_id", "sessionId"})
+
+
+def _is_grok(line: Json) -> bool:
+    return line.get("type") == "user" and bool(line.keys() & {"synthetic_reason", "prompt_index"})
+
+
 _FORMATS = (
-    *map(_Unsupported._make, UNREAD),
+    _Unsupported(
+        "the JSON output of Claude Code or its Agent SDK", _is_claude_output, f"{_NO_PROMPT} ~/.claude/projects/"
+    ),
+    _Unsupported(
+        "Claude Code's list of past prompts",
+        _has("display", "pastedContents"),
+        "Import a session's own file, in ~/.claude/projects/",
+    ),
+    _Unsupported("the JSON output of Codex CLI", _is_codex_output, f"{_NO_PROMPT} ~/.codex/sessions/"),
+    _Unsupported(
+        "Codex CLI's list of past prompts",
+        lambda line: line.keys() == {"session_id", "ts", "text"},
+        "Import a session's own file, in ~/.codex/sessions/",
+    ),
+    _Unsupported(
+        "the JSON output of Gemini CLI",
+        lambda line: line.get("type") == "init" and {"session_id", "model"} <= {*line},
+        "Import the session's own file, in ~/.gemini/tmp/*/chats/",
+    ),
+    _Unsupported(
+        "a session of GitHub Copilot CLI",
+        lambda line: line.get("type") in ("session.start", "assistant.turn_start") and "data" in line,
+        _CONVERT,
+    ),
+    _Unsupported("a transcript of Antigravity", _has("step_index", "source", "type"), _CONVERT),
+    _Unsupported(
+        "a session of Qwen Code",
+        lambda line: {"parentUuid", "sessionId"} <= {*line} and "parts" in field_of(line, "message", Json()),
+        _CONVERT,
+    ),
+    _Unsupported(
+        "a session of Kimi Code",
+        lambda line: line.get("type") == "metadata" and "protocol_version" in line,
+        _CONVERT,
+    ),
+    _Unsupported("a session of Grok's coding agent", _is_grok, _CONVERT),
+    _Unsupported(
+        "the JSON output of Factory's Droid", _is_droid_output, "Import the session's own file, in ~/.factory/sessions/"
+    ),
+    _Unsupported("a session of Kiro CLI", _is_kiro, _CONVERT),
+    _Unsupported("a session of OpenCode", _is_opencode, _CONVERT),
+    _Unsupported(
+        "a session of the Pi coding agent or OpenClaw",
+        lambda line: line.get("type") == "session" and {"id", "cwd"} <= {*line},
+        _CONVERT,
+    ),
     _Unsupported("a ChatGPT data export", _has("mapping", "title"), _CHAT_ONLY),
     _Unsupported("a Claude data export", _has("chat_messages", "uuid"), _CHAT_ONLY),
     _Unsupported("a Google AI Studio prompt", _has("chunkedPrompt"), _CONVERT),

@@ -3,8 +3,9 @@
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.store.documents import parsed, parsed_object
+from runtape_sdk.store.importers.json_strings import parsed, parsed_object
 from runtape_sdk.store.importers.services import fields
+from runtape_sdk.store.importers.times import moment
 from runtape_sdk.wire.base import objects
 
 
@@ -32,15 +33,18 @@ def as_span(event: Json) -> Json:
         "span_id": event["span_id"],
         "parent_id": parents[0] if isinstance(parents, list) and parents else None,
         "name": described.get("name"),
-        "start_time": fields.moment(metrics.get("start") or event.get("created")),
-        "end_time": fields.moment(metrics.get("end")),
+        "start_time": moment(metrics.get("start") or event.get("created")),
+        "end_time": moment(metrics.get("end")),
         "status": fields.status(event.get("error")),
         "attributes": attributes,
     }
 
 
 def _exchange(given: Any, result: Any, metadata: Json) -> Json:
-    """The input is the messages alone, and the rest of the request is in the metadata."""
+    """The attributes of a model call.
+
+    The input is the messages alone, and the rest of the request is in the metadata.
+    """
     said, items = [each for _, each in objects(given)], [each for _, each in objects(result)]
     if metadata.get("provider") == "anthropic" and said and said[-1].get("role") == "system":
         given = [given[-1], *given[:-1]]  # its wrapper adds the system prompt last

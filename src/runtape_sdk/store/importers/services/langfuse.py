@@ -10,8 +10,9 @@ from pydantic.alias_generators import to_snake
 
 from runtape_sdk.core.conversation import SESSION_ID
 from runtape_sdk.core.data import Json
-from runtape_sdk.store.documents import parsed_object
-from runtape_sdk.store.importers.services.fields import PROVIDER, decoded, moment, status, token_counts
+from runtape_sdk.store.importers.json_strings import decoded, parsed_object
+from runtape_sdk.store.importers.services.fields import PROVIDER, status, token_counts
+from runtape_sdk.store.importers.times import moment
 from runtape_sdk.store.native import MISSING
 from runtape_sdk.wire.base import objects, tokens_in, without, without_nulls
 
@@ -124,12 +125,15 @@ def _lacks(row: Json, kept: Json) -> list[str] | None:
 
 
 def _content(value: Any) -> Any:
-    """Most downloads hold content as JSON text, and so a string within quotes."""
+    """Takes a string out of its quotes. Most downloads hold content as JSON text, and so a string within quotes."""
     return decoded(value) if isinstance(value, str) and value.startswith('"') else value
 
 
 def _usage(row: Json) -> Json:
-    """Langfuse counts cached and reasoning tokens apart from the rest, under names that begin alike."""
+    """The counts of tokens.
+
+    Langfuse counts cached and reasoning tokens apart from the rest, under names that begin alike.
+    """
     details = parsed_object(_get(row, "usageDetails")) or parsed_object(row.get("usage"))
 
     def total(*words: str) -> int | None:

@@ -5,8 +5,10 @@ from typing import Any
 from runtape_sdk.core.conversation import SESSION_ID
 from runtape_sdk.core.data import Json
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import Document, lines_of, parsed, parsed_object
+from runtape_sdk.store.documents import Document, lines_of
+from runtape_sdk.store.importers.json_strings import parsed, parsed_object
 from runtape_sdk.store.importers.services import fields
+from runtape_sdk.store.importers.times import moment
 from runtape_sdk.wire.base import field_of, objects, without, without_nulls
 
 ADVICE = (
@@ -53,7 +55,7 @@ def _run_id(run: Json) -> Any:
 
 
 def _trace_id(run: Json) -> Any:
-    """`dotted_order` lists the runs from the root down, each as a time and an id."""
+    """The id of the run's root. `dotted_order` lists the runs from the root down, each as a time and an id."""
     root = field_of(run, "dotted_order", "").partition(".")[0][-_UUID_LENGTH:]
     return run.get("trace_id") or root or run.get("parent_run_id") or _run_id(run)
 
@@ -81,8 +83,8 @@ def as_span(run: Json) -> Json:
         "span_id": _run_id(run),
         "parent_id": run.get("parent_run_id"),
         "name": run["name"],
-        "start_time": fields.moment(run.get("start_time")),
-        "end_time": fields.moment(run.get("end_time")),
+        "start_time": moment(run.get("start_time")),
+        "end_time": moment(run.get("end_time")),
         "status": fields.status(run.get("error")),
         "attributes": attributes,
     }
@@ -104,7 +106,10 @@ def _model_attributes(run: Json, extra: Json, metadata: Json, result: Json) -> J
 
 
 def _with_system_apart(request: Json) -> Json:
-    """`wrap_anthropic` moves the system prompt to the head of the messages."""
+    """Puts the system prompt back in its field.
+
+    `wrap_anthropic` moves the system prompt to the head of the messages.
+    """
     messages = objects(request.get("messages"))
     if "system" in request or not messages or messages[0][1].get("role") != "system":
         return request

@@ -3,8 +3,9 @@
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.store.documents import parsed, parsed_object
-from runtape_sdk.store.importers.services.fields import moment, status
+from runtape_sdk.store.importers.json_strings import parsed, parsed_object
+from runtape_sdk.store.importers.services.fields import status
+from runtape_sdk.store.importers.times import moment
 from runtape_sdk.wire.base import field_of, objects
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from runtape_sdk.core.conversation import SESSION_ID
 from runtape_sdk.core.data import Json
 from runtape_sdk.store import names
-from runtape_sdk.store.documents import parsed
+from runtape_sdk.store.importers.json_strings import decoded, parsed
 from runtape_sdk.store.importers.services import fields
 from runtape_sdk.wire.base import field_of, objects, without_nulls
 
@@ -35,7 +35,7 @@ def wrote(attributes: Json) -> bool:
 
 
 def standard_attributes(encoded: Json) -> Json:
-    attributes = {key: fields.decoded(value) for key, value in encoded.items()}
+    attributes = {key: decoded(value) for key, value in encoded.items()}
     given, result = attributes.get("mlflow.spanInputs"), attributes.get("mlflow.spanOutputs")
     kind = _KINDS.get(str(attributes.get("mlflow.spanType")))
     if kind == "LLM":

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from runtape_sdk.core.data import Json
-from runtape_sdk.store.documents import parsed_repr
-from runtape_sdk.store.importers.services.fields import KIND, moment
+from runtape_sdk.store.importers.json_strings import parsed_repr
+from runtape_sdk.store.importers.services.fields import KIND
+from runtape_sdk.store.importers.times import moment
 from runtape_sdk.store.native import MISSING
 from runtape_sdk.wire.base import field_of
 

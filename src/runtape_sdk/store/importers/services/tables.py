@@ -9,7 +9,7 @@ from itertools import chain, islice
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import MAX_LINE_LENGTH, Document
 from runtape_sdk.store.importers.services import service_of
-from runtape_sdk.store.text import Damaged, is_all_text
+from runtape_sdk.store.text import OTHER_ENCODING, Damaged, is_all_text
 
 _DELIMITERS = ",;\t"
 _MOST_ROWS_ABOVE = 12
@@ -25,7 +25,7 @@ def read_table(text: str) -> list[Document] | None:
 
 
 def _rows(text: str, delimiter: str) -> list[Document]:
-    """The header is the row under which a service's reader first knows a later one."""
+    """The rows below the header. The header is the row under which a service's reader first knows a later one."""
     lines = _lines(text, delimiter)
     head = list(islice(lines, _MOST_ROWS_ABOVE))
     for at, (_, cells) in enumerate(head):
@@ -50,7 +50,7 @@ def _named(header: list[str], cells: list[str]) -> Json:
 
 def _row(header: list[str], cells: list[str], line: int) -> Json | Damaged:
     if not all(map(is_all_text, cells)):
-        return Damaged(line, "is not UTF-8 or UTF-16 text (save the file as UTF-8)")
+        return Damaged(line, OTHER_ENCODING)
     if any(cells[len(header) :]) or any(header[len(cells) :]):
         return Damaged(line, f"has {len(cells)} cells for {len(header)} columns")
     return _named(header, cells)

@@ -11,9 +11,9 @@ from runtape_sdk.core.reply import ToolCall
 from runtape_sdk.core.run import Run
 from runtape_sdk.store.documents import Document, scan
 from runtape_sdk.store.importers import providers
-from runtape_sdk.store.importers.dialects import ANTHROPIC
+from runtape_sdk.store.importers.dialects import ANTHROPIC, no_result
 from runtape_sdk.store.importers.history import NO_SYSTEM_PROMPT, Bookmark, History
-from runtape_sdk.store.importers.steps import digest
+from runtape_sdk.store.importers.steps import digest, lost_line
 from runtape_sdk.store.importers.supplied import Supplied
 from runtape_sdk.store.importers.transcripts.claude_code_attachments import REWORDED, attached, prompt_settings
 from runtape_sdk.store.importers.transcripts.claude_code_tree import BOOKKEEPING, AgentThread, TranscriptTree, TreeLine
@@ -23,7 +23,6 @@ from runtape_sdk.store.importers.transcripts.lines import (
     UNKNOWN_LINE,
     UNKNOWN_PART,
     LineProblems,
-    lost_line,
     numbered,
     objects_in,
     time_of,
@@ -48,10 +47,10 @@ _METADATA = {"sessionId": "session_id", "version": "version", "cwd": "cwd", "git
 
 
 def recognises(documents: list[Document]) -> bool:
-    return any(map(_is_ours, objects_in(documents)))
+    return any(map(_is_claude_codes, objects_in(documents)))
 
 
-def _is_ours(line: Json) -> bool:
+def _is_claude_codes(line: Json) -> bool:
     if line.get("type") in ("user", "assistant"):
         return "content" in field_of(line, "message", Json()) and ("sessionId" in line or "parentUuid" in line)
     return line.get("type") in BOOKKEEPING and ("leafUuid" in line or {"messageId", "snapshot"} <= line.keys())
@@ -152,11 +151,17 @@ class _ClaudeSession:
         _ClaudeAgent(self, thread, history).feed()
 
     def implied_tools(self, calls: Sequence[ToolCall]) -> list[Json]:
-        """The API refuses a history that loads a tool which the request does not define."""
+        """Bare definitions of the tools that were called or loaded.
+
+        The API refuses a history that loads a tool which the request does not define.
+        """
         return providers.tools_implied_by([*calls, *(ToolCall(name=name) for name in self.loaded_tools)])
 
     def begin_subagent(self, history: History, call: Json, result: TreeLine | None) -> None:
-        """A result names its subagent. Without that, as when it was stopped, its first message is the call's prompt."""
+        """Feeds the subagent that a call began.
+
+        A result names its subagent. Without that, as when it was stopped, its first message is the call's prompt.
+        """
         arguments, call_id = field_of(call, "input", Json()), str(call.get("id"))
         agent_id = _subagent_in(result) if result else ""
         alike = self._by_prompt.get(field_of(arguments, "prompt", "")) if "prompt" in arguments else None
@@ -312,7 +317,7 @@ class _ClaudeAgent:
             whole = text_of(block.get("content")) if call_id in previews else None
             history.tool(call_id, result=whole, ended_ns=time_of(line.value) if line else None, finished=bool(line))
             if line is None:
-                history.lack(f"the result of {call.get('name')}")
+                history.lack(no_result(call.get("name")))
             self._session.begin_subagent(history, call, line)
 
     def _clear_results(self, about: Json) -> None:
@@ -330,7 +335,10 @@ class _ClaudeAgent:
             self._history.approximate("Some attachments had been cleared from the history, and reruns still get them.")
 
     def _put_back_preserved(self) -> None:
-        """A compaction may keep some messages whole. They are not written again, and its boundary points to them."""
+        """Adds the messages that a compaction kept.
+
+        A compaction may keep some messages whole. They are not written again, and its boundary points to them.
+        """
         head, tail = str(self._preserved.get("headUuid")), str(self._preserved.get("tailUuid"))
         self._preserved = {}
         if head not in self._lengths or tail not in self._marks:

@@ -48,7 +48,10 @@ class TreeLine(NamedTuple):
 
     @property
     def is_reply(self) -> bool:
-        """Claude Code also writes messages of its own in the assistant's name, such as an API's error."""
+        """Whether a model said it.
+
+        Claude Code also writes messages of its own in the assistant's name, such as an API's error.
+        """
         is_own = self.message.get("model") == "<synthetic>" or self.value.get("isApiErrorMessage")
         return self.value.get("type") == "assistant" and not is_own
 
@@ -159,7 +162,10 @@ class TranscriptTree:
         self.nodes[line.id] = node
 
     def _thread_of(self, line: TreeLine, parent: TreeNode | None) -> AgentThread:
-        """A line belongs with its parent, since a session gets a new id in mid-conversation when it is resumed."""
+        """Finds the line's thread.
+
+        A line belongs with its parent, since a session gets a new id in mid-conversation when it is resumed.
+        """
         value = line.value
         if parent is None and is_boundary(line):
             parent = self.nodes.get(str(value.get("logicalParentUuid")))

@@ -105,7 +105,10 @@ def _item_in(line: Any) -> Json:
 
 
 def _for_request(item: Json) -> Json:
-    """Codex stores nothing with the provider, so its items go without their ids, and without its own notes."""
+    """Gives the item as a request holds it.
+
+    Codex stores nothing with the provider, so its items go without their ids, and without its own notes.
+    """
     sent = {key: value for key, value in without_nulls(item).items() if key != "id" and not key.startswith("internal_")}
     if isinstance(sent.get("output"), dict) and "content" in sent["output"]:
         sent["output"] = sent["output"]["content"]
@@ -218,7 +221,10 @@ class _CodexSession:
             self._failures[str(event.get("call_id"))] = field_of(event, "stderr", "") or "The patch was not applied."
 
     def _count(self, info: Json) -> None:
-        """A count is repeated whenever the rate limits are written. Older versions write it before its call."""
+        """Gives a count of tokens to its call.
+
+        A count is repeated whenever the rate limits are written. Older versions write it before its call.
+        """
         total, last = info.get("total_token_usage"), field_of(info, "last_token_usage", Json())
         if total is None or total == self._total:
             return

@@ -140,7 +140,7 @@ class _GeminiSession:
 
 
 def _response(message: Json, said: list[Json]) -> Json:
-    """The summaries of the model's thoughts are in its response, and in no later request."""
+    """Makes the response. The summaries of the model's thoughts are in its response, and in no later request."""
     thoughts = [f"{each.get('subject')}: {each.get('description')}" for _, each in objects(message.get("thoughts"))]
     parts = [
         *({"text": text, "thought": True} for text in thoughts),

@@ -7,6 +7,7 @@ from typing import Any
 from runtape_sdk.core.data import Json
 from runtape_sdk.store.documents import Document, lines_of
 from runtape_sdk.store.importers.history import History
+from runtape_sdk.store.importers.steps import lost_line
 from runtape_sdk.store.importers.times import logged_time
 from runtape_sdk.store.native import MALFORMED
 from runtape_sdk.store.text import Damaged
@@ -29,10 +30,6 @@ def numbered(documents: list[Document]) -> list[Document]:
 
 def time_of(line: Json) -> int | None:
     return logged_time(line.get("timestamp"))
-
-
-def lost_line(number: int) -> str:
-    return f"what line {number} held, which is damaged"
 
 
 class LineProblems:
