@@ -167,13 +167,15 @@ def _failure(http: Any, taped: BaseException | None, otherwise: str) -> Exceptio
 
 def _response(request: Any, given: Response) -> Any:
     http = _package_of(request)
-    body = _stream_class(_Body, http)(given.body, given.broken_by and _failure(http, given.broken_by, "ReadError"))
+    body = _stream_class(_OneReadBody, http)(
+        given.body, given.broken_by and _failure(http, given.broken_by, "ReadError")
+    )
     response = http.Response(given.status, headers=given.headers, stream=body, request=request)
     response.elapsed = datetime.timedelta(0)
     return response
 
 
-class _Body:
+class _OneReadBody:
     """A body that can be read only once, like a real one. The openai client drains a stream again after its end."""
 
     def __init__(self, content: bytes, error: BaseException | None) -> None:

@@ -115,7 +115,7 @@ def _fail(pool: Any, given: Json, taped: BaseException | None) -> None:
     (retries if retries.total is False else retries.new(total=0)).increment("POST", url, error=error, _pool=pool)
 
 
-class _Body(io.BytesIO):
+class _ClosingBody(io.BytesIO):
     """Like a socket's, it closes at its end, or fails there."""
 
     def __init__(self, response: Response) -> None:
@@ -133,7 +133,7 @@ class _Body(io.BytesIO):
 
 def _response(answer: Response, given: Json) -> Any:
     return sys.modules["urllib3"].HTTPResponse(
-        _Body(answer),
+        _ClosingBody(answer),
         answer.headers,
         answer.status,
         version=11,

@@ -49,7 +49,7 @@ def _uses_vendor_client(model: BaseChatModel) -> bool:
     return any(kind.__module__.partition(".")[0] in _VENDOR_PACKAGES for kind in (*type(model).__mro__, *held))
 
 
-class _Turn:
+class _ChatCall:
     """One model call. Its `with` block ends the step, however the call ends."""
 
     def __init__(self, call: ModelCall, model: BaseChatModel, method: str, given: Json) -> None:
@@ -121,7 +121,7 @@ def _halt(reason: str) -> NoReturn:
     raise error
 
 
-def _begin(model: BaseChatModel, method: str, args: Arguments, kwargs: Json) -> _Turn | None:
+def _begin(model: BaseChatModel, method: str, args: Arguments, kwargs: Json) -> _ChatCall | None:
     with LogErrors("starting a LangChain model call"):
         if current_run() is None or _uses_vendor_client(model):
             return None
@@ -131,7 +131,7 @@ def _begin(model: BaseChatModel, method: str, args: Arguments, kwargs: Json) -> 
         if (call := ModelCall.begin(OPENAI_CHAT, request["model"], client=model, provider="langchain")) is None:
             return None
         call.sent(request)
-        return _Turn(call, model, method, given)
+        return _ChatCall(call, model, method, given)
     halt_replay(CannotReplay(f"The messages for {type(model).__name__} could not be read, so they were not sent."))
     return None
 

@@ -98,7 +98,7 @@ def _batches(spans: Iterable[ReadableSpan]) -> Iterator[list[ReadableSpan]]:
         yield batch
 
 
-class _Sender:
+class _BackgroundExporter:
     """Exports runs on one thread, so that a slow or absent collector never holds up the agent."""
 
     def __init__(self, exporter: "SpanExporter") -> None:
@@ -149,18 +149,18 @@ class _Sender:
                 warn_once(("export refused", advice), f"the collector did not take run {run.id[:12]}. {advice}")
 
 
-_senders: list[_Sender] = []
+_senders: list[_BackgroundExporter] = []
 
 
 @cache
-def _sender(setting: str, _process: int) -> _Sender | None:
+def _sender(setting: str, _process: int) -> _BackgroundExporter | None:
     """A forked process has none of its parent's threads, so it gets a sender of its own."""
     try:
         exporter = open_exporter(None if setting.lower() in ("1", "true", "yes") else setting)
     except (RuntapeError, ValueError) as error:
         warn_once(("export", setting), f"RUNTAPE_OTLP is set, but runs are not exported. {error}")
         return None
-    _senders.append(sender := _Sender(exporter))
+    _senders.append(sender := _BackgroundExporter(exporter))
     return sender
 
 

@@ -167,7 +167,7 @@ class Claim:
         )
 
 
-class _Judged(Check):
+class _JudgedCheck(Check):
     def __call__(self, reply: Reply) -> bool:
         return bool(self.test(reply))
 
@@ -192,7 +192,7 @@ def judged(claim: str, *, model: object = None, base_url: str | None = None) -> 
     claim = claim.strip()
     # A stored recipe never holds an address, since a key would follow it there.
     recipe = {"kind": "judged", "claim": claim, "model": model if isinstance(model, str) else None}
-    return _Judged(f"judged: {claim}", Claim(claim, model, base_url), recipe=recipe, cost=0.0)
+    return _JudgedCheck(f"judged: {claim}", Claim(claim, model, base_url), recipe=recipe, cost=0.0)
 
 
 def calls_again(calls: Sequence[ToolCall], schemas: Mapping[str, Json]) -> Check:

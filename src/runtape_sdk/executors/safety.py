@@ -165,7 +165,7 @@ def refuse_placeholders(tool: str, arguments: Any) -> None:
         )
 
 
-class _Request:
+class _LazyRequest:
     """A model call's request, which is built and read only if a reply gives cause."""
 
     def __init__(self, source: Step | Json, wire: WireFormat | None) -> None:
@@ -224,7 +224,7 @@ class Interception:
         for step, following in zip_longest(tape.steps, tape.steps[1:]):
             if not step.reply or not inside.isdisjoint(tape.ancestors(step)):
                 continue
-            request = _Request(step, wire_of(step))
+            request = _LazyRequest(step, wire_of(step))
             # Whether a decorator is still there is judged at each reply, since the agent's code may yet apply it.
             unknown = [call for call in step.reply.calls if not self._was_seen(call.name)]
             outputs = [call for call in unknown if self._is_output(call.name, request.body)]
@@ -261,7 +261,7 @@ class Interception:
 
     def admit(self, who: str, reply: Reply, wire: WireFormat, sent: Json, declared: Collection[str]) -> None:
         """Refuses a reply that asks for such a tool. `declared` are the names vouched for during this replay."""
-        offered, request = wire.tool_schemas(sent), _Request(sent, wire)
+        offered, request = wire.tool_schemas(sent), _LazyRequest(sent, wire)
         unseen = [call for call in reply.calls if not (call.name in declared or self._is_safe(call.name, offered))]
         outputs = [call for call in unseen if self._is_output(call.name, sent)]
         unseen = [call for call in unseen if call not in outputs]
@@ -285,7 +285,7 @@ class Interception:
         is_model = any(kind.__name__ == name and issubclass(kind, BaseModel) for kind in self._reach.classes)
         return bool(_OUTPUT_TOOL.fullmatch(name)) or (is_forced and is_model)
 
-    def _written(self, text: str, outputs: list[ToolCall], request: _Request) -> list[str]:
+    def _written(self, text: str, outputs: list[ToolCall], request: _LazyRequest) -> list[str]:
         """The actions that a reply writes in its text, or in its structured output, for the agent to parse."""
         text, bare = "\n".join([text, *(compact(call.arguments) for call in outputs)]), self._reach.bare
         found = plain_actions(text, lambda: request.instructions)

@@ -111,7 +111,7 @@ def _trail(run: Run, wanted: _Wanted) -> Trail | None:
     )
 
 
-class _Passage(NamedTuple):
+class _SearchedText(NamedTuple):
     step: Step
     place: Place
     where: str
@@ -120,7 +120,7 @@ class _Passage(NamedTuple):
     """For a part of a request, its role."""
 
 
-def _passages(run: Run) -> Iterator[_Passage]:
+def _passages(run: Run) -> Iterator[_SearchedText]:
     carried_out = {id(asked.call) for asked in link_tools(run).values()}
     pool, running = MessagePool(), list[Step]()
     for step in run.steps:
@@ -130,53 +130,53 @@ def _passages(run: Run) -> Iterator[_Passage]:
             running.append(step)
             is_tool = step.kind == "tool"
             where = f"{'call of' if is_tool else 'input of'} {step.name}"
-            yield _Passage(step, "call" if is_tool else "input", where, step.arguments)
+            yield _SearchedText(step, "call" if is_tool else "input", where, step.arguments)
             continue
         known = len(pool.messages)
         pool.add(wire_of(step), shared_request(step) or {})
         for message in pool.messages[known:]:
             for text in message.sealed_reasoning:
-                yield _Passage(step, "context", "reasoning", text, "assistant")
+                yield _SearchedText(step, "context", "reasoning", text, "assistant")
             for part in message.parts:
                 if part.slot.form != "attachment":
                     place: Place = "result" if part.slot.role == "result" else "context"
-                    yield _Passage(step, place, part.label, part.value, part.slot.role)
+                    yield _SearchedText(step, place, part.label, part.value, part.slot.role)
             if not message.parts and wire_of(step) is None:
-                yield _Passage(step, "context", "request", message.item)
-        yield _Passage(step, "reply", f"reasoning of {step.name}", "\n\n".join(reasoning_in(step.result)))
+                yield _SearchedText(step, "context", "request", message.item)
+        yield _SearchedText(step, "reply", f"reasoning of {step.name}", "\n\n".join(reasoning_in(step.result)))
         if step.reply:
-            yield _Passage(step, "reply", f"reply of {step.name}", step.reply.text)
+            yield _SearchedText(step, "reply", f"reply of {step.name}", step.reply.text)
             for call in step.reply.calls:
                 if id(call) not in carried_out:
-                    yield _Passage(step, "call", f"call of {call.name}", call.malformed or call.arguments)
-        yield _Passage(step, "result", f"error of {step.name}", step.error)
+                    yield _SearchedText(step, "call", f"call of {call.name}", call.malformed or call.arguments)
+        yield _SearchedText(step, "result", f"error of {step.name}", step.error)
         yield from _unsent(step)
     while running:
         yield from _outcome(running.pop())
 
 
-def _outcome(step: Step) -> Iterator[_Passage]:
+def _outcome(step: Step) -> Iterator[_SearchedText]:
     is_tool = step.kind == "tool"
     for found in retrieved_by(step):
-        yield _Passage(step, "result", f"document {found.id}", {"id": found.id, "text": found.text})
-    yield _Passage(
+        yield _SearchedText(step, "result", f"document {found.id}", {"id": found.id, "text": found.text})
+    yield _SearchedText(
         step, "result" if is_tool else "output", f"{'result' if is_tool else 'output'} of {step.name}", step.result
     )
-    yield _Passage(step, "result", f"error of {step.name}", step.error)
+    yield _SearchedText(step, "result", f"error of {step.name}", step.error)
     yield from _unsent(step)
 
 
-def _unsent(step: Step) -> Iterator[_Passage]:
+def _unsent(step: Step) -> Iterator[_SearchedText]:
     for message in unsent_after(step):
         for part in message.parts:
             if part.slot.form != "attachment":
                 repeats = part.slot.role if part.slot.role == "result" else None
-                yield _Passage(step, "context", f"{part.label}, after this step", part.value, repeats)
+                yield _SearchedText(step, "context", f"{part.label}, after this step", part.value, repeats)
         if not message.parts:
-            yield _Passage(step, "context", "message after this step", message.item)
+            yield _SearchedText(step, "context", "message after this step", message.item)
 
 
-def _mention(passage: _Passage, wanted: _Wanted) -> Mention | None:
+def _mention(passage: _SearchedText, wanted: _Wanted) -> Mention | None:
     value = passage.value
     if value is None or value == "":
         return None

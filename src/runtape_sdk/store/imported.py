@@ -3,8 +3,10 @@
 import os
 import shutil
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -36,6 +38,7 @@ from runtape_sdk.store.summaries import tools_called
 from runtape_sdk.store.writer import RunWriter
 
 _ONCE_STORED = {NO_TOOLS: "the tools' definitions (import the file again with --tools)"}
+_LinesIn = Callable[[Path], dict[str, list[str]]]
 
 
 class Imported(Frozen):
@@ -60,6 +63,7 @@ def import_runs(runs: Sequence[Run]) -> list[Imported]:
     root = store_root()
     stored = {run_id_in(file): file for file in run_files(root)}
     arrived_ns, imported = 0, []
+    lines_in = lru_cache(maxsize=1)(_lines_by_run)  # a file may hold many runs, which come one after another
     for run in runs:
         # Files are named by when they arrive, so that what was just imported is "the latest run".
         arrived_ns = max(time.time_ns(), arrived_ns + 1000)
@@ -68,7 +72,7 @@ def import_runs(runs: Sequence[Run]) -> list[Imported]:
         if earlier and (_is_run_file(run) or not _was_imported(earlier)):
             outcome, path = "already there", earlier
         else:
-            _save(run, path, earlier)
+            _save(run, path, earlier, lines_in)
         known = read_labels(path)[0]
         for label in run.labels:
             if label not in known:
@@ -97,10 +101,13 @@ def _was_imported(path: Path) -> bool:
         return False
 
 
-def _save(run: Run, path: Path, earlier: Path | None) -> None:
+def _save(run: Run, path: Path, earlier: Path | None, lines_in: _LinesIn) -> None:
     unfinished = path.with_suffix(".importing")  # so that an import that is stopped leaves no half of a run
     try:
-        (_copy if _is_run_file(run) else _write)(run, unfinished)
+        if _is_run_file(run):
+            _copy(run, unfinished, lines_in)
+        else:
+            _write(run, unfinished)
         if earlier and labels_file(earlier).exists():
             shutil.copy(labels_file(earlier), labels_file(path))
         unfinished.replace(path)
@@ -112,20 +119,22 @@ def _save(run: Run, path: Path, earlier: Path | None) -> None:
         raise RuntapeError(f"Cannot write to {store_root()}: {error.strerror or error}. Set RUNTAPE_DIR.") from error
 
 
-def _copy(run: Run, path: Path) -> None:
-    """Copies a run from one of our own files.
+def _lines_by_run(source: Path) -> dict[str, list[str]]:
+    """The lines of one of our own files, marked as imported, under the id of each run that they hold."""
+    lines = defaultdict(list)
+    for _, value in lines_of(scan(source)[0]):
+        with suppress(*MALFORMED):  # reported when the run was read
+            if is_native(value):
+                run_ids, line = {span["traceId"] for span in spans_in(value)}, compact(_marked(value, source.name))
+                for run_id in run_ids:
+                    lines[run_id].append(line + "\n")
+    return lines
 
-    One of our own files keeps its lines, and with them all that a whole-run replay needs.
-    """
+
+def _copy(run: Run, path: Path, lines_in: _LinesIn) -> None:
+    """Copies a run from one of our own files. It keeps its lines, and with them all that a whole-run replay needs."""
     assert run.path is not None
-    lines = []
-    for _, value in lines_of(scan(run.path)[0]):
-        try:
-            if is_native(value) and any(span["traceId"] == run.id for span in spans_in(value)):
-                lines.append(compact(_marked(value, run.path.name)) + "\n")
-        except MALFORMED:
-            continue  # reported when the run was read
-    text = "".join(lines)
+    text = "".join(lines_in(run.path)[run.id])
     make_private_folder(path.parent)
     write_private(path, text.encode(errors="backslashreplace"), os.O_TRUNC)
     for name in set(BLOB_REFERENCE.findall(text)):

@@ -209,13 +209,13 @@ class AnthropicMessages(BundledFormat):
 
     def assemble(self, events: Iterable[Json]) -> tuple[Json, bool]:
         message: Json = {}
-        blocks: dict[int, _Block] = {}
+        blocks: dict[int, _PartialBlock] = {}
         for event in events:
             kind, index = event.get("type"), field_of(event, "index", 0)
             if kind == "message_start":
                 message = dict(field_of(event, "message", {}))
             elif kind == "content_block_start":
-                blocks[index] = _Block(field_of(event, "content_block", {}))
+                blocks[index] = _PartialBlock(field_of(event, "content_block", {}))
             elif kind == "content_block_delta" and index in blocks:
                 blocks[index].add(field_of(event, "delta", {}))
             elif kind == "content_block_stop" and event.get("incomplete"):
@@ -387,7 +387,7 @@ def _block_slots(block: Json, slot: Slot) -> list[Slot]:
     return [slot._replace(form="attachment")] if kind in ("image", "document") else []
 
 
-class _Block:
+class _PartialBlock:
     def __init__(self, start: Json) -> None:
         self.fields = dict(start)
         self._fragments: dict[str, list[str]] = {}

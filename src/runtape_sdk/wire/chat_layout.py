@@ -69,7 +69,7 @@ def chunks_of(response: Json, layout: list[Json]) -> list[Json]:
         return []
     head = {key: value for key, value in response.items() if key not in ("choices", "usage")}
     messages = {choice["index"]: choice["message"] for choice in response["choices"]}
-    calls: defaultdict[int, _Calls] = defaultdict(_Calls)
+    calls: defaultdict[int, _StreamedCalls] = defaultdict(_StreamedCalls)
     places: defaultdict[JsonPath, list[tuple[Json, str, int]]] = defaultdict(list)
     chunks = []
     for run in layout:
@@ -93,7 +93,7 @@ def chunks_of(response: Json, layout: list[Json]) -> list[Json]:
     return chunks
 
 
-class _Calls:
+class _StreamedCalls:
     """Tells which of a message's tool calls a fragment belongs to."""
 
     def __init__(self) -> None:

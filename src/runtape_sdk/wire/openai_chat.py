@@ -289,7 +289,7 @@ def _argument_slots(call: Json, path: JsonPath, exchange: Exchange | None, messa
     return [Slot((*path, holder, key), "arguments", label, exchange, "text" if isinstance(arguments, str) else "json")]
 
 
-class _Text(list[str]):
+class _Fragments(list[str]):
     """A string in fragments. Joining once at the end keeps a long stream linear."""
 
 
@@ -350,7 +350,7 @@ def _merge(whole: Json, delta: Json) -> None:
         elif isinstance(value, dict):
             _merge(held if isinstance(held, dict) else _set(whole, key, {}), value)
         elif isinstance(value, str):
-            (held if isinstance(held, _Text) else _set(whole, key, _Text())).append(value)
+            (held if isinstance(held, _Fragments) else _set(whole, key, _Fragments())).append(value)
         elif isinstance(value, list):
             (held if type(held) is list else _set(whole, key, [])).extend(value)
         else:
@@ -363,7 +363,7 @@ def _set(whole: Json, key: str, value: Any) -> Any:
 
 
 def _joined(value: Any) -> Any:
-    if isinstance(value, _Text):
+    if isinstance(value, _Fragments):
         return "".join(value)
     if isinstance(value, dict):
         return {key: _joined(item) for key, item in value.items()}

@@ -59,7 +59,7 @@ class _Guilt(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Examined:
+class _BlamedDecision:
     group: int
     decision: Decision
     edits: RequestEdits
@@ -163,9 +163,9 @@ class Blaming:
             dry_run=dry_run,
         )
 
-    def _admit(self, group: int, decision: Decision) -> _Examined:
+    def _admit(self, group: int, decision: Decision) -> _BlamedDecision:
         with self._routes.open(decision.point) as sides:
-            examined = _Examined(
+            examined = _BlamedDecision(
                 group, decision, sides.text_edits(), sides.model_edit() if sides.has_other_model else None
             )
         if len(edits := [*filter(None, [examined.model]), *examined.edits.edits]) == 1:
@@ -186,7 +186,7 @@ class Blaming:
                 (spent,) = self._engine.each([partial(self._search, waiting[0], self._account.level(1))])
                 self._account.settle(spent or 0.0, bool(waiting[0].guilt))
 
-    def _untried(self, examined: _Examined) -> _Guilt | None:
+    def _untried(self, examined: _BlamedDecision) -> _Guilt | None:
         """A cause found elsewhere that is not yet tried here, with its own group's first."""
         others = sorted(self._examined, key=lambda other: other.group != examined.group)
         known = (guilt for other in others for guilt in other.guilt if guilt.edits != (other.model,))
@@ -194,7 +194,7 @@ class Blaming:
         fresh = (guilt for guilt in known if (places := examined.places_of(guilt)) and places not in tried)
         return next(fresh, None) if len(tried) < TriageWeights.MOST_TRIES else None
 
-    def _try(self, examined: _Examined, known: _Guilt, level: float) -> None:
+    def _try(self, examined: _BlamedDecision, known: _Guilt, level: float) -> None:
         examined.tried.append(known)
         places = examined.places_of(known) or []
         leaves = [places] if known.kind == "set" else [[place] for place in places]
@@ -205,7 +205,7 @@ class Blaming:
                 evidence = next(iter(found.values())).evidence(self._alpha, {})
                 examined.guilt = [_Guilt(known.kind, tuple(examined.edits.edits[i] for i in places), evidence)]
 
-    def _search(self, examined: _Examined, level: float) -> float:
+    def _search(self, examined: _BlamedDecision, level: float) -> float:
         """Gives the alpha that it spent."""
         edits, space = examined.edits.edits, _space(len(examined.edits.edits))
         seed = hashlib.sha256(examined.decision.name.encode(errors="replace")).digest()
@@ -227,7 +227,7 @@ class Blaming:
         return loop.confirmer.alpha_spent
 
     @contextmanager
-    def _opened(self, examined: _Examined) -> Iterator[tuple[EditSampler, Resender]]:
+    def _opened(self, examined: _BlamedDecision) -> Iterator[tuple[EditSampler, Resender]]:
         decision = examined.decision
         child = examined.engine = examined.engine or self._engine.child(f"blame/{decision.name}", Tuning.MOST_A_SEARCH)
         with self._routes.open(decision.point) as sides:
@@ -269,7 +269,7 @@ class Blaming:
         return with_forecast(most, likely, most)
 
 
-def _is_same(first: _Guilt, other: _Guilt, where: _Examined) -> bool:
+def _is_same(first: _Guilt, other: _Guilt, where: _BlamedDecision) -> bool:
     """Whether two causes are the same edits, as they read in the second one's decision."""
     places = where.places_of(first) or []
     return first.edits == other.edits or {where.edits.edits[place] for place in places} == set(other.edits)

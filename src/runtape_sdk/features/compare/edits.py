@@ -133,7 +133,7 @@ def _rewordings(old: list[LedSentence], new: list[LedSentence], moved: set[str])
     yield from _rewordings(old[i + 1 :], new[j + 1 :], moved)
 
 
-class _Place(NamedTuple):
+class _ChangedValue(NamedTuple):
     """One value that differs, and the numbers of its edits."""
 
     path: JsonPath
@@ -149,13 +149,15 @@ class RequestEdits:
     def __init__(self, wire: WireFormat, old: Json, new: Json) -> None:
         self._old, self._new = old, new
         self.edits: list[RequestChange] = []
-        self._places: list[_Place] = []
+        self._places: list[_ChangedValue] = []
         labels = {slot.path: slot.label for slot in wire.slots(old) if slot.form == "text"}
         for path, before, after in changes(old, new):
             is_prose = path in labels and all(isinstance(x, str) and parsed(x) is x for x in (before, after))
             text = TextEdits(before, after, labels[path]) if is_prose else None
             edits = text.edits if text else [whole_value(labels.get(path) or path_text(path), before, after)]
-            self._places.append(_Place(path, before, after, range(len(self.edits), len(self.edits) + len(edits)), text))
+            self._places.append(
+                _ChangedValue(path, before, after, range(len(self.edits), len(self.edits) + len(edits)), text)
+            )
             self.edits += edits
 
     def apply(self, kept: Sequence[bool]) -> Json:
@@ -163,7 +165,7 @@ class RequestEdits:
         if all(kept):
             return self._new
         values: dict[JsonPath, Any] = {}
-        items: defaultdict[JsonPath, list[_Place]] = defaultdict(list)
+        items: defaultdict[JsonPath, list[_ChangedValue]] = defaultdict(list)
         for place in self._places:
             chosen = {i for i, number in enumerate(place.numbers) if kept[number]}
             if chosen and (place.old is ABSENT or place.new is ABSENT):
@@ -177,7 +179,7 @@ class RequestEdits:
         return request
 
 
-def _with_items(holder: Any, places: list[_Place]) -> Any:
+def _with_items(holder: Any, places: list[_ChangedValue]) -> Any:
     gone = {place.path[-1] for place in places if place.new is ABSENT}
     added = {place.path[-1]: place.new for place in places if place.old is ABSENT}
     if isinstance(holder, dict):

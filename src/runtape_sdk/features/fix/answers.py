@@ -28,7 +28,7 @@ _DISOWNS = re.compile(
 )
 
 
-class _Reading(NamedTuple):
+class _ReadAnswer(NamedTuple):
     type: ReplyType
     terms: frozenset[str]
     substance: frozenset[str]
@@ -39,13 +39,13 @@ class _Reading(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _read(text: str) -> _Reading:
+def _read(text: str) -> _ReadAnswer:
     said = [sentence for sentence in sentences(text) if sentence.act != "courtesy"]
     stated = (sentence.text for sentence in said if sentence.act in ("answers", "lacks"))
     everything = frozenset(terms(" ".join(sentence.text for sentence in said)))
     promises = any(sentence.act == "promises" for sentence in said)
     own = tuple((sentence.text, terms(sentence.text)) for sentence in said if not _DISOWNS.search(sentence.text))
-    return _Reading(reply_type(text), everything, frozenset(terms(" ".join(stated))), promises, own)
+    return _ReadAnswer(reply_type(text), everything, frozenset(terms(" ".join(stated))), promises, own)
 
 
 def _numbers_in(text: str) -> set[object]:
@@ -113,7 +113,7 @@ class Answers:
     def _keep_to_the_point(self) -> bool:
         return not any(self._digresses(example) for example, _ in self._examples)
 
-    def _said(self, reading: _Reading) -> frozenset[str]:
+    def _said(self, reading: _ReadAnswer) -> frozenset[str]:
         return reading.substance if self._type == "answers" else reading.terms
 
     def _share(self, said: frozenset[str], without: Reply | None) -> float:

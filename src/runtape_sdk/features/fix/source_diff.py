@@ -42,7 +42,7 @@ def diff_of(fix: Fix, point: Point) -> str | None:
     failing, sources = Context(point.wire, point.wire.for_resend(point.request)), SourceFinder(point.run)
     by_file: defaultdict[ProjectFile, list[TextEdit]] = defaultdict(list)
     try:
-        for file, edit in _RequestChange(failing, Context(point.wire, fix.apply(failing)), sources).edits():
+        for file, edit in _RequestDiff(failing, Context(point.wire, fix.apply(failing)), sources).edits():
             by_file[file].append(edit)
     except _NotInFiles:
         return None
@@ -55,7 +55,7 @@ def diff_of(fix: Fix, point: Point) -> str | None:
     return "".join(diffs) or None
 
 
-class _RequestChange:
+class _RequestDiff:
     def __init__(self, old: Context, new: Context, sources: SourceFinder) -> None:
         self._old, self._new, self._sources = old, new, sources
 

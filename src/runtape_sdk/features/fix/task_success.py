@@ -29,7 +29,7 @@ def worst_of(*outcomes: JobOutcome) -> JobOutcome:
     return max(outcomes, key=_BEST_FIRST.index, default="done")
 
 
-class _Kind(NamedTuple):
+class _CallGroup(NamedTuple):
     patterns: list[CallPattern]
     replies: list[Reply]
 
@@ -52,11 +52,11 @@ class TaskSuccess:
         self._schemas = context.wire.tool_schemas(context.request)
         self._calls = [call for reply in examples for call in reply.calls]
         self._varying = self._arguments_that_vary()
-        self._kinds: list[_Kind] = []
+        self._kinds: list[_CallGroup] = []
         for reply in examples:
             self._file(reply)
         self._kinds.sort(key=lambda kind: -len(kind.replies))
-        self._usual: list[_Kind] = []
+        self._usual: list[_CallGroup] = []
         for kind in self._kinds:
             covered = sum(len(usual.replies) for usual in self._usual)
             if covered < _COVERED * len(examples) or 2 * len(kind.replies) >= len(self._kinds[0].replies):
@@ -121,12 +121,12 @@ class TaskSuccess:
             if same_calls and (calls or type_of(reply) == type_of(kind.replies[0])):
                 kind.replies.append(reply)
                 return
-        self._kinds.append(_Kind([CallPattern(call, self._schemas) for call in calls], [reply]))
+        self._kinds.append(_CallGroup([CallPattern(call, self._schemas) for call in calls], [reply]))
 
     def _judge_calls(self, reply: Reply) -> JobOutcome:
         return best_of(*(self._makes_calls(kind, reply) for kind in self._usual if kind.patterns))
 
-    def _makes_calls(self, kind: _Kind, reply: Reply) -> JobOutcome:
+    def _makes_calls(self, kind: _CallGroup, reply: Reply) -> JobOutcome:
         """Judges whether the reply makes each call of the kind, and beside them only looks things up."""
         left, outcomes = list(reply.calls), list[JobOutcome]()
         for pattern in kind.patterns:

@@ -20,11 +20,11 @@ APPEND = -1
 """As the last key of a path: a new item at the end of that list."""
 
 
-class _Mark(Enum):
+class _ArgumentMark(Enum):
     REMOVE = "remove"
 
 
-REMOVE = _Mark.REMOVE
+REMOVE = _ArgumentMark.REMOVE
 """As a new value: take that key or list item out."""
 
 

@@ -72,7 +72,7 @@ def _first(tool: Tool) -> str | None:
         return None
 
 
-class _Entry(NamedTuple):
+class _FolderEntry(NamedTuple):
     kind: Literal["file", "folder", "link"]
     mode: int
     digest: str
@@ -94,12 +94,12 @@ class FolderEnvironment(Toolbox):
         if Path.home().resolve().is_relative_to(self.folder):
             raise BadOption(f"A search rewrites its folder, and {self.folder} holds your home. Give a scratch copy.")
         super().__init__(tools, self.folder, ("folder", "root"))
-        self._read: dict[str, tuple[tuple[int, ...], _Entry]] = {}
+        self._read: dict[str, tuple[tuple[int, ...], _FolderEntry]] = {}
         self.snapshot()
 
-    def snapshot(self) -> dict[str, _Entry]:
+    def snapshot(self) -> dict[str, _FolderEntry]:
         """Return a copy of the files. One that has not changed is not read again, and all snapshots share its bytes."""
-        found: dict[str, _Entry] = {}
+        found: dict[str, _FolderEntry] = {}
         waiting, size, store = [""], 0, str(store_root().resolve())
         self.folder.mkdir(exist_ok=True)
         while waiting:
@@ -108,9 +108,9 @@ class FolderEnvironment(Toolbox):
                 name, status = prefix + item.name, item.stat(follow_symlinks=False)
                 if item.is_symlink():
                     target = os.fsencode(Path(item.path).readlink())
-                    found[name] = _Entry("link", 0, target.hex(), target)
+                    found[name] = _FolderEntry("link", 0, target.hex(), target)
                 elif item.is_dir() and item.path != store:
-                    found[name] = _Entry("folder", stat.S_IMODE(status.st_mode), "", b"")
+                    found[name] = _FolderEntry("folder", stat.S_IMODE(status.st_mode), "", b"")
                     waiting.append(name + "/")
                 elif item.is_file():
                     if (size := size + status.st_size) > _MOST_BYTES:
@@ -118,7 +118,7 @@ class FolderEnvironment(Toolbox):
                     found[name] = self._file(name, status)
         return found
 
-    def restore(self, snapshot: dict[str, _Entry]) -> None:
+    def restore(self, snapshot: dict[str, _FolderEntry]) -> None:
         """Go back to a snapshot."""
         present = self.snapshot()
         for name, entry in present.items():
@@ -153,19 +153,19 @@ class FolderEnvironment(Toolbox):
         """Return a value that is equal for equal states."""
         return str(fingerprint({name: entry[:3] for name, entry in self.snapshot().items()}))
 
-    def _file(self, name: str, status: os.stat_result) -> _Entry:
+    def _file(self, name: str, status: os.stat_result) -> _FolderEntry:
         stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode
         known_stamp, known = self._read.get(name, ((), None))
         if known and known_stamp == stamp:
             return known
         recent = time.time_ns() - max(status.st_mtime_ns, status.st_ctime_ns) < _CLOCK_TICK_NS
         content = (self.folder / name).read_bytes()
-        entry = _Entry("file", stat.S_IMODE(status.st_mode), hashlib.sha256(content).hexdigest(), content)
+        entry = _FolderEntry("file", stat.S_IMODE(status.st_mode), hashlib.sha256(content).hexdigest(), content)
         self._read[name] = (() if recent else stamp), (known if known and known == entry else entry)
         return self._read[name][1]
 
 
-def _text(entry: _Entry) -> str:
+def _text(entry: _FolderEntry) -> str:
     if entry.kind == "link":
         return f"<link to {os.fsdecode(entry.content)}>"
     try:

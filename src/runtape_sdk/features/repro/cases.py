@@ -77,14 +77,14 @@ def run_from_json(run: Json) -> Run:
 
 def pack(cases: Sequence[ScoredCase]) -> tuple[list[Json], list[Any]]:
     """The cases, and the values that they share. Each request repeats the last, and each case its run."""
-    packer = _Packer()
+    packer = _ValuePacker()
     subjects = [packer.number(case.subject) for case in cases]
     packer.uses.update(subjects)
     packed = [vars(case) | {"subject": packer.written(n)} for case, n in zip(cases, subjects, strict=True)]
     return packed, packer.shared
 
 
-class _Packer:
+class _ValuePacker:
     """Numbers each distinct value, then writes the large ones that are used twice as references."""
 
     def __init__(self) -> None:

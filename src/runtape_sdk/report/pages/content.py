@@ -38,7 +38,7 @@ def laid_out(value: Any, marks: Sequence[Mark] = ()) -> Content:
     The offsets of the marks are those of a piece: in the string as it was sent, or in the value as JSON.
     """
     source = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    reader = _Reader(source, marks)
+    reader = _ContentReader(source, marks)
     is_json = not isinstance(value, str) or source.lstrip()[:1] in ("{", "[")
     if is_json and source.count(",") < _MOST_FIELDS:
         with suppress(ValueError, RecursionError):
@@ -55,7 +55,7 @@ def without_blobs(value: Any) -> Any:
     return map_strings(value, lambda text: f"[{len(text):,} characters of base64]" if is_blob(text) else text)
 
 
-class _Reader:
+class _ContentReader:
     def __init__(self, source: str, marks: Sequence[Mark]) -> None:
         self.source = source
         self.paint = bytearray(len(source))
