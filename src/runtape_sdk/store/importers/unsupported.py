@@ -87,6 +87,12 @@ def _is_droid_output(line: Json) -> bool:
     return (is_message or {"toolName", "parameters"} <= {*line}) and bool(line.keys() & {"session_id", "sessionId"})
 
 
+def is_iflow(line: Json) -> bool:
+    """Its lines look like Claude Code's, but are overlapping views of a stream."""
+    reply_id = field_of(field_of(line, "message", Json()), "id", "")
+    return field_of(line, "sessionId", "").startswith("session-") and reply_id.startswith("response-")
+
+
 def _is_grok(line: Json) -> bool:
     return line.get("type") == "user" and bool(line.keys() & {"synthetic_reason", "prompt_index"})
 
@@ -117,6 +123,7 @@ _FORMATS = (
         _CONVERT,
     ),
     _Unsupported("a transcript of Antigravity", _has("step_index", "source", "type"), _CONVERT),
+    _Unsupported("a session of iFlow CLI", is_iflow, _CONVERT),
     _Unsupported(
         "a session of Qwen Code",
         lambda line: {"parentUuid", "sessionId"} <= {*line} and "parts" in field_of(line, "message", Json()),
