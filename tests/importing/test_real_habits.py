@@ -86,6 +86,7 @@ def test_no_call_is_replayable_in_a_transcript_that_begins_with_a_reply(tmp_path
     ("name", "line"),
     [
         ("Qwen Code", {"parentUuid": None, "sessionId": "s", "message": {"role": "model", "parts": [{"text": "Hi"}]}}),
+        ("iFlow", {"type": "assistant", "sessionId": "session-1", "message": {"id": "response-1", "content": "Hi"}}),
         ("Kimi Code", {"type": "metadata", "protocol_version": "1.0"}),
         ("Grok", {"type": "user", "content": "Weed.", "prompt_index": 0}),
         ("Droid", {"type": "message", "session_id": "s", "role": "assistant", "text": "Weeded."}),

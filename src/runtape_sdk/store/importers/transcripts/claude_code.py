@@ -27,6 +27,7 @@ from runtape_sdk.store.importers.transcripts.lines import (
     objects_in,
     time_of,
 )
+from runtape_sdk.store.importers.unsupported import is_iflow
 from runtape_sdk.wire.base import field_of, objects, text_of, tokens_in, without_nulls
 
 WITHOUT_RUNS = "it is a Claude Code transcript in which no model replied"
@@ -47,7 +48,7 @@ _METADATA = {"sessionId": "session_id", "version": "version", "cwd": "cwd", "git
 
 
 def recognises(documents: list[Document]) -> bool:
-    return any(map(_is_claude_codes, objects_in(documents)))
+    return any(map(_is_claude_codes, objects_in(documents))) and not any(map(is_iflow, objects_in(documents)))
 
 
 def _is_claude_codes(line: Json) -> bool:
