@@ -121,3 +121,8 @@ def test_every_line_of_its_public_surface_holds():
 )
 def test_only_an_addition_keeps_a_promise(now, holds):
     assert (broken_promises("module m\n  f(a, b=1, *, c=2)\n  kind -> 'x' | 'y'", now) == []) is holds
+
+
+def test_an_argument_may_become_optional_but_not_required():
+    optional, required = "command c\n  step", "command c\n  step required"
+    assert (broken_promises(required, optional), broken_promises(optional, required)) == ([], ["command c > step"])

@@ -117,7 +117,8 @@ def test_a_filter_that_hides_just_the_bad_replies_convicts_nothing(point, server
         return (200, ending("stop", call_reply("wipe", command="rm -f old"))) if is_let_through else answer
 
     server.interfere = filtered
-    report = point.ablate(concurrency=1, budget=150)
+    # The order within a pair is not seeded, so at the usual level a chance conviction would fail this now and then.
+    report = point.ablate(concurrency=1, budget=200, alpha=0.001)
     assert report.causes == () and report.unusable
 
 

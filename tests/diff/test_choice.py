@@ -46,7 +46,7 @@ def test_the_grader_chooses_the_write_that_did_the_harm(bad, named):
 def test_without_a_grader_it_says_that_the_choice_is_a_guess():
     result = graded([REFUND, CANCEL], [HARMLESS, TOO_MUCH, CANCEL], grader=None)
     assert [str(result.divergence), *map(str, result.pairs[0].later)] == ["hold: extra", "refund: amount higher"]
-    assert result.pairs[0].splice is None and "2 writes differ, and naming this one is a guess" in words(result)
+    assert result.pairs[0].splice is None and "2 differences persist, and naming this one is a guess" in words(result)
 
 
 def test_a_write_by_another_tool_with_the_same_effect_is_blamed_only_if_it_is_one_too_many():

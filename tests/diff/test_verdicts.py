@@ -193,8 +193,8 @@ def test_recorded_text_stays_text(cli):
     assert not {"\x1b", "\u202e"} & set(printed)
 
 
-@pytest.mark.parametrize("name", ["diff-v1.json", "diff-v2.json"])
-def test_each_version_of_the_json_can_be_read(name):
+@pytest.mark.parametrize("name", ["diff-v1.json", "diff-v1-graded.json"])
+def test_the_json_is_read_with_and_without_its_optional_fields(name):
     assert str(DiffData.model_validate_json((DATA / name).read_text()).divergence) == "refund: amount higher"
 
 
@@ -202,4 +202,4 @@ def test_a_kept_result_of_version_1_that_names_a_read_opens_whole():
     result = runtape.load_result(DATA / "diff-v1-read.jsonl")
     assert (str(result.divergence), str(result.pairs[0].leads_to)) == ("cached_total: extra", "refund: amount higher")
     for shown in (repr(result), result._repr_html_()):
-        assert "It leads to" in shown and "no other write" not in shown
+        assert "It leads to" in shown and "no other difference" not in shown

@@ -39,7 +39,7 @@ def _lines(text):
 
 
 def _holds(old, new):
-    if old == new:
+    if new in (old, old.removesuffix(" required")):  # every command that worked gives the argument
         return True
     if (was := _SIGNATURE.fullmatch(old)) and (now := _SIGNATURE.fullmatch(new)):
         (placed, named), (placed_now, named_now) = _parameters(was[2]), _parameters(now[2])

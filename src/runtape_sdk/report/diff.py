@@ -82,7 +82,7 @@ def compared(data: DiffData) -> str:
 def evidence(data: DiffData) -> str | None:
     """Why this step is named, and how far that can be trusted."""
     pair = data.named_pair
-    if pair is None or data.version == 1:
+    if pair is None or pair.leads_to:
         return None
     changed = "with this one call changed to match the good run, the bad run"
     if pair.splice == "passes":
@@ -96,10 +96,10 @@ def evidence(data: DiffData) -> str | None:
         )
     if pair.later:
         return (
-            f"{len(pair.later) + 1:,} writes differ, and naming this one is a guess: "
+            f"{len(pair.later) + 1:,} differences persist, and naming this one is a guess: "
             "a grader and an environment can choose among them"
         )
-    return "no other write differs and persists"
+    return "no other difference persists"
 
 
 def headline(data: DiffData) -> str:

@@ -102,7 +102,7 @@ class PairComparison(Frozen):
     - `None`: no replay singled the write out. If `later` lists others, the choice among them is a guess.
     """
     leads_to: Divergence | None = None
-    """Set only in results of version 1, where `divergence` could be a read: the write that it changed."""
+    """Set only in a stored result whose `divergence` is a read: the write that this read changed."""
     later: tuple[Divergence, ...] = ()
     """The other writes that differ and persist, the likeliest first. Each may be harmless, or a fault of its own."""
     healed: tuple[Healed, ...] = ()
@@ -131,7 +131,7 @@ class Recurrence(Frozen):
 
 
 class DiffData(Frozen):
-    version: Literal[1, 2] = 2
+    version: Literal[1] = 1
     verdict: Verdict
     """
     - `lead`: a step is named, from too few pairs to tell whether it recurs.
