@@ -74,7 +74,7 @@ def check_all(_model):
         importlib.import_module(module)
     doctor = json.loads(run([COMMAND, "doctor", "--json"], check=True, capture_output=True).stdout)
     captured = {capture["integration"] for capture in doctor["captures"] if capture["status"] == "captured"}
-    assert captured == {"openai", "anthropic", "langchain", "openai_agents"}, captured
+    assert captured == {"http", "openai", "anthropic", "langchain", "openai_agents", "mcp"}, captured
 
 
 if __name__ == "__main__":
