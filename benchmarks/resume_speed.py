@@ -15,6 +15,7 @@ import httpx2
 import openai
 
 import runtape_sdk as runtape
+from runtape_sdk.core.values import plain
 from runtape_sdk.testing import call_reply, text_reply
 
 TURNS = 30
@@ -49,7 +50,7 @@ def recording_ratio(result):
     agent = runtape.trace(lambda: [len(fetch()) for _ in range(50)])
 
     def without_shapes():
-        with mock.patch("runtape_sdk.capture.recording.shape_of", lambda value: None):
+        with mock.patch("runtape_sdk.capture.recording.typed", lambda value: (plain(value), None)):
             agent()
 
     return ratio(agent, without_shapes, 9)

@@ -8,6 +8,7 @@ import json
 import resource
 import sys
 import time
+from typing import Any
 from unittest import mock
 
 import openai
@@ -42,10 +43,10 @@ def measure(case: Case) -> dict[str, object]:
     """
     spent = searching = 0.0
 
-    def timed_search(inquiry: DiagnosisLoop) -> object:
+    def timed_search(loop: DiagnosisLoop, *arguments: Any) -> object:
         nonlocal searching
         started = time.thread_time()
-        verdict = search(inquiry)
+        verdict = search(loop, *arguments)
         searching = time.thread_time() - started
         return verdict
 

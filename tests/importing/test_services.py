@@ -199,3 +199,11 @@ def test_another_logs_events_are_not_taken_for_spans(tmp_path):
     log = {"history": [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]}
     run = loaded(tmp_path, log | {"events": [{"span_id": "1", "name": "solver"}]})
     assert models(run)[0].reply.text == "Hello."
+
+
+def test_a_row_past_the_limit_is_reported_and_the_rest_loads(tmp_path, monkeypatch):
+    lines = lines_in("services/langfuse-export.csv")
+    monkeypatch.setattr("runtape_sdk.store.importers.services.tables.MAX_LINE_LENGTH", 10_000)
+    run = runtape.load(save(tmp_path, [*lines[:3], "x" * 10_001, *lines[3:]], "export.csv"))
+    assert len(run.steps) == len(runtape.load(SERVICES / "langfuse-export.csv").steps)
+    assert ["line 4" in problem for problem in run.problems] == [True]

@@ -1,7 +1,7 @@
 """Reads a service's rows from a CSV file. A cell that holds JSON stays text, which the service's reader parses."""
 
 import csv
-import io
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -13,6 +13,8 @@ from runtape_sdk.store.text import OTHER_ENCODING, Damaged, is_all_text
 
 _DELIMITERS = ",;\t"
 _MOST_ROWS_ABOVE = 12
+_LINE = re.compile(r".*\n|.+")
+_TOO_LONG = "too long\n"  # one cell, so that the row is reported as damaged
 
 
 def read_table(text: str) -> list[Document] | None:
@@ -37,7 +39,9 @@ def _rows(text: str, delimiter: str) -> list[Document]:
 
 def _lines(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The cells of each row that is not blank, with the line on which it starts."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    # Any file that is no JSON comes here, so it is not copied whole, and neither is a line that is past the limit.
+    lines = (line[0] if line.end() - line.start() <= MAX_LINE_LENGTH else _TOO_LONG for line in _LINE.finditer(text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     with suppress(csv.Error):  # only a cell past the limit raises it
         for cells in reader:
             if any(map(str.strip, cells)):
