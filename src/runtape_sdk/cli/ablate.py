@@ -247,12 +247,8 @@ def triage_runs(
     run_budget: Annotated[
         int, flag("--run-budget", "The most samples to spend on one run.", "N", "Spending")
     ] = DEFAULT_SAMPLES,
-    rate: Annotated[
-        float | None, flag("--requests-per-minute", "Send at most this many requests a minute.", "N", "Reruns")
-    ] = None,
-    scheduler: Annotated[
-        str | None, flag("--scheduler", "Send the requests from the Dask cluster at this address.", "ADDRESS", "Reruns")
-    ] = None,
+    rate: options.RequestsPerMinute = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Group many failed runs by their cause.
 

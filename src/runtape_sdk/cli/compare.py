@@ -52,15 +52,7 @@ def compare_command(
             _CHANGE,
         ),
     ] = None,
-    arg: Annotated[
-        Many,
-        flag(
-            "--arg",
-            "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object.",
-            options.PAIR,
-            _CHANGE,
-        ),
-    ] = None,
+    arg: Annotated[Many, options.agent_argument_flag(_CHANGE)] = None,
     interventions: Annotated[
         Path | None, flag("--interventions", "Try the interventions in this JSON list.", "FILE", _CHANGE)
     ] = None,
@@ -106,12 +98,8 @@ def compare_command(
             "Reruns",
         ),
     ] = None,
-    rate: Annotated[
-        float | None, flag("--requests-per-minute", "Send at most this many requests a minute.", "N", "Reruns")
-    ] = None,
-    scheduler: Annotated[
-        str | None, flag("--scheduler", "Send the requests from the Dask cluster at this address.", "ADDRESS", "Reruns")
-    ] = None,
+    rate: options.RequestsPerMinute = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Try a new prompt, model or agent on recorded runs, and show what changes.
 

@@ -31,6 +31,11 @@ def flag(name: str, text: str, metavar: str | None = None, panel: str | None = N
     return typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel)
 
 
+def agent_argument_flag(panel: str | None = None) -> Any:
+    text = "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object."
+    return flag("--arg", text, PAIR, panel)
+
+
 Reference = Annotated[
     str,
     typer.Argument(
@@ -80,6 +85,12 @@ Redact = Annotated[
     ),
 ]
 Temperature = Annotated[float | None, flag("--temperature", "Sample at this temperature.", "T", "Reruns")]
+RequestsPerMinute = Annotated[
+    float | None, flag("--requests-per-minute", "Send at most this many requests a minute.", "N", "Reruns")
+]
+Scheduler = Annotated[
+    str | None, flag("--scheduler", "Send the requests from the Dask cluster at this address.", "ADDRESS", "Reruns")
+]
 
 SampleBudget = Annotated[
     int, flag("--budget", "The most samples to pay for. A sample is one reply of the model.", "N", "Spending")

@@ -8,7 +8,7 @@ import typer
 
 from runtape_sdk.api.store import runs_in
 from runtape_sdk.cli import options
-from runtape_sdk.cli.options import PAIR, Many, apply_redactions, find_replay, flag, import_object, values_of
+from runtape_sdk.cli.options import Many, apply_redactions, find_replay, flag, import_object, values_of
 from runtape_sdk.cli.output import Exit, progress_bar, show, show_json
 from runtape_sdk.cli.spending import paying
 from runtape_sdk.core.budget import Budget
@@ -83,15 +83,7 @@ def patch(
             "After the patch",
         ),
     ] = None,
-    arg: Annotated[
-        Many,
-        flag(
-            "--arg",
-            "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object.",
-            PAIR,
-            "After the patch",
-        ),
-    ] = None,
+    arg: Annotated[Many, options.agent_argument_flag("After the patch")] = None,
     alpha: Annotated[
         float,
         flag(

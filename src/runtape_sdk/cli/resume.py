@@ -32,14 +32,7 @@ def resume(
         bool,
         flag("--live/--offline", "Ask the model after the step, or answer the whole run from the recording.", None),
     ] = True,
-    args: Annotated[
-        Many,
-        flag(
-            "--arg",
-            "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object.",
-            PAIR,
-        ),
-    ] = None,
+    args: Annotated[Many, options.agent_argument_flag()] = None,
     results: Annotated[
         Many, flag("--result", "Give the agent this result for the tool or span id NAME.", PAIR, _CHANGES)
     ] = None,
@@ -131,14 +124,7 @@ def recover_run(
         ),
     ] = None,
     agent: Annotated[str | None, flag("--agent", "The agent's function.", "MODULE:FUNCTION")] = None,
-    args: Annotated[
-        Many,
-        flag(
-            "--arg",
-            "An argument for the agent, in place of the recorded one. VALUE is JSON, text or @module:object.",
-            PAIR,
-        ),
-    ] = None,
+    args: Annotated[Many, options.agent_argument_flag()] = None,
     results: Annotated[
         Many, flag("--result", "Say that the step with this id took effect, and give its result.", "ID=VALUE", _DOUBTS)
     ] = None,
